@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -10,9 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kmeans.algorithms.points import Points
-from kmeans.algorithms.totals import Totals, squared_distances
+from kmeans.algorithms.totals import Totals
 from kmeans.epoch import Epoch
-from kmeans.kernels.norms import directions
 from kmeans.kernels.partials import Score
 
 
@@ -41,11 +39,9 @@ def lloyd(points: Points, state: State, max_iter: int, tol: float) -> Iterator[S
         totals.apply(changes)
         inertia = totals.inertia(old) * points.inertia_unit
 
-        means = directions(totals.means, old) if points.on_sphere else totals.means
-        new = means.astype(points.dtype)
-        relocated = _relocate(points, np.flatnonzero(totals.weights == 0), old, new)
+        new, relocated = _relocated(points, totals.weights == 0, old, totals.centroids(old))
         new.flags.writeable = False
-        shift = math.fsum(squared_distances(new, old))
+        shift = totals.shift(old, new)
 
         index, seconds = len(state.history) + 1, time.perf_counter() - started
         epoch = Epoch(index, inertia, shift, changes.n_changed, seconds)
@@ -57,11 +53,14 @@ def lloyd(points: Points, state: State, max_iter: int, tol: float) -> Iterator[S
         yield state.scored(points) if index == max_iter else state
 
 
-def _relocate(points: Points, empty: np.ndarray, old: np.ndarray, new: np.ndarray) -> bool:
-    """Put `empty` clusters on the rows farthest from their centroids; say if there were any."""
+def _relocated(
+    points: Points, is_empty: np.ndarray, old: np.ndarray, new: np.ndarray
+) -> tuple[np.ndarray, bool]:
+    """Put empty clusters on the rows farthest from their centroids; say if there were any."""
+    empty = np.flatnonzero(is_empty)
     if len(empty) == 0:
-        return False
-    far_rows = points.farthest(old, len(empty)).rows
+        return new, False
+    far_rows, new = points.farthest(old, len(empty)).rows, new.copy()
     new[empty] = old[empty]
     new[empty[: len(far_rows)]] = far_rows
-    return len(far_rows) > 0
+    return new, len(far_rows) > 0

@@ -11,18 +11,12 @@ import numpy as np
 from kmeans.algorithms.points import Points
 from kmeans.kernels.devices import kernels_for
 from kmeans.kernels.integer_sums import as_float
-from kmeans.kernels.interface import Block
+from kmeans.kernels.interface import is_cupy, to_host
+from kmeans.kernels.norms import directions
 from kmeans.kernels.partials import Changes
-from kmeans.kernels.quotients import quotients, values
+from kmeans.kernels.quotients import pairs, quotients, values
 
 _INERTIA_ACCURACY = 1e-10
-
-
-def squared_distances(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """The canonical distance from each row to its counterpart, or to a lone other."""
-    labels = np.arange(len(rows), dtype=np.int32) % np.int32(len(others))
-    distances: np.ndarray = kernels_for("cpu").distances(Block(rows, math.inf), others, labels)
-    return distances
 
 
 @dataclass(frozen=True)
@@ -40,26 +34,44 @@ class Totals:
     def __init__(self, points: Points, k: int, assigned_to: np.ndarray | None = None) -> None:
         self._points = points
         self._grid, self._weight_grid = points.arithmetic.grid, points.arithmetic.weight_grid
-        self._sums = np.zeros((k, self._grid.n_limbs, points.d), np.int64)
         self._weight_sums = np.zeros((k, self._weight_grid.n_limbs, 1), np.int64)
         self.weights = np.zeros(k)
-        self.means = np.zeros((k, points.d))  # zero for an empty cluster
         self.counts = np.zeros(k, np.int64)
         if assigned_to is not None:
             self.apply(points.reassign(None, assigned_to))
 
     def apply(self, changes: Changes) -> None:
+        if not self.counts.any():  # the sums are kept where the first ones arrive
+            kernels = kernels_for("gpu" if is_cupy(changes.sums) else "cpu")
+            shape, magnitude = (len(self.counts), self._points.d), self._points.arithmetic.magnitude
+            self._means = kernels.means(*shape, self._grid, magnitude)
         changed = changes.clusters
         self.counts[changed] += changes.counts
-        self._sums[changed] = sums = self._sums[changed] + changes.sums
-        self._weight_sums[changed] = weights = self._weight_sums[changed] + changes.weights
-        self.weights[changed] = values(weights, self._weight_grid)
-        self.means[changed] = quotients(sums, self._grid, weights, self._weight_grid)
+        self._weight_sums[changed] += changes.weights
+        weights = pairs(self._weight_sums[changed], self._weight_grid)
+        self.weights[changed] = weights[:, 0]
+        self._means.add(changed, changes.sums, weights)
+
+    @property
+    def means(self) -> np.ndarray:
+        """Zero for an empty cluster."""
+        return to_host(self._means.values)
+
+    def centroids(self, old: np.ndarray) -> np.ndarray:
+        """The means, or on a sphere their directions, in the working dtype."""
+        if self._points.on_sphere:
+            return directions(self.means, old).astype(self._points.dtype)
+        return self._means.rounded(self._points.dtype)
+
+    def shift(self, old: np.ndarray, new: np.ndarray) -> float:
+        """The summed squared distances between two sets of centroids."""
+        return math.fsum(self._means.distances(new, old).tolist())
 
     @cached_property
     def spread(self) -> Spread:
         """Known once every row is in some cluster. It costs one pass."""
-        sums, weight = (x.sum(axis=0, keepdims=True) for x in (self._sums, self._weight_sums))
+        sums = to_host(self._means.sums.sum(axis=0, keepdims=True))
+        weight = self._weight_sums.sum(axis=0, keepdims=True)
         mean = quotients(sums, self._grid, weight, self._weight_grid)
         total = float(values(weight, self._weight_grid)[0])
         return Spread(total, mean, as_float(self._points.scatter(mean[0])))
@@ -77,8 +89,10 @@ class Totals:
         (tight clusters, or data far from the origin), the distances are summed directly.
         """
         spread, points = self.spread, self._points
-        between = math.fsum(self.weights * squared_distances(self.means, spread.mean))
-        offset = math.fsum(self.weights * squared_distances(self.means, centroids))
+        between, offset = (
+            math.fsum((self.weights * self._means.distances(None, others)).tolist())
+            for others in (spread.mean, centroids)
+        )
         inertia = spread.inertia - between + offset
 
         # Each distance is off by a few roundings, and each mean by one at the points' magnitude.

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from kmeans.algorithms.sampling import Sample
-from kmeans.algorithms.totals import squared_distances
 from kmeans.kernels.compiling import kernel
+from kmeans.kernels.cpu.means import paired_distances
 from kmeans.kernels.devices import kernels_for
 from kmeans.kernels.interface import Block
 
@@ -38,7 +38,7 @@ class Clusters:
         if not 1 < k < self.n:
             return math.nan
         mean = np.cumsum(self.means * weights[:, np.newaxis], axis=0)[-1:] / math.fsum(weights)
-        between = math.fsum(weights * squared_distances(self.means, mean))
+        between = math.fsum(weights * paired_distances(self.means, mean))
         return between / self.within * (self.n - k) / (k - 1) if self.within else math.inf
 
     def davies_bouldin(self) -> float:
@@ -46,7 +46,7 @@ class Clusters:
         if not 1 < k < self.n:
             return math.nan
         for cluster in range(k):
-            gaps = np.sqrt(squared_distances(self.means, self.means[cluster : cluster + 1]))
+            gaps = np.sqrt(paired_distances(self.means, self.means[cluster : cluster + 1]))
             worst.append(((radii + radii[cluster]) / np.where(gaps > 0, gaps, math.inf)).max())
         return math.fsum(worst) / k
 
@@ -93,7 +93,7 @@ def separation(sample: Sample, centroids: np.ndarray, counts: np.ndarray) -> flo
     squares[rows, own] = math.inf
     other = squares.argmin(axis=1)
     with np.errstate(all="ignore"):
-        gaps = squared_distances(centroids[own], centroids[other])
+        gaps = paired_distances(centroids[own], centroids[other])
         places = (squares[rows, other] - to_own) / gaps
 
     pairs = np.minimum(own, other) * k + np.maximum(own, other)

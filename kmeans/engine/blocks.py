@@ -18,6 +18,7 @@ from typing import Any, Literal, Self, TypeAlias
 
 import dask.array as da
 import numpy as np
+from dask.array.utils import meta_from_array
 from dask.task_spec import Task
 from dask.utils import format_bytes
 
@@ -27,7 +28,7 @@ from kmeans.engine.graphs import PassGraphs
 from kmeans.engine.pace import Pace
 from kmeans.engine.schedulers import BlocksLostError, Scheduler, Threads
 from kmeans.kernels.devices import Device, kernels_for
-from kmeans.kernels.interface import DeviceArray, pass_work
+from kmeans.kernels.interface import DeviceArray, is_cupy, pass_work
 from kmeans.profile import Phase, Profile
 
 logger = logging.getLogger("kmeans")
@@ -196,8 +197,12 @@ class Blocks:
             n_slots = max(1, min(n_slots, pass_work(len(points), self.k, points.shape[1]) // least))
         if self.count and (self.count % n_slots == 0 or self.count >= 3 * n_slots):
             return self._sizes  # these still share out well, and new ones would all be read again
-        chunks = points.chunks[0] if isinstance(points, da.Array) else [len(points)]
-        return layout.block_sizes(chunks, row_bytes, n_slots, self.k, streamed)
+        if isinstance(points, da.Array):
+            chunks, on_gpu = points.chunks[0], is_cupy(meta_from_array(points))
+        else:  # blocks that are sent to workers must stay small
+            chunks, on_gpu = [len(points)], is_cupy(points) and self.scheduler.client is None
+        on_gpu &= self.device != "cpu"
+        return layout.block_sizes(chunks, row_bytes, n_slots, self.k, streamed, on_gpu)
 
     def _budget(self, threads: Mapping[str, int], row_bytes: int) -> layout.Budget:
         if self._persist is True or is_computed(self.sources[0]):

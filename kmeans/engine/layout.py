@@ -15,6 +15,7 @@ MAX_BLOCK_ROWS = 2**21  # bounds a task's scratch, which takes a few float64 a r
 MIN_BLOCK_ROWS = 256
 SMALL_CHUNK_BYTES = 2**24  # below this, a task for each chunk costs more than merging them once
 STREAMED_BLOCK_BYTES = 2**26
+GPU_FACTOR = 32  # on both limits: a GPU is through an ordinary block before Dask has the next ready
 
 
 @dataclass(frozen=True)
@@ -36,21 +37,29 @@ class Budget:
 
 
 def block_sizes(
-    chunks: Sequence[int], row_bytes: int, n_threads: int, k: int, streamed: bool = False
+    chunks: Sequence[int],
+    row_bytes: int,
+    n_threads: int,
+    k: int,
+    streamed: bool = False,
+    on_gpu: bool = False,
 ) -> tuple[int, ...]:
-    """The rows in each block, for input that comes in `chunks`.
+    """The rows in each block, for input that comes in `chunks`, which may lie `on_gpu`.
 
     Scheduling can cost more than the arithmetic, so the aim is one block for each thread. Large
     chunks are never merged, as that would copy them.
     """
     n, max_bytes = sum(chunks), STREAMED_BLOCK_BYTES if streamed else MAX_BLOCK_BYTES
+    filled = [size for size in chunks if size]
+    are_small = n * row_bytes < SMALL_CHUNK_BYTES * len(filled)
     max_rows = max(1, min(MAX_BLOCK_ROWS, max_bytes // row_bytes))
+    if on_gpu and not (streamed or are_small):
+        max_rows *= GPU_FACTOR
     # Every task handles all k centroids, which a block must have the rows to outweigh.
     n_useful = max(1, min(n_threads, n // max(MIN_BLOCK_ROWS, 2 * k)))
     n_blocks = min(n, n_useful * math.ceil(n / (max_rows * n_useful)))
 
-    filled = [size for size in chunks if size]
-    if len(filled) > n_blocks and n * row_bytes < SMALL_CHUNK_BYTES * len(filled):
+    if len(filled) > n_blocks and are_small:
         filled = [n]
     elif streamed and len(filled) >= n_useful:
         return tuple(filled)  # the halves of a chunk would only wait for each other

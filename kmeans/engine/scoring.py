@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from kmeans.engine.points import DaskPoints, apply_pass
-from kmeans.kernels.devices import kernels_for
+from kmeans.kernels.cpu.backend import CpuKernels
 from kmeans.kernels.integer_sums import Grid, as_float
 from kmeans.kernels.interface import Block, to_host
 from kmeans.kernels.partials import Cover
@@ -33,7 +33,7 @@ def dispersion(
 def _of_block(
     passes: BlockPasses, centroids: np.ndarray, means: np.ndarray, reach: float, grid: Grid
 ) -> Cover:
-    labels, block, host = passes.labels(centroids), passes.block, kernels_for("cpu")
+    labels, block, host = passes.labels(centroids), passes.block, CpuKernels()
     squares = to_host(passes.kernels.distances(block, means, labels))
     weights = None if block.weights is None else to_host(block.weights)
     lengths, n = Block(np.sqrt(squares).reshape(-1, 1), reach, weights), len(squares)

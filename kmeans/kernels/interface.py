@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import ModuleType
-from typing import Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 
 from kmeans.kernels.integer_sums import Extent, Grid
+
+if TYPE_CHECKING:
+    from kmeans.kernels.partials import Changes
 
 DeviceArray: TypeAlias = Any  # a NumPy array on the CPU, a CuPy array on a GPU
 
@@ -48,6 +52,20 @@ def to_host(array: DeviceArray) -> np.ndarray:
     return array.get() if is_cupy(array) else array
 
 
+def finished(array: DeviceArray) -> DeviceArray:
+    """`array`, once this thread's work on it is done, so that any other thread may read it."""
+    if is_cupy(array):
+        sys.modules["cupy"].cuda.get_current_stream().synchronize()
+    return array
+
+
+def are_equal(centroids: np.ndarray, others: np.ndarray) -> bool:
+    """Mostly without reading them all, which for a GPU would be a good part of an epoch."""
+    if centroids is others:
+        return True
+    return all(np.array_equal(centroids[:, :stop], others[:, :stop]) for stop in (1, None))
+
+
 @dataclass(frozen=True)
 class Block:
     """Consecutive finite rows, adopted by one device."""
@@ -65,6 +83,10 @@ class Block:
             self.raise_if_cancelled()
             yield start, min(start + size, len(self.rows))
 
+    def weights_as_rows(self) -> Block:
+        assert self.weights is not None
+        return replace(self, rows=self.weights.reshape(-1, 1), magnitude=2.0, weights=None)
+
 
 @dataclass
 class Assignment:
@@ -72,6 +94,22 @@ class Assignment:
 
     centroids: np.ndarray
     labels: DeviceArray  # (n,) int32
+
+
+class Means(Protocol):
+    """Each cluster's exact weighted sum, and its quotient by the cluster's weight."""
+
+    sums: DeviceArray  # (k, limbs, d) int64
+    values: DeviceArray  # (k, d) float64; zero for an empty cluster
+
+    def add(self, clusters: np.ndarray, sums: DeviceArray, weights: np.ndarray) -> None:
+        """Add `sums`, from any device, to m `clusters`, whose `weights` are now these `pairs`."""
+
+    def rounded(self, dtype: np.dtype) -> np.ndarray:
+        """The means as read-only centroids."""
+
+    def distances(self, centroids: np.ndarray | None, others: np.ndarray) -> np.ndarray:
+        """From k `centroids`, or from the means, to their counterparts or to a lone other."""
 
 
 class Kernels(Protocol):
@@ -114,21 +152,19 @@ class Kernels(Protocol):
     def all_distances(self, block: Block, centroids: np.ndarray) -> DeviceArray:
         """The `(n, k)` float64 canonical distances from each row to every centroid."""
 
-    def move_sums(
+    def changes(
         self,
         block: Block,
-        moved: DeviceArray,
-        sources: DeviceArray,
-        targets: DeviceArray,
-        n_sums: int,
+        old: DeviceArray | None,
+        new: DeviceArray,
+        k: int,
         grid: Grid,
-    ) -> np.ndarray:
-        """Move weighted rows between sums that start at zero; return those on the host.
+        weight_grid: Grid,
+    ) -> Changes:
+        """How k clusters' totals change when the rows go from `old` labels, if any, to `new`."""
 
-        Row ``moved[i]`` (int64) times its weight is subtracted from sum ``sources[i]`` (int32;
-        -1 for none) and added to sum ``targets[i]`` (int32). The result is
-        `(n_sums, grid.n_limbs, d)` int64, split as `integer_sums` describes.
-        """
+    def means(self, k: int, d: int, grid: Grid, magnitude: float) -> Means:
+        """Empty sums for rows whose values are at most `magnitude` in size."""
 
     def total(self, values: DeviceArray) -> int:
         """The exact sum of `(n,)` finite float64 values >= +0, in units of 2**-1074."""

@@ -14,7 +14,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from kmeans.kernels.devices import kernels_for
+from kmeans.kernels.cpu.backend import CpuKernels
 from kmeans.kernels.integer_sums import LOWEST_BIT, Extent, Grid
 from kmeans.kernels.interface import Block
 from kmeans.kernels.norms import exponents_along
@@ -71,7 +71,7 @@ def _column_sums(
     values: np.ndarray, weights: np.ndarray | None, exponents: np.ndarray | int
 ) -> np.ndarray:
     """The weighted sums of `values`, of size up to 1, times ``2**exponents``."""
-    kernels, n = kernels_for("cpu"), len(values)
+    kernels, n = CpuKernels(), len(values)
     values = kernels.adopt(values)
     low, weight_exponent = _lowest_bit(kernels.extent(values)), 0
     if weights is not None:

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from kmeans.kernels.interface import DeviceArray, finished, is_cupy, to_host
+
 
 @dataclass(frozen=True)
 class Changes:
@@ -16,19 +18,21 @@ class Changes:
     clusters: np.ndarray  # (m,), ascending
     counts: np.ndarray  # (m,) int64
     weights: np.ndarray  # (m, limbs, 1) int64
-    sums: np.ndarray  # (m, limbs, d) int64
+    sums: DeviceArray  # (m, limbs, d) int64; a GPU keeps many until they leave its process
 
     def __add__(self, other: Changes) -> Changes:
         clusters = np.union1d(self.clusters, other.clusters)
         mine, theirs = (np.searchsorted(clusters, side.clusters) for side in (self, other))
 
-        def merged(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        def merged(left: DeviceArray, right: DeviceArray) -> DeviceArray:
+            if not (is_cupy(left) and is_cupy(right)):
+                left, right = to_host(left), to_host(right)
             if len(left) == len(right) == len(clusters):
-                return left + right
-            result = np.zeros((len(clusters), *left.shape[1:]), np.int64)
+                return finished(left + right)
+            result = np.zeros_like(left, shape=(len(clusters), *left.shape[1:]))
             result[mine] = left
             result[theirs] += right
-            return result
+            return finished(result)
 
         return Changes(
             self.n_changed + other.n_changed,
@@ -44,9 +48,9 @@ class Changes:
         return _widened, (self.n_changed, self.clusters, self.counts, self.weights, limbs)
 
 
-def _narrowed(limb: np.ndarray) -> np.ndarray:
-    largest = max(int(limb.max(initial=0)), -int(limb.min(initial=0)))
-    return limb.astype(np.min_scalar_type(-largest - 1), order="C")
+def _narrowed(limb: DeviceArray) -> np.ndarray:
+    largest = max(int(limb.max()), -int(limb.min())) if limb.size else 0
+    return to_host(limb.astype(np.min_scalar_type(-largest - 1), order="C"))
 
 
 def _widened(*fields: Any) -> Changes:

@@ -6,12 +6,12 @@ pass before is a hint: it saves work, and without it the same bits come out.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from kmeans.kernels.integer_sums import Grid
-from kmeans.kernels.interface import Assignment, Block, DeviceArray, Kernels, to_host
+from kmeans.kernels.integer_sums import COUNTING, Grid
+from kmeans.kernels.interface import Assignment, Block, DeviceArray, Kernels, are_equal, to_host
 from kmeans.kernels.partials import Changes, Cover, Picks, RowErrors, Score
 from kmeans.kernels.randomness import Stream
 
@@ -37,26 +37,9 @@ class BlockPasses:
         self, previous: np.ndarray | None, centroids: np.ndarray, grid: Grid, weight_grid: Grid
     ) -> Changes:
         """How the clusters' totals change when `centroids` replace `previous`."""
-        xp, k = self.kernels.xp, len(centroids)
-        old = self._constant_labels(-1) if previous is None else self.labels(previous)
+        old = None if previous is None else self.labels(previous)
         new = self.labels(centroids)
-        moved = xp.flatnonzero(old != new)
-        sources, targets = old[moved], new[moved]
-        gained, lost = self._count(targets, k), self._count(sources + 1, k + 1)[1:]
-
-        clusters = np.flatnonzero(gained + lost)
-        positions = np.full(k + 1, -1, np.int32)  # the extra entry maps label -1 to -1
-        positions[clusters] = np.arange(len(clusters))
-        positions = xp.asarray(positions)
-        moves = (moved, positions[sources], positions[targets], len(clusters))
-
-        counts = (gained - lost)[clusters]
-        if self.block.weights is None:
-            weights = counts.reshape(-1, 1, 1)
-        else:
-            weights = self.kernels.move_sums(self._weights_as_rows(), *moves, weight_grid)
-        sums = self.kernels.move_sums(self.block, *moves, grid)
-        return Changes(len(moved), clusters, counts, weights, sums)
+        return self.kernels.changes(self.block, old, new, len(centroids), grid, weight_grid)
 
     def score(self, centroids: np.ndarray) -> Score:
         """The counts and inertia of `centroids`."""
@@ -67,7 +50,8 @@ class BlockPasses:
 
     def scatter(self, point: np.ndarray) -> int:
         """The inertia about one `point`."""
-        return self._inertia(point[np.newaxis], self._constant_labels(0))
+        labels = self.kernels.xp.zeros(len(self.block.rows), np.int32)
+        return self._inertia(point[np.newaxis], labels)
 
     def farthest(self, centroids: np.ndarray, count: int) -> Picks:
         """The distinct rows of positive weight that are farthest from their centroids."""
@@ -114,9 +98,11 @@ class BlockPasses:
         labels, inertia = coverage.labels, self.kernels.total(self._weighted(coverage.distances))
         if self.block.weights is None:
             return Cover(self._count(labels, len(candidates)).reshape(-1, 1, 1), inertia)
-        every_row = self.kernels.xp.arange(len(labels), dtype=np.int64)
-        moves = (every_row, self._constant_labels(-1), labels, len(candidates))
-        return Cover(self.kernels.move_sums(self._weights_as_rows(), *moves, weight_grid), inertia)
+        weights, k = np.zeros((len(candidates), weight_grid.n_limbs, 1), np.int64), len(candidates)
+        rows = self.block.weights_as_rows()
+        changes = self.kernels.changes(rows, None, labels, k, weight_grid, COUNTING)
+        weights[changes.clusters] = to_host(changes.sums)
+        return Cover(weights, inertia)
 
     def errors(self, centroids: np.ndarray, neighbours: np.ndarray | None) -> RowErrors:
         """Each row's error, and its cost of moving to one of its centroid's `neighbours`."""
@@ -133,7 +119,7 @@ class BlockPasses:
         hint = self.hint
         if not isinstance(hint, Assignment) or hint.centroids.shape != centroids.shape:
             hint = self.hint = None
-        if hint is None or not np.array_equal(hint.centroids, centroids):
+        if hint is None or not are_equal(hint.centroids, centroids):
             hint = self.hint = self.kernels.assign(self.block, centroids, hint)
         return hint.labels
 
@@ -194,13 +180,5 @@ class BlockPasses:
             return np.zeros(k, np.int64)
         return to_host(self.kernels.xp.bincount(labels, minlength=k)).astype(np.int64)
 
-    def _constant_labels(self, label: int) -> DeviceArray:
-        return self.kernels.xp.full(len(self.block.rows), label, np.int32)
-
     def _weighted(self, values: DeviceArray) -> DeviceArray:
         return values if self.block.weights is None else values * self.block.weights
-
-    def _weights_as_rows(self) -> Block:
-        assert self.block.weights is not None
-        rows = self.block.weights.reshape(-1, 1)
-        return replace(self.block, rows=rows, magnitude=2.0, weights=None)

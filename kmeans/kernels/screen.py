@@ -34,60 +34,21 @@ T and s² D, which is the claim.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 MAX_FEATURES = 2**20  # keeps the relative error far below 1
-_MEDIAN_SAMPLE = 63  # any centre is correct, and a few centroids give a good one
+MEDIAN_SAMPLE = 63  # any centre is correct, and a few centroids give a good one
 
 
 def frame_for(centroids: np.ndarray, magnitude: float) -> tuple[float, np.ndarray]:
     """s and s*m, for rows whose values are at most `magnitude` in size."""
     largest = max(magnitude, float(centroids.max()), -float(centroids.min()))
     scale = math.ldexp(1.0, min(40 - math.frexp(largest)[1], 470))
-    sample = np.sort(centroids[:: math.ceil(len(centroids) / _MEDIAN_SAMPLE)], axis=0)
+    sample = np.sort(centroids[:: math.ceil(len(centroids) / MEDIAN_SAMPLE)], axis=0)
     return scale, np.multiply(sample[len(sample) // 2], scale, dtype=np.float64)
 
 
 def underflow_allowance(d: int) -> float:
     """t."""
     return (d + 2) * 2.0**-123
-
-
-@dataclass(frozen=True)
-class Screen:
-    """Centroids made ready for scoring. The letters are those of the proof."""
-
-    scale: float  # s
-    centre: np.ndarray  # s*m: (d,) float64
-    factors: np.ndarray  # f(-2b): (k, d) float32
-    norms: np.ndarray  # |b|²: (k,) float64
-    relative_error: float  # e
-    absolute_error: float  # t
-
-    @classmethod
-    def of(cls, centroids: np.ndarray, magnitude: float) -> Screen:
-        """Prepare `centroids` for rows whose values are at most `magnitude` in size."""
-        k, d = centroids.shape
-        scale, centre = frame_for(centroids, magnitude)
-        centred = np.multiply(centroids, scale, dtype=np.float64) - centre
-        roundings = (d + 16) * 2.0**-24
-        return cls(
-            scale=scale,
-            centre=centre,
-            factors=np.multiply(centred, -2.0, out=np.empty((k, d), np.float32)),
-            norms=np.einsum("ij,ij->i", centred, centred),
-            relative_error=roundings / (1 - roundings),
-            absolute_error=underflow_allowance(d),
-        )
-
-    @property
-    def biases(self) -> np.ndarray:
-        """Each centroid's term of the score: (k,) float32."""
-        return ((1 - self.relative_error) * self.norms - self.absolute_error).astype(np.float32)
-
-    @property
-    def margins(self) -> np.ndarray:
-        """Each centroid's share, 2e|b|² + 2t, of the step from a score to its upper limit."""
-        return 2 * (self.relative_error * self.norms + self.absolute_error)

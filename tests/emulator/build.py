@@ -25,9 +25,11 @@ SANITIZER = (
 )
 
 
-def compile_kernels(storage, architecture):
+def compile_kernels(unit, architecture):
     """In place of the package's function of this name."""
-    program = f"#define __CUDA_ARCH__ {architecture[3:]}0\n{compiler.program(storage)}"
+    program = f"#define __CUDA_ARCH__ {architecture[3:].rstrip('a')}0\n{compiler.program(unit)}"
+    if architecture == "sm_90a":
+        program = f"#define __CUDA_ARCH_FEAT_SM90_ALL\n{program}"
     library = build_library(program, compiler.sources())
     return compiler.Binary(cubin=os.fsencode(library), ptx="", log="")
 
@@ -43,25 +45,33 @@ def sanitizer_environment():
 
 
 def translated(source):
-    """CUDA `source` as C++: each line of assembly becomes a call of its namesake in ptx.h."""
+    """CUDA `source` as C++: each PTX instruction becomes a call of its namesake in `ptx`."""
 
-    def call(match):
-        text = "".join(re.findall(r'"([^"]*)"', match["text"]))
+    def call(instruction, given):
+        if instruction.startswith(".reg .pred"):
+            return f"bool {instruction.split()[-1]};"
+        opcode, _, operands = instruction.partition(" ")
+        operands = re.sub(r"[][{}]|^_, ", "", operands)  # "_" is a result that nobody wants
+        ordered = re.sub(r"%(\d+)", lambda n: given[int(n[1])], operands)
+        return f"ptx::{re.sub(r'[.:]+', '_', opcode)}({ordered});"
+
+    def calls(match):
+        text = "".join(re.findall(r'"([^"]*)"', match["text"])).strip("{}")
         given = re.findall(r'"[=+]?\w"\(([^()]*)\)', match["operands"])
-        opcode, _, operands = text.rstrip(";").partition(" ")
-        ordered = re.sub(r"%(\d+)", lambda n: given[int(n[1])], re.sub(r"[][{}]", "", operands))
-        return f"ptx::{opcode.replace('.', '_')}({ordered});"
+        return "{" + "".join(call(part.strip(), given) for part in text.split(";")[:-1]) + "}"
 
     assembly = r'asm(?: volatile)?\((?P<text>(?:\s*"[^"]*")+)(?P<operands>[^;]*)\);'
-    dynamic = r"extern __shared__ (\w+) (\w+)\[\];"
+    dynamic = r"extern __shared__ (?:__align__\(\d+\) )?(\w+) (\w+)\[\];"
     source = re.sub(dynamic, r"\1* \2 = reinterpret_cast<\1*>(ptx::shared);", source)
-    return re.sub(assembly, call, source)
+    return re.sub(assembly, calls, source)
 
 
 def build_library(program, files):
     """The path of a library of the kernels in `program`, which may include `files` by name."""
     included = [files[name] for name in re.findall(r'#include "(.+)"', program)]
-    kernels = re.findall(r"^KERNEL (\w+)", "\n".join([program, *included]), re.MULTILINE)
+    kernels = re.findall(
+        r"^KERNEL(?: |_OF.*\n)(\w+)", "\n".join([program, *included]), re.MULTILINE
+    )
     exports = "".join(f"EXPORT({name})\n" for name in kernels)
     files = {
         **{name: translated(text) for name, text in files.items()},

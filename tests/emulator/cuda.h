@@ -5,7 +5,7 @@
 
 #define __global__
 #define __device__
-#define __launch_bounds__(n_threads)
+#define __launch_bounds__(...)
 #define __shared__ static  // one block runs at a time
 
 template <typename To, typename From> To same_bits(From value) {
@@ -20,6 +20,12 @@ inline float __int_as_float(int bits) { return same_bits<float>(bits); }
 inline int __float_as_int(float value) { return same_bits<int>(value); }
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
 inline int __ffsll(long long bits) { return __builtin_ffsll(bits); }
+inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+inline float __frcp_rn(float value) { return 1 / value; }
+inline float fabs(float value) { return __builtin_fabsf(value); }
+inline double fabs(double value) { return __builtin_fabs(value); }
+inline void memcpy(void* to, const void* from, unsigned size) { __builtin_memcpy(to, from, size); }
+template <typename Number> Number min(Number a, Number b) { return a < b ? a : b; }
 template <typename Number> Number max(Number a, Number b) { return a > b ? a : b; }
 extern "C" double fma(double, double, double);
 extern "C" double fmin(double, double);
@@ -36,8 +42,8 @@ template <typename Integer> Integer atomicAdd(Integer* address, Integer value) {
     return old;
 }
 
-inline long long atomicMax(long long* address, long long value) {
-    const long long old = *address;
+template <typename Integer> Integer atomicMax(Integer* address, Integer value) {
+    const Integer old = *address;
     *address = max(old, value);
     return old;
 }
@@ -92,6 +98,10 @@ static unsigned long long meet(unsigned lanes, int source, unsigned long long of
 template <typename Number> Number __shfl_xor_sync(unsigned lanes, Number value, int step) {
     const int source = threadIdx.x % 32 ^ step;
     return same_bits<Number>(meetings::meet(lanes, source, same_bits<unsigned long long>(value)));
+}
+
+static inline int __shfl_sync(unsigned lanes, int value, int source) {
+    return int(meetings::meet(lanes, source, unsigned(value)));
 }
 
 static inline unsigned __ballot_sync(unsigned lanes, int answer) {

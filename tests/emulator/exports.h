@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "cuda.h"
-#include "ptx.h"
+#include "hopper.h"
 
 // As cuLaunchKernel takes them: the address of each argument.
 static void** arguments;
@@ -38,7 +38,7 @@ static const char* launch(void (*call)(), unsigned n_blocks, unsigned n_threads,
     ptx::shared = shared;
     ptx::shared_bytes = shared_bytes;
     meetings::reset();
-    return fibers::run_grid(call, ptx::reset, n_blocks, n_threads);
+    return fibers::run_grid(call, hopper::reset, n_blocks, n_threads);
 }
 
 #define EXPORT(kernel)                                                                          \

@@ -36,6 +36,6 @@ def other_card(stand_in, monkeypatch):
     """A function that changes the emulated card's compute capability for one test."""
     from kmeans.kernels.gpu import launch
 
-    for name in ("_module", "_function"):
+    for name in ("_card", "_module", "_function"):
         monkeypatch.setattr(launch, name, cache(getattr(launch, name).__wrapped__))
     return partial(monkeypatch.setattr, stand_in.cuda.Device, "compute_capability")

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from itertools import cycle
+from itertools import cycle, product
 
 import numpy as np
 import pytest
@@ -10,14 +10,15 @@ import pytest
 from kmeans.kernels.gpu import compiler
 from kmeans.kernels.interface import STORAGE_DTYPES
 
-FLOAT32 = np.dtype(np.float32)
-ARCHITECTURES = ("sm_80", "sm_90", "sm_100")
+FLOAT32 = compiler.reading(np.dtype(np.float32))
+ARCHITECTURES = ("sm_80", "sm_90a", "sm_100")
 BUILDS = [
-    *((None, architecture) for architecture in ("sm_75", *ARCHITECTURES)),
-    *((FLOAT32, architecture) for architecture in ARCHITECTURES),
+    *product(compiler.TENSOR_SCREENS.values(), ("sm_75", *ARCHITECTURES)),
+    *product((FLOAT32, compiler.MEANS), ARCHITECTURES),
     # The other dtypes differ only in how a value is read, so one architecture each will do.
-    *zip(STORAGE_DTYPES[1:], cycle(ARCHITECTURES)),
+    *zip(map(compiler.reading, STORAGE_DTYPES[1:]), cycle(ARCHITECTURES)),
 ]
+MATRIX_INSTRUCTIONS = {"sm_75": set(), "sm_90a": {"wgmma.mma_async", "cp.async.bulk"}}
 CANONICAL = {"sub.rn.f64", "fma.rn.f64", "add.rn.f64"}
 
 
@@ -33,10 +34,12 @@ def arithmetic_in(ptx):
     return {text.partition("(")[0]: set(re.findall(instruction, text)) for text in kernels}
 
 
-@pytest.mark.parametrize(("storage", "architecture"), BUILDS, ids=str)
-def test_every_kernel_compiles_as_written_and_without_spills(storage, architecture):
+@pytest.mark.parametrize(
+    ("unit", "architecture"), BUILDS, ids=lambda given: getattr(given, "constant", given)
+)
+def test_every_kernel_compiles_as_written_and_without_spills(unit, architecture):
     flags = (*compiler.EXACT_ARITHMETIC, "--ptxas-options=-v")
-    binary = compiler.compile_kernels(storage, architecture, flags)
+    binary = compiler.compile_kernels(unit, architecture, flags)
     assert binary.cubin.startswith(b"\x7fELF")
     assert f".target {architecture}" in binary.ptx
 
@@ -46,11 +49,15 @@ def test_every_kernel_compiles_as_written_and_without_spills(storage, architectu
     # Without ".rn" the assembler is free to fuse an operation, and ".ftz" would flush subnormals.
     for instruction in set().union(*arithmetic.values()):
         assert re.fullmatch(r"\w+\.rn\.f(32|64)", instruction)
-    if storage is not None:
-        assert arithmetic["label_distances"] == arithmetic["all_distances"] == CANONICAL
+    if unit == compiler.MEANS:
+        assert arithmetic["paired_distances"] == CANONICAL
+    elif unit in compiler.TENSOR_SCREENS.values():
+        found = set(re.findall(r"\b\w*mma\.\w+|cp\.async\.(?:cg|bulk)", binary.ptx))
+        expected = MATRIX_INSTRUCTIONS.get(architecture, {"mma.sync", "cp.async.cg"})
+        assert found - {"wgmma.fence", "wgmma.commit_group", "wgmma.wait_group"} == expected
+        assert "Performance Loss" not in binary.log
     else:
-        for instruction in ("mma.sync", "cp.async"):
-            assert (instruction in binary.ptx) == (architecture != "sm_75")
+        assert arithmetic["label_distances"] == arithmetic["all_distances"] == CANONICAL
 
 
 def test_the_checks_see_contraction_and_flushing():

@@ -1,14 +1,17 @@
 """Each kernel gives the CPU's bits."""
 
 import math
+import pickle
 from fractions import Fraction
+from itertools import pairwise
 
 import numpy as np
 import pytest
 
-from kmeans.kernels.integer_sums import Extent, Grid
-from kmeans.kernels.interface import Block
-from tests.gpu.cases import CASES, assert_same_bits, block_on, grid_for, random_weights
+from kmeans.kernels.integer_sums import COUNTING, Extent, Grid
+from kmeans.kernels.interface import Block, is_cupy, working_dtype
+from kmeans.kernels.quotients import pairs
+from tests.gpu.cases import CASES, assert_same_bits, block_on, grid_for, random_rows, random_weights
 
 every_case = pytest.mark.parametrize(("rows", "centroids"), CASES.values(), ids=CASES)
 every_rows = pytest.mark.parametrize("rows", [rows for rows, _ in CASES.values()], ids=CASES)
@@ -36,36 +39,68 @@ def test_all_distances(gpu, cpu, rows, centroids):
 
 @every_rows
 @pytest.mark.parametrize("weighted", [False, True], ids=["unweighted", "weighted"])
-def test_move_sums(gpu, cpu, rows, weighted):
-    n, n_sums, rng = len(rows), 5, np.random.default_rng(0)
+def test_changes(gpu, cpu, rows, weighted):
+    n, k, rng = len(rows), 7, np.random.default_rng(0)
     weights = random_weights(n) if weighted else None
-    moved = np.sort(rng.choice(n, n - n // 4, replace=False))
-    sources, targets = (rng.integers(low, n_sums, len(moved), np.int32) for low in (-1, 0))
-    grid = grid_for(cpu, n, rows, weights)
+    old, new = rng.integers(1, k - 1, (2, n), np.int32)
+    grids = grid_for(cpu, n, rows, weights), grid_for(cpu, n, weights)
 
-    def sums(kernels):
-        moves = map(kernels.xp.asarray, (moved, sources, targets))
-        return kernels.move_sums(block_on(kernels, rows, weights), *moves, n_sums, grid)
+    def changes(kernels):
+        block, before, after = (
+            block_on(kernels, rows, weights),
+            *map(kernels.xp.asarray, (old, new)),
+        )
+        return [kernels.changes(block, start, after, k, *grids) for start in (None, before, after)]
 
-    assert isinstance(sums(gpu), np.ndarray)
-    assert_same_bits(sums(gpu), sums(cpu))
-
-
-@pytest.mark.parametrize("n_sums", [0, 3])
-def test_moving_no_rows_gives_zeros(gpu, n_sums):
-    moved, labels = gpu.xp.zeros(0, np.int64), gpu.xp.zeros(0, np.int32)
-    block = block_on(gpu, np.ones((4, 5)))
-    sums = gpu.move_sums(block, moved, labels, labels, n_sums, Grid(0, 50, 2))
-    assert_same_bits(sums, np.zeros((n_sums, 2, 5), np.int64))
+    assert_same_bits(changes(gpu), changes(cpu))
 
 
-def test_rows_past_two_billion_values_are_reached(gpu):
-    n, d = 2**21 + 1, 2**10
+def test_many_sums_stay_on_the_device_until_they_are_sent(gpu, cpu):
+    rows = random_rows("f4", 60, 900)
+    grids = grid_for(cpu, len(rows), rows), COUNTING
+
+    def changes(kernels, part, labels):
+        labels = kernels.xp.asarray(np.resize(labels, 30).astype(np.int32))
+        return kernels.changes(block_on(kernels, rows[part::2]), None, labels, 20, *grids)
+
+    for labels in (range(20), [3, 7]):
+        first, second = changes(gpu, 0, labels), changes(gpu, 1, range(20))
+        expected = changes(cpu, 0, labels) + changes(cpu, 1, range(20))
+        assert is_cupy((first + second).sums)
+        sent = pickle.loads(pickle.dumps(first))
+        assert isinstance(sent.sums, np.ndarray)
+        assert_same_bits([first + second, sent + second, second + sent], [expected] * 3)
+
+
+@every_rows
+def test_means(gpu, cpu, rows):
+    (n, d), k, rng = rows.shape, 7, np.random.default_rng(0)
+    block, dtype = block_on(cpu, rows, random_weights(n)), working_dtype(rows.dtype)
+    grid, weight_grid = grid_for(cpu, n, rows, block.weights), grid_for(cpu, n, block.weights)
+    labels = [None, *rng.integers(0, k, (2, n), np.int32)]
+
+    def results(kernels):
+        means, found = kernels.means(k, d, grid, block.magnitude), []
+        weights = np.zeros((k, weight_grid.n_limbs, 1), np.int64)
+        for old, new in pairwise(labels):
+            changes = cpu.changes(block, old, new, k, grid, weight_grid)
+            weights[changes.clusters] += changes.weights
+            means.add(changes.clusters, changes.sums, pairs(weights[changes.clusters], weight_grid))
+            found.append(means.rounded(dtype))
+        gaps = [(None, found[0]), (None, found[0][:1]), found]
+        return [*found, means.sums, means.values, *(means.distances(*pair) for pair in gaps)]
+
+    assert_same_bits(results(gpu), results(cpu))
+
+
+def test_rows_past_two_billion_values_are_reached(gpu, monkeypatch):
+    monkeypatch.setattr("kmeans.kernels.gpu.sums.SLAB_VALUES", 2**40)
+    n, d = 2**16 + 1, 2**15
     rows = gpu.xp.zeros((n, d), np.uint8)  # on the host, pages never touched cost nothing
-    rows[-1] = 7
-    moves = (np.array([n - 1]), np.array([-1], np.int32), np.array([0], np.int32))
-    sums = gpu.move_sums(Block(rows, 7.0), *map(gpu.xp.asarray, moves), 1, Grid(0, 39, 1))
-    assert_same_bits(sums, np.full((1, 1, d), 7))
+    old, new = (gpu.xp.zeros(n, np.int32) for _ in range(2))
+    rows[-1], new[-1] = 7, 1
+    changes = gpu.changes(Block(rows, 7.0), old, new, 2, Grid(0, 39, 1), COUNTING)
+    assert_same_bits(changes.sums, np.repeat([-7, 7], d).reshape(2, 1, d))
 
 
 @every_rows

@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 
 from kmeans.kernels.devices import kernels_for
+from kmeans.kernels.integer_sums import COUNTING
+from kmeans.kernels.passes import BlockPasses
 from tests.gpu.cases import CASES, assert_same_bits, block_on, grid_for, random_rows
 
 ROWS, CENTROIDS = CASES["float32 near ties"]
-METHODS = ["assign", "distances", "all_distances", "move_sums"]
+METHODS = ["assign", "distances", "all_distances", "changes"]
 
 
 def run(kernels, cpu, method, **fields):
@@ -24,15 +26,16 @@ def run(kernels, cpu, method, **fields):
             return kernels.distances(block, CENTROIDS, labels)
         case "all_distances":
             return kernels.all_distances(block, CENTROIDS)
-        case "move_sums":
-            moves = (kernels.xp.arange(n), labels - 1, labels)
-            return kernels.move_sums(block, *moves, k, grid_for(cpu, n, ROWS))
+        case "changes":
+            return kernels.changes(block, labels // 2, labels, k, grid_for(cpu, n, ROWS), COUNTING)
 
 
 @pytest.fixture
 def small_slabs(gpu, monkeypatch):
     monkeypatch.setattr("kmeans.kernels.gpu.search.SCRATCH_BYTES", 1)
+    monkeypatch.setattr("kmeans.kernels.gpu.search.SCRATCH_SHARE", 0)
     monkeypatch.setattr("kmeans.kernels.gpu.backend.SLAB_VALUES", 700)
+    monkeypatch.setattr("kmeans.kernels.gpu.sums.SLAB_VALUES", 700)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -64,7 +67,7 @@ def test_threads_share_the_kernels(gpu, cpu):
     assert_same_bits(results, [run(cpu, cpu, method) for method in METHODS] * 4)
 
 
-@pytest.mark.parametrize(("d", "k"), [(2, 500), (70, 2)])
+@pytest.mark.parametrize(("d", "k"), [(2, 500), (70, 2), (70, 50)])
 def test_scratch_does_not_grow_with_the_rows(gpu, small_slabs, d, k):
     def largest_allocation(n):
         block, centroids = block_on(gpu, random_rows("f4", n, d)), random_rows("f4", k, d)
@@ -76,21 +79,24 @@ def test_scratch_does_not_grow_with_the_rows(gpu, small_slabs, d, k):
     assert largest_allocation(256) == largest_allocation(768)
 
 
-def test_labelling_does_not_wait_for_the_device(stand_in):
-    gpu = kernels_for("gpu")
-    block = block_on(gpu, ROWS)
-    hint = gpu.assign(block, CENTROIDS, None)
-    hint.labels.get()
-    events = mock.Mock()
+@pytest.mark.parametrize("k", [6, 60])
+@pytest.mark.parametrize("weights", [None, np.ones(len(ROWS))], ids=["unweighted", "weighted"])
+def test_an_epoch_waits_only_for_its_result(stand_in, cpu, k, weights):
+    gpu, grids = kernels_for("gpu"), (grid_for(cpu, len(ROWS), ROWS), COUNTING)
+    passes = BlockPasses(gpu, block_on(gpu, ROWS, weights))
+    passes.reassign(None, ROWS[:k], *grids)
+    events, function = mock.Mock(), stand_in.cuda.function.Function
+    events.launch.side_effect = function.__call__
     with (
         mock.patch.object(stand_in.cuda.Stream, "synchronize", events.wait),
-        mock.patch.object(stand_in.cuda.Event, "synchronize", events.wait),
+        mock.patch.object(function, "__call__", lambda *a, **k: events.launch(*a, **k)),
         mock.patch.object(stand_in.cuda.pinned_memory, "_start_copy"),
-        mock.patch.object(stand_in.cuda.function.Function, "__call__", events.launch),
     ):
-        gpu.assign(block, CENTROIDS + 1, hint)
-    names = [name for name, *_ in events.mock_calls]
-    assert set(names[names.index("launch") :]) == {"launch"}
+        passes.reassign(ROWS[:k], ROWS[:k] + 1, *grids)
+    names = [call.args[0]._name if call.args else "wait" for call in events.mock_calls]
+    last = len(names) - names[::-1].index("move_sums")
+    assert "wait" not in names[names.index("measure_shifts") : last]
+    assert names[last:] == ["wait"] * (1 if weights is None else 2)
 
 
 def test_blocks_share_the_centroids_until_their_hints_are_gone(gpu):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from kmeans.kernels.devices import kernels_for
-from kmeans.kernels.integer_sums import Grid
+from kmeans.kernels.integer_sums import COUNTING, Grid
 from tests import emulator, reference
 from tests.emulator.build import sanitizer_environment
 from tests.gpu.cases import block_on
@@ -19,9 +19,10 @@ SHAPES = [
     (257, 3, 13),
     (33, 15, 35),
     (1, 16, 1),
-    (129, 17, 35),
+    (35, 36, 17),
+    (129, 17, 49),
     (3, 33, 131),
-    (7, 129, 9),
+    (7, 132, 50),
 ]
 
 
@@ -37,7 +38,10 @@ def use_every_kernel(gpu, n, d, k):
     gpu.extent(block.rows)
     gpu.all_distances(block, centroids[:3])
     gpu.total(gpu.distances(block, centroids, hint.labels))
-    gpu.move_sums(block, gpu.xp.arange(n), hint.labels - 1, hint.labels, k, Grid(0, 20, 2))
+    changes = gpu.changes(block, hint.labels // 2, hint.labels, k, Grid(0, 20, 2), COUNTING)
+    means = gpu.means(k, d, Grid(0, 20, 2), block.magnitude)
+    means.add(changes.clusters, changes.sums, np.ones((len(changes.clusters), 2)))
+    means.distances(None, means.rounded(rows.dtype))
 
 
 def test_ragged_sizes_are_clean_and_an_overrun_is_reported():
@@ -56,10 +60,14 @@ def test_ragged_sizes_are_clean_and_an_overrun_is_reported():
 
 
 if __name__ == "__main__":
-    with emulator.emulated_gpu():
+    with emulator.emulated_gpu() as cupy:
         kernels = kernels_for("gpu")
         for shape in SHAPES:
             use_every_kernel(kernels, *shape)
+        cupy.cuda.Device.compute_capability = "90"
+        with cupy.cuda.Device(1):
+            for shape in SHAPES[-3:]:
+                use_every_kernel(kernels, *shape)
         print("clean", flush=True)
         ones, past_the_end = np.ones((1, 3), "f4"), kernels.xp.ones(1, np.int32)
         kernels.distances(block_on(kernels, ones), ones, past_the_end)

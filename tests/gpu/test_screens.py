@@ -39,12 +39,12 @@ LONG |= {
 def searched(gpu, name, rows, centroids):
     """Labels and bounds from one screen, in the rows' own units, and its tally."""
     from kmeans.kernels.gpu.search import search
-    from kmeans.kernels.gpu.targets import Targets
+    from kmeans.kernels.gpu.targets import Centroids
 
     block = block_on(gpu, rows)
-    targets = Targets(block, centroids)
+    targets = Centroids.of(centroids).for_block(block)
     bounds, tally = search(block, targets, [getattr(targets, name)])
-    return [array.get() for array in bounds], targets.scale, tally.tolist()
+    return [array.get() for array in bounds], targets.frame.scale, tally.tolist()
 
 
 def assert_exact_and_bounded(gpu, cpu, name, rows, centroids):
@@ -57,13 +57,29 @@ def assert_exact_and_bounded(gpu, cpu, name, rows, centroids):
     assert np.all(lower <= distances.min(axis=1))
 
 
-@pytest.mark.parametrize("name", ["coarse", "split"])
+@pytest.mark.parametrize("name", ["fma", "coarse", "split"])
 @pytest.mark.parametrize(("rows", "centroids"), LONG.values(), ids=LONG)
-def test_a_tensor_screen(gpu, cpu, name, rows, centroids):
+def test_a_screen_of_long_rows(gpu, cpu, name, rows, centroids):
     assert_exact_and_bounded(gpu, cpu, name, rows, centroids)
 
 
-@pytest.mark.parametrize("d", [1, 3, 4, 7, 8, 15])
+@pytest.mark.parametrize("name", ["coarse", "split"])
+@pytest.mark.parametrize(
+    ("n", "d", "k"), [(1, 16, 1), (65, 33, 257), (700, 70, 3), (260, 161, 5), (3, 513, 260)]
+)
+def test_hopper(stand_in, cpu, other_card, name, n, d, k):
+    """Rows that rotate through their slots, and ones that are partly fetched again."""
+    other_card("90")
+    assert_exact_and_bounded(kernels_for("gpu"), cpu, name, *ragged(n, d, k))
+
+
+def test_centroids_beyond_the_range_of_the_rows(gpu, cpu):
+    rows, centroids = ragged(40, 3, 5)
+    centroids = centroids * np.array([[1], [1e60], [1], [1], [1]])
+    assert_same_bits(*(k.assign(block_on(k, rows), centroids, None).labels for k in (gpu, cpu)))
+
+
+@pytest.mark.parametrize("d", [1, 3, 4, 7, 8, 15, 16, 31, 32, 68])
 def test_the_fma_screen(gpu, cpu, d):
     assert_exact_and_bounded(gpu, cpu, "fma", *ragged(300, d, 37))
 
@@ -82,7 +98,8 @@ def test_more_near_ties_than_a_list_holds(gpu, cpu, name, d, places):
 
 @pytest.mark.parametrize("outlier", [1, 1e12], ids=["plain", "with an outlier"])
 @pytest.mark.parametrize(
-    ("name", "d", "most_doubtful"), [("fma", 5, 2), ("coarse", 40, 25), ("split", 40, 2)]
+    ("name", "d", "most_doubtful"),
+    [("fma", 5, 2), ("fma", 40, 2), ("coarse", 40, 25), ("split", 40, 2)],
 )
 def test_a_screen_labels_nearly_every_row_itself(gpu, name, d, most_doubtful, outlier):
     rows, centroids = ragged(250, d, 140)
@@ -143,21 +160,22 @@ def test_bounds_are_dropped_when_the_scale_changes(gpu, cpu):
 )
 def test_low_contrast_takes_the_split_screen(gpu, cpu, monkeypatch, separation, split_epochs):
     monkeypatch.setattr("kmeans.kernels.gpu.search.COARSE_RETRY", 2)
-    rows = reference.blobs(120, 20, 4)
-    rows += separation * (np.arange(120) % 4 - 1.5).astype("f4")[:, np.newaxis] ** 3
+    rows = reference.blobs(300, 20, 4)
+    rows += separation * (np.arange(300) % 4 - 1.5).astype("f4")[:, np.newaxis] ** 3
     block, hint, chosen = block_on(gpu, rows), None, []
-    for centroids in rows[:100].reshape(5, 20, 20):
+    for centroids in rows[:250].reshape(5, 50, 20):
         hint = gpu.assign(block, centroids, hint)
         assert_same_bits(hint.labels, cpu.assign(block_on(cpu, rows), centroids, None).labels)
         chosen.append(hint.split_epochs)
     assert chosen == split_epochs
 
 
-def test_a_whole_fit_on_tensor_cores(gpu):
-    rows = reference.blobs(300, 20, 5, dtype="f2")
+@pytest.mark.parametrize(("d", "k"), [(20, 5), (330, 50)], ids=["few centroids", "large means"])
+def test_a_whole_fit_of_long_rows(gpu, d, k):
+    rows = reference.blobs(120, d, 5, dtype="f2")
+    init = "k-means||" if k < 10 else np.resize(rows[: k - 1], (k, d))  # with an empty cluster
     on_gpu, on_cpu = (
-        kmeans.fit(rows, 5, init="k-means||", max_iter=5, device=device)
-        for device in ("gpu", "cpu")
+        kmeans.fit(rows, k, init=init, max_iter=3, device=device) for device in ("gpu", "cpu")
     )
     assert reference.bits(on_gpu) == reference.bits(on_cpu)
     assert_same_bits(on_gpu.predict(rows, device="gpu"), on_cpu.predict(rows, device="cpu"))
@@ -167,7 +185,8 @@ def test_a_whole_fit_on_tensor_cores(gpu):
 @pytest.mark.parametrize("gpu", ["hardware"], indirect=True)
 @pytest.mark.parametrize("dtype", ["f4", "f2"])
 @pytest.mark.parametrize(
-    ("n", "d", "k"), [(300_001, 3, 256), (100_001, 128, 1000), (40_001, 770, 300)]
+    ("n", "d", "k"),
+    [(300_001, 3, 256), (100_001, 128, 1000), (40_001, 770, 300), (200_001, 64, 16)],
 )
 def test_a_full_card_has_no_races(gpu, cpu, dtype, n, d, k):
     rows = reference.blobs(n, d, k, dtype=dtype)

@@ -22,13 +22,15 @@ def _first_use(stand_in, monkeypatch):
 
 
 def assert_refused(d, culprit):
-    gpu, rows = kernels_for("gpu"), reference.blobs(20, d, 3)
+    gpu, rows = kernels_for("gpu"), reference.blobs(50, d, 3)
     with pytest.raises(RuntimeError, match=f"failed the self-test: {culprit} gave wrong"):
-        gpu.assign(block_on(gpu, rows), rows[:3], None)
+        gpu.assign(block_on(gpu, rows), rows, None)
 
 
 def test_tensor_cores_that_keep_one_bit_less_than_the_proof_assumes():
-    library = ctypes.CDLL(os.fsdecode(compiler.compile_kernels(None, "sm_80").cubin))
+    library = ctypes.CDLL(
+        os.fsdecode(compiler.compile_kernels(compiler.TENSOR_SCREENS[2], "sm_80").cubin)
+    )
     bits = ctypes.c_int.in_dll(library, "accumulator_bits")
     bits.value, assumed = 23, bits.value
     try:
@@ -38,7 +40,9 @@ def test_tensor_cores_that_keep_one_bit_less_than_the_proof_assumes():
 
 
 def test_a_bound_that_is_too_tight(monkeypatch):
-    monkeypatch.setattr("kmeans.kernels.gpu.tensor_screen.errors", lambda d, n_parts: (1e-5, 0.0))
+    monkeypatch.setattr(
+        "kmeans.kernels.gpu.tensor_screen.errors", lambda d, n_parts: (1e-5, 1e-5, 0.0)
+    )
     assert_refused(30, "the coarse screen")
 
 
@@ -46,7 +50,9 @@ def test_a_bound_that_is_too_tight(monkeypatch):
     ("name", "culprit"),
     [
         ("search_all", "the plain kernel"),
-        ("fma_screen", "the fma screen"),
+        ("screen_short_rows", "the fma screen"),
+        ("screen_long_rows", "the fma screen"),
+        ("collect", "the fma screen"),
         ("settle", "the fma screen"),
         ("prune", "pruning"),
     ],
@@ -66,8 +72,7 @@ def test_a_kernel_that_does_nothing(stand_in, monkeypatch, name, culprit):
 def test_fits_and_predictions_fail_every_time_and_the_cpu_still_works(monkeypatch):
     from kmeans.kernels.gpu import fma_screen
 
-    upload = fma_screen.upload
-    monkeypatch.setattr(fma_screen, "upload", lambda a, dtype: upload(a * 1.001, dtype))
+    monkeypatch.setattr(fma_screen, "errors", lambda d: (-1e-3, 0.0))
     rows = reference.blobs(50, 3, 3)
     model = kmeans.fit(rows, 3, init=rows[:3], device="cpu")
     with pytest.raises(RuntimeError, match="self-test"):

@@ -5,11 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from kmeans.kernels.cpu import assignment, distance, sums
+from kmeans.kernels.cpu.means import CpuMeans
 from kmeans.kernels.cpu.rows import Rows
 from kmeans.kernels.cpu.simd import padded
 from kmeans.kernels.cpu.target import INSTRUCTION_SET
 from kmeans.kernels.integer_sums import N_BINS, Extent, Grid, total_of_bins
-from kmeans.kernels.interface import Assignment, Block, DeviceArray, storage_dtype, to_host
+from kmeans.kernels.interface import Assignment, Block, DeviceArray, Means, storage_dtype, to_host
+from kmeans.kernels.partials import Changes
 
 
 class CpuKernels:
@@ -45,6 +47,36 @@ class CpuKernels:
             distance.all_distances(Rows.of(block.rows[start:stop]), centroids, result[start:stop])
         return result
 
+    def changes(
+        self,
+        block: Block,
+        old: np.ndarray | None,
+        new: np.ndarray,
+        k: int,
+        grid: Grid,
+        weight_grid: Grid,
+    ) -> Changes:
+        old = np.full(len(new), -1, np.int32) if old is None else old
+        moved = np.flatnonzero(old != new)
+        sources, targets = old[moved], new[moved]
+        gained = np.bincount(targets, minlength=k)
+        lost = np.bincount(sources + 1, minlength=k + 1)[1:]
+
+        clusters = np.flatnonzero(gained + lost)
+        positions = np.full(k + 1, -1, np.int32)  # the extra entry maps label -1 to -1
+        positions[clusters] = np.arange(len(clusters))
+        moves = (moved, positions[sources], positions[targets], len(clusters))
+
+        counts = (gained - lost)[clusters]
+        if block.weights is None:
+            weights = counts.reshape(-1, 1, 1)
+        else:
+            weights = self.move_sums(block.weights_as_rows(), *moves, weight_grid)
+        return Changes(len(moved), clusters, counts, weights, self.move_sums(block, *moves, grid))
+
+    def means(self, k: int, d: int, grid: Grid, magnitude: float) -> Means:
+        return CpuMeans(k, d, grid)
+
     def move_sums(
         self,
         block: Block,
@@ -54,6 +86,12 @@ class CpuKernels:
         n_sums: int,
         grid: Grid,
     ) -> np.ndarray:
+        """Move weighted rows between sums that start at zero.
+
+        Row ``moved[i]`` (int64) times its weight is subtracted from sum ``sources[i]`` (int32;
+        -1 for none) and added to sum ``targets[i]`` (int32). The result is
+        `(n_sums, grid.n_limbs, d)` int64, split as `integer_sums` describes.
+        """
         d = block.rows.shape[1]
         weights = np.empty(0) if block.weights is None else block.weights
         result = np.zeros((n_sums, grid.n_limbs, padded(d)), np.int64)

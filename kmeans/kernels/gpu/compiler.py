@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,23 @@ from kmeans.kernels.interface import STORAGE_DTYPES
 
 SOURCE_FOLDER = Path(__file__).with_name("cuda")
 EXACT_ARITHMETIC = ("--fmad=false", "--ftz=false")  # round every operation as it is written
-TENSOR_SCREEN = "tensor_screen.cu"  # the slowest to compile, and the same for every dtype
+ROW_FILES = ("bounds", "distances", "extent", "fma_screen", "pack", "settle", "sums")
+
+
+class Unit(NamedTuple):
+    """What is compiled together, on first use."""
+
+    files: tuple[str, ...]
+    constant: str  # the name and value of a macro
+
+
+def reading(storage: np.dtype) -> Unit:
+    """The kernels that read rows of this dtype."""
+    return Unit(ROW_FILES, f"STORAGE_CODE {STORAGE_DTYPES.index(storage)}")
+
+
+MEANS = reading(np.dtype(np.float64))._replace(files=("means",))
+TENSOR_SCREENS = {parts: Unit(("tensor_screen",), f"N_PARTS {parts}") for parts in (1, 2)}
 
 
 @dataclass(frozen=True)
@@ -35,35 +51,32 @@ def sources() -> dict[str, str]:
     return {path.name: path.read_text(encoding="utf-8") for path in paths}
 
 
-def program(storage: np.dtype | None) -> str:
-    """The translation unit for rows of dtype `storage`, or with None for packed rows."""
-    if storage is None:
-        return f'#include "{TENSOR_SCREEN}"\n'
-    names = [name for name in sources() if name.endswith(".cu") and name != TENSOR_SCREEN]
-    includes = "".join(f'#include "{name}"\n' for name in names)
-    return f"#define STORAGE_CODE {STORAGE_DTYPES.index(storage)}\n{includes}"
+def program(unit: Unit) -> str:
+    """The text that includes a `unit`'s files."""
+    includes = "".join(f'#include "{name}.cu"\n' for name in unit.files)
+    return f"#define {unit.constant}\n{includes}"
 
 
 @cache
 def compile_kernels(
-    storage: np.dtype | None, architecture: str, flags: tuple[str, ...] = EXACT_ARITHMETIC
+    unit: Unit, architecture: str, flags: tuple[str, ...] = EXACT_ARITHMETIC
 ) -> Binary:
-    """Compile the `program` for `storage` on an `architecture` such as ``sm_90``."""
+    """Compile a `unit` for an `architecture` such as ``sm_80``."""
     nvrtc, files = _nvrtc(), sources()
     names, texts = [name.encode() for name in files], [text.encode() for text in files.values()]
     options = [flag.encode() for flag in (f"-arch={architecture}", "-std=c++17", *flags)]
-    (unit,) = _checked(
-        nvrtc.nvrtcCreateProgram(program(storage).encode(), b"kmeans.cu", len(files), texts, names)
+    (handle,) = _checked(
+        nvrtc.nvrtcCreateProgram(program(unit).encode(), b"kmeans.cu", len(files), texts, names)
     )
 
     def output(kind: str) -> bytes:
-        (size,) = _checked(getattr(nvrtc, f"nvrtcGet{kind}Size")(unit))
+        (size,) = _checked(getattr(nvrtc, f"nvrtcGet{kind}Size")(handle))
         buffer = bytearray(size)
-        _checked(getattr(nvrtc, f"nvrtcGet{kind}")(unit, buffer))
+        _checked(getattr(nvrtc, f"nvrtcGet{kind}")(handle, buffer))
         return bytes(buffer)
 
     try:
-        (status,) = nvrtc.nvrtcCompileProgram(unit, len(options), options)
+        (status,) = nvrtc.nvrtcCompileProgram(handle, len(options), options)
         log = _text(output("ProgramLog"))
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
             raise RuntimeError(
@@ -72,7 +85,7 @@ def compile_kernels(
             )
         return Binary(output("CUBIN"), _text(output("PTX")), log)
     finally:
-        nvrtc.nvrtcDestroyProgram(unit)
+        nvrtc.nvrtcDestroyProgram(handle)
 
 
 def _nvrtc() -> ModuleType:

@@ -1,32 +1,46 @@
-"""The float32 screen of `kmeans.kernels.screen`, for rows too short to fill a tensor core."""
+"""The float32 screen of `kmeans.kernels.screen`, where tensor cores would not repay the packing.
+
+Two things widen that proof's e. The row's norm may be summed in float32, which adds duN. And a
+short row's dot product starts from the centroid's term, so its sums reach 2N: another duN.
+"""
 
 from __future__ import annotations
 
+import cupy
 import numpy as np
 
+from kmeans.kernels.gpu.frame import Frame, padded
 from kmeans.kernels.gpu.launch import kernel
-from kmeans.kernels.gpu.slab import Bounds, Queue, Remainder
-from kmeans.kernels.gpu.transfer import upload
+from kmeans.kernels.gpu.slab import Bounds, Queue
 from kmeans.kernels.interface import DeviceArray
-from kmeans.kernels.screen import Screen
+from kmeans.kernels.screen import underflow_allowance
 
-WIDTHS = (4, 8, 16)  # as in fma_screen.cu
-MAX_FEATURES = WIDTHS[-1] - 1
+SHORT_WIDTHS, LONG_WIDTH, GROUP, BLOCK_SIZE = (4, 8, 16), 32, 16, 128  # as in fma_screen.cu
+MAX_SHORT = SHORT_WIDTHS[-1] - 1  # features
+FEW_CENTROIDS = 3 * GROUP
+
+
+def suits(k: int, d: int) -> bool:
+    return d <= MAX_SHORT or k <= FEW_CENTROIDS
+
+
+def errors(d: int) -> tuple[float, float]:
+    """The proof's e and t."""
+    roundings = ((3 if d <= MAX_SHORT else 2) * d + 16) * 2.0**-24
+    return roundings / (1 - roundings), underflow_allowance(d)
 
 
 class FmaScreen:
-    def __init__(self, screen: Screen) -> None:
-        k, d = screen.factors.shape
-        width = next(width for width in WIDTHS if width > d)
-        table = np.zeros((k, width), np.float32)
-        table[:, :d], table[:, -1] = screen.factors, screen.biases
-        self._frame = (d, screen.scale, upload(screen.centre, np.float64))
-        self._centroids = (upload(table, np.float32), width, upload(screen.norms, np.float64), k)
-        self._errors = (screen.relative_error, screen.absolute_error)
+    def __init__(self, centroids: DeviceArray, frame: Frame, like: np.dtype) -> None:
+        """Tabulate float64 `centroids`, with the kernels for rows of dtype `like`."""
+        k, d = centroids.shape
+        width = next((width for width in SHORT_WIDTHS if width > d), LONG_WIDTH)
+        places = padded(k, GROUP)
+        arrays = [cupy.empty(places * size, np.float32) for size in (padded(d, width), 1, 1)]
+        self._table, self._k = (*frame, *errors(d), width, *arrays), k
+        self._name = "screen_short_rows" if d <= MAX_SHORT else "screen_long_rows"
+        kernel("tabulate", like, places * width)(centroids, k, *self._table)
 
-    def apply(self, rows: DeviceArray, queue: Queue, bounds: Bounds) -> Remainder:
-        remainder = Remainder.empty(len(rows))
-        kernel("fma_screen", rows.dtype, len(rows))(
-            rows, self._frame, self._centroids, self._errors, queue, bounds, remainder
-        )
-        return remainder
+    def apply(self, rows: DeviceArray, queue: Queue, bounds: Bounds, lists: DeviceArray) -> None:
+        launch = kernel(self._name, rows.dtype, len(rows), BLOCK_SIZE)
+        launch(rows, *self._table, self._k, *queue, *bounds, lists)

@@ -5,16 +5,17 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import cupy
 import numpy as np
 
-from kmeans.kernels.gpu.compiler import compile_kernels
+from kmeans.kernels.gpu.compiler import Unit, compile_kernels, reading
 from kmeans.kernels.interface import DeviceArray
 
 WARP_SIZE = 32
-BLOCK_SIZE = 256  # as in team.cuh
+BLOCK_SIZE, LARGEST_BLOCK = 256, 1024  # both as in team.cuh
+PARTIAL_SUMS = 8  # of the canonical distance, each kept by one thread
 MAX_BLOCKS = 4096  # enough to fill any card; kernels loop over the items that are left
 SLABS_IN_FLIGHT = 8
 OLDEST_CAPABILITY = 70  # older cards lack the shared memory, and threads that diverge safely
@@ -22,25 +23,45 @@ OLDEST_CAPABILITY = 70  # older cards lack the shared memory, and threads that d
 _loading = threading.Lock()  # threads that start together would each compile
 
 
-def kernel(name: str, storage: np.dtype, n_threads: int) -> Callable[..., None]:
-    """A function that queues the kernel `name`, compiled for `storage`, on about `n_threads`."""
-    return kernel_on_grid(name, storage, min(n_threads // BLOCK_SIZE + 1, MAX_BLOCKS), BLOCK_SIZE)
+class Card(NamedTuple):
+    name: str
+    architecture: str
+    n_multiprocessors: int
+
+
+def card() -> Card:
+    """The current device."""
+    return _card(cupy.cuda.Device().id)
+
+
+def free_bytes() -> int:
+    """What the current device can still allocate."""
+    return int(cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes())
+
+
+def kernel(
+    name: str, unit: Unit | np.dtype, n_threads: int, block_size: int = BLOCK_SIZE
+) -> Callable[..., None]:
+    """A function that queues the kernel `name` on about `n_threads`.
+
+    A dtype stands for the unit that reads such rows.
+    """
+    return kernel_on_grid(name, unit, min(n_threads // block_size + 1, MAX_BLOCKS), block_size)
 
 
 def kernel_on_grid(
-    name: str, storage: np.dtype | None, n_blocks: int, block_size: int, shared_bytes: int = 0
+    name: str, unit: Unit | np.dtype, n_blocks: int, block_size: int, shared_bytes: int = 0
 ) -> Callable[..., None]:
     """As `kernel`, on exactly this grid.
 
-    The function passes an int as an i64, a float as a double, None as a null pointer, and a tuple
-    as its items.
+    The function passes an int as an i64, a float as a double, and None as a null pointer.
     """
     device = cupy.cuda.Device().id
     with _loading:
-        function = _function(device, storage, name, shared_bytes)
+        function = _function(device, unit, name, shared_bytes)
 
     def launch(*arguments: Any) -> None:
-        parameters = tuple(_parameter(argument, device) for argument in _flattened(arguments))
+        parameters = tuple([_parameter(argument, device) for argument in arguments])
         function((n_blocks,), (block_size,), parameters, shared_mem=shared_bytes)
 
     return launch
@@ -68,8 +89,22 @@ def wait() -> None:
 
 
 @cache
-def _function(device: int, storage: np.dtype | None, name: str, shared_bytes: int) -> Any:
-    function, driver = _module(device, storage).get_function(name), cupy.cuda.driver
+def _card(device: int) -> Card:
+    capability = cupy.cuda.Device(device).compute_capability
+    if int(capability) < OLDEST_CAPABILITY:
+        raise RuntimeError(
+            f"GPU {device} is an sm_{capability}, and the kernels need sm_{OLDEST_CAPABILITY} "
+            '(Volta) or later. Use device="cpu".'
+        )
+    properties = cupy.cuda.runtime.getDeviceProperties(device)
+    architecture = "sm_90a" if capability == "90" else f"sm_{capability}"  # Hopper's own, too
+    return Card(properties["name"].decode(), architecture, properties["multiProcessorCount"])
+
+
+@cache
+def _function(device: int, unit: Unit | np.dtype, name: str, shared_bytes: int) -> Any:
+    unit = unit if isinstance(unit, Unit) else reading(unit)
+    function, driver = _module(device, unit).get_function(name), cupy.cuda.driver
     if shared_bytes:  # more than 48 KB must be asked for
         limit = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         driver.funcSetAttribute(function.ptr, limit, shared_bytes)
@@ -77,33 +112,21 @@ def _function(device: int, storage: np.dtype | None, name: str, shared_bytes: in
 
 
 @cache
-def _module(device: int, storage: np.dtype | None) -> Any:
-    capability = cupy.cuda.Device(device).compute_capability
-    if int(capability) < OLDEST_CAPABILITY:
-        raise RuntimeError(
-            f"GPU {device} is an sm_{capability}, and the kernels need sm_{OLDEST_CAPABILITY} "
-            '(Volta) or later. Use device="cpu".'
-        )
+def _module(device: int, unit: Unit) -> Any:
     module = cupy.cuda.Module()
-    module.load(compile_kernels(storage, f"sm_{capability}").cubin)
+    module.load(compile_kernels(unit, _card(device).architecture).cubin)
     return module
 
 
-def _flattened(arguments: tuple[Any, ...]) -> Iterator[Any]:
-    for argument in arguments:
-        yield from _flattened(argument) if isinstance(argument, tuple) else [argument]
-
-
 def _parameter(value: DeviceArray | int | float | None, device: int) -> Any:
-    if value is None:
-        return np.uintp(0)  # older CuPy turns None into no argument at all
-    if isinstance(value, int | np.integer):
+    if isinstance(value, cupy.ndarray):
+        if value.flags.c_contiguous and (value.data.device_id == device or value.size == 0):
+            return value
+    elif isinstance(value, int | np.integer):
         return np.int64(value)
-    if isinstance(value, float):
+    elif isinstance(value, float):
         return np.float64(value)
+    elif value is None:
+        return np.uintp(0)  # older CuPy turns None into no argument at all
     # CuPy passes only the address, so a kernel would misread such an array without a word.
-    if not (
-        isinstance(value, cupy.ndarray) and value.flags.c_contiguous and value.device.id == device
-    ):
-        raise ValueError(f"A kernel's arrays must be C-contiguous and on GPU {device}: adopt them")
-    return value
+    raise ValueError(f"A kernel's arrays must be C-contiguous and on GPU {device}: adopt them")

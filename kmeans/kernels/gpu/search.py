@@ -6,6 +6,7 @@ Every step is exact for the rows that it finishes, so the choice of screens chan
 from __future__ import annotations
 
 import math
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -13,44 +14,70 @@ import cupy
 import numpy as np
 
 from kmeans.kernels.gpu import fma_screen
-from kmeans.kernels.gpu.launch import kernel, paced, team_size
-from kmeans.kernels.gpu.slab import MAX_CANDIDATES, Bounds, DeviceScreen, Queue
-from kmeans.kernels.gpu.targets import Targets
-from kmeans.kernels.gpu.tensor_screen import CHUNK, TILE, padded
+from kmeans.kernels.gpu.frame import CHUNK, padded
+from kmeans.kernels.gpu.launch import (
+    LARGEST_BLOCK,
+    MAX_BLOCKS,
+    PARTIAL_SUMS,
+    WARP_SIZE,
+    card,
+    free_bytes,
+    kernel,
+    kernel_on_grid,
+    paced,
+    team_size,
+)
+from kmeans.kernels.gpu.slab import (
+    GATHERED_BY_A_THREAD,
+    MAX_CANDIDATES,
+    Bounds,
+    DeviceScreen,
+    Queue,
+)
+from kmeans.kernels.gpu.targets import Centroids, Targets
+from kmeans.kernels.gpu.tensor_screen import TILE
 from kmeans.kernels.interface import Assignment, Block, DeviceArray
 
-PARTIAL_SUMS = 8  # of the canonical distance, each kept by one thread
 SCRATCH_BYTES = 2**29  # for one screen; a slab has at least one tile of rows
+SCRATCH_SHARE = 1 / 8  # of the free memory, if that is more: each slab costs a dozen launches
 
 SPLIT_COST = 3  # in coarse scores
-SETTLING_COST = 512  # a row's few float64 distances, likewise. An estimate, not a measurement
+SETTLING_COST = 1024  # a row's few float64 distances, likewise
 COARSE_RETRY = 8  # epochs before a coarse screen that did not pay is measured again
+
+_scratch = threading.Lock()  # threads take turns to queue their work, and so reuse one scratch
 
 
 @dataclass
 class BoundedAssignment(Assignment):
+    resident: Centroids
     targets: Targets
     bounds: Bounds
     # The rows of the last slab that the first screen took, had in doubt, and left.
-    tally: DeviceArray | None
+    tally: DeviceArray
     split_epochs: int = 0  # how many calls in a row have skipped the coarse screen
 
 
 def assign(block: Block, centroids: np.ndarray, hint: Assignment | None) -> BoundedAssignment:
     """As `Kernels.assign`. The work is queued, and may not be done on return."""
-    targets, split_epochs = Targets.of(block, centroids), 0
-    if not isinstance(hint, BoundedAssignment) or hint.targets.scale != targets.scale:
+    resident = Centroids.of(centroids)
+    targets, split_epochs = resident.for_block(block), 0
+    if not isinstance(hint, BoundedAssignment) or hint.targets.frame.scale != targets.frame.scale:
         hint = None
     screens: list[DeviceScreen]
-    if centroids.shape[1] <= fma_screen.MAX_FEATURES:
+    if not targets.frame.is_usable:
+        screens = []
+    elif fma_screen.suits(*centroids.shape):
         screens = [targets.fma]
     elif hint is None or _coarse_is_worth_trying(hint):
         screens = [targets.coarse, targets.split]
     else:
         screens, split_epochs = [targets.split], hint.split_epochs + 1
-    earlier = (hint.targets, hint.bounds) if hint else None
-    bounds, tally = search(block, targets, screens, earlier)
-    return BoundedAssignment(centroids, bounds.labels, targets, bounds, tally, split_epochs)
+    with _scratch:
+        bounds, tally = search(block, targets, screens, hint and (hint.targets, hint.bounds))
+    return BoundedAssignment(
+        centroids, bounds.labels, resident, targets, bounds, tally, split_epochs
+    )
 
 
 def search(
@@ -58,58 +85,70 @@ def search(
     targets: Targets,
     screens: Sequence[DeviceScreen],
     earlier: tuple[Targets, Bounds] | None = None,
-) -> tuple[Bounds, DeviceArray | None]:
+) -> tuple[Bounds, DeviceArray]:
     """Labels with their bounds, and a tally. With no `screens`, only the plain kernel runs."""
-    (n, d), k, storage = block.rows.shape, len(targets.exact), block.rows.dtype
-    bounds, tally = Bounds.empty(n), None
+    (n, d), storage, bounds = block.rows.shape, block.rows.dtype, Bounds.empty(len(block.rows))
     prune = earlier and _pruner(*earlier, targets, storage)
     for start, stop in paced(block.slabs(_slab_size(n, d))):
         rows, own, size = block.rows[start:stop], bounds.between(start, stop), stop - start
-        queue = prune(start, stop, own) if prune else Queue.full(size)
+        sizes = cupy.zeros(1 + 2 * len(screens), np.int32)
+        queues = (Queue(cupy.empty(size, np.int32), sizes[i : i + 1]) for i in range(len(sizes)))
+        queue, lists = next(queues), cupy.empty((size, MAX_CANDIDATES), np.int32)
+        if prune:
+            prune(start, stop, own, queue)
+        else:
+            kernel("queue_all", storage, size)(size, *queue)
         for screen in screens:
-            doubtful, candidates, left = screen.apply(rows, queue, own)
+            screen.apply(rows, queue, own, lists)
+            doubtful, queue = next(queues), next(queues)
+            collect = kernel("collect", storage, size // GATHERED_BY_A_THREAD)
+            collect(size, own.labels, *doubtful, *queue)
             kernel("settle", storage, size * PARTIAL_SUMS)(
-                rows, d, targets.exact, targets.scale, doubtful, candidates, own
+                rows, d, targets.exact, targets.frame.scale, *doubtful, lists, *own
             )
-            if screen is screens[0]:
-                tally = cupy.concatenate([queue.size, doubtful.size, left.size])
-            queue = left
-        kernel("search_all", storage, size * PARTIAL_SUMS)(
-            rows, d, targets.exact, k, targets.scale, queue, own
-        )
-    return bounds, tally
+        _search_all(rows, targets, queue, own)
+    return bounds, sizes[:3]
+
+
+def _search_all(rows: DeviceArray, targets: Targets, queue: Queue, bounds: Bounds) -> None:
+    k, d = targets.exact.shape
+    n_threads = min(padded(k * PARTIAL_SUMS, WARP_SIZE), LARGEST_BLOCK)
+    n_blocks = min(len(rows), MAX_BLOCKS, card().n_multiprocessors * 2 * LARGEST_BLOCK // n_threads)
+    kernel_on_grid("search_all", rows.dtype, n_blocks, n_threads)(
+        rows, d, targets.exact, k, targets.frame.scale, *queue, *bounds
+    )
 
 
 def _pruner(
     before: Targets, old: Bounds, after: Targets, storage: np.dtype
-) -> Callable[[int, int, Bounds], Queue]:
+) -> Callable[[int, int, Bounds, Queue], None]:
     """A function that moves a slab's `old` bounds into new ones, and queues the rows they miss."""
     k, d = after.exact.shape
-    shifts, team = cupy.empty(k, np.float32), team_size(d)
+    motion, team = (cupy.empty(k, np.float32), cupy.zeros(1, np.int32)), team_size(d)
     kernel("measure_shifts", storage, k * team)(
-        team, before.exact, after.exact, k, d, after.scale, shifts
+        team, before.exact, after.exact, k, d, after.frame.scale, *motion
     )
-    motion = (shifts, shifts.max())
 
-    def prune(start: int, stop: int, new: Bounds) -> Queue:
-        queue, size = Queue.empty(stop - start), stop - start
-        kernel("prune", storage, size)(size, old.between(start, stop), motion, new, queue)
-        return queue
+    def prune(start: int, stop: int, new: Bounds, queue: Queue) -> None:
+        launch = kernel("prune", storage, (stop - start) // GATHERED_BY_A_THREAD)
+        launch(stop - start, *old.between(start, stop), *motion, *new, *queue)
 
     return prune
 
 
 def _coarse_is_worth_trying(hint: BoundedAssignment) -> bool:
-    if hint.split_epochs or hint.tally is None:
+    if hint.split_epochs:
         return hint.split_epochs % COARSE_RETRY == 0
     taken, doubtful, left = hint.tally.get().tolist()  # of the last epoch, so long since done
-    scores = padded(len(hint.centroids), TILE)
+    scores = hint.targets.coarse.n_scores
     cost = (taken + SPLIT_COST * left) * scores + SETTLING_COST * doubtful
     return cost <= SPLIT_COST * taken * scores
 
 
 def _slab_size(n: int, d: int) -> int:
     """Equal slabs, as a small last one could not fill the device."""
-    halves, lists = 4 * padded(d, CHUNK), 4 * MAX_CANDIDATES + 64
-    most = max(1, SCRATCH_BYTES // (halves + lists) // TILE) * TILE
+    row_bytes = 4 * padded(d, CHUNK) + 4 * MAX_CANDIDATES + 32  # halves, a list, terms and queues
+    if n * row_bytes <= SCRATCH_BYTES:
+        return n
+    most = max(1, int(max(SCRATCH_BYTES, SCRATCH_SHARE * free_bytes())) // row_bytes // TILE) * TILE
     return math.ceil(n / math.ceil(n / most))

@@ -15,7 +15,8 @@ import numpy as np
 from kmeans.kernels.gpu import fma_screen
 from kmeans.kernels.gpu.search import search
 from kmeans.kernels.gpu.slab import Bounds
-from kmeans.kernels.gpu.targets import Targets
+from kmeans.kernels.gpu.targets import Centroids
+from kmeans.kernels.gpu.tensor_screen import PACKED_NORM
 from kmeans.kernels.gpu.transfer import upload
 from kmeans.kernels.interface import Block
 
@@ -25,18 +26,18 @@ MAGNITUDE = 200.0  # above every row and centroid here, so all share one scale
 Case: TypeAlias = tuple[np.ndarray, np.ndarray]  # rows and centroids
 
 
-def require_sound_kernels(device: int, storage: np.dtype, d: int) -> None:
-    """Raise RuntimeError unless the kernels for such rows pass on `device`, the current one."""
-    _check(device, storage, d <= fma_screen.MAX_FEATURES)
+def require_sound_kernels(device: int, storage: np.dtype, k: int, d: int) -> None:
+    """Raise RuntimeError unless the kernels for such a block pass on `device`, the current one."""
+    _check(device, storage, fma_screen.suits(k, d))
 
 
 @cache  # a failure is not cached, and so is raised on every call
-def _check(device: int, storage: np.dtype, is_short: bool) -> None:
-    if is_short:
-        trials = [("fma", _ties(d)) for d in (3, 6, 15)]  # each width
+def _check(device: int, storage: np.dtype, is_fma: bool) -> None:
+    if is_fma:  # each width, and long rows of both alignments
+        trials = [("fma", _ties(d)) for d in (3, 6, 15, 37, 40)]
     else:  # rows that a block holds, and rows that it fetches again
-        trials = [("coarse", _ties(100)), ("coarse", _ties(140))]
-        trials += [("split", _ties(20)), ("split", _ties(100)), ("split", _crumbs())]
+        trials = [("coarse", _ties(100)), ("coarse", _ties(136))]
+        trials += [("split", _ties(20)), ("split", _ties(168)), ("split", _crumbs())]
     for name, (rows, centroids) in trials:
         if culprit := _first_failure(name, rows.astype(storage), centroids):
             raise RuntimeError(
@@ -49,9 +50,9 @@ def _check(device: int, storage: np.dtype, is_short: bool) -> None:
 def _first_failure(name: str, rows: np.ndarray, centroids: np.ndarray) -> str | None:
     block = Block(upload(rows, rows.dtype), MAGNITUDE)
     nudged = centroids + np.random.default_rng(0).normal(0, 0.01, centroids.shape)
-    before, after = Targets(block, nudged), Targets(block, centroids)
+    before, after = (Centroids.of(each).for_block(block) for each in (nudged, centroids))
     squares = np.square(rows[:, np.newaxis] - centroids).sum(axis=2)
-    distances = np.sqrt(squares) * after.scale
+    distances = np.sqrt(squares) * after.frame.scale
 
     plain = search(block, after, [])[0]
     earlier = (before, search(block, before, [])[0])
@@ -93,8 +94,10 @@ def _crumbs() -> Case:
 
     Row i's second-nearest centroid breaks the bound if sums keep only 23 - i bits.
     """
-    n, d, large = 8, 1024, 91  # its square is just over 2**13
+    n, d, large = 8, 1024, 127
     is_large = np.eye(n, d, dtype=bool)
     rows = np.where(is_large, large, 1.0)
-    crumbs = np.where(is_large, large, 0.99 * 2.0 ** (np.arange(n)[:, np.newaxis] - 9))
+    # Packed, the large product is just over 2**28, where 23 bits end at 2**6.
+    last_place = 2.0**6 * np.linalg.norm(rows[0]) * large / PACKED_NORM**2
+    crumbs = np.where(is_large, large, 0.99 * last_place * 2.0 ** np.arange(n)[:, np.newaxis])
     return rows, np.concatenate([rows, crumbs, np.zeros((2 * n + 1, d))])  # zero is the centre

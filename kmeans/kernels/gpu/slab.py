@@ -1,4 +1,4 @@
-"""What the kernels of a search hand to each other. A launch passes each tuple field by field."""
+"""What the kernels of a search hand to each other."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from kmeans.kernels.interface import DeviceArray
 
-MAX_CANDIDATES = 12  # as in queue.cuh
+MAX_CANDIDATES, GATHERED_BY_A_THREAD = 12, 8  # both as in queue.cuh
 
 
 class Bounds(NamedTuple):
@@ -33,29 +33,12 @@ class Queue(NamedTuple):
     rows: DeviceArray  # int32, with room for the whole slab
     size: DeviceArray  # (1,) int32
 
-    @classmethod
-    def empty(cls, n: int) -> Queue:
-        return cls(cupy.empty(n, np.int32), cupy.zeros(1, np.int32))
-
-    @classmethod
-    def full(cls, n: int) -> Queue:
-        return cls(cupy.arange(n, dtype=np.int32), cupy.full(1, n, np.int32))
-
-
-class Remainder(NamedTuple):
-    """The rows that a screen could not label."""
-
-    doubtful: Queue  # the label is one of a few candidates
-    candidates: DeviceArray  # (n, MAX_CANDIDATES) int32, in the order of `doubtful`
-    left: Queue  # too many centroids are close
-
-    @classmethod
-    def empty(cls, n: int) -> Remainder:
-        return cls(Queue.empty(n), cupy.empty((n, MAX_CANDIDATES), np.int32), Queue.empty(n))
-
 
 class DeviceScreen(Protocol):
     """A screen with its centroids on the device."""
 
-    def apply(self, rows: DeviceArray, queue: Queue, bounds: Bounds) -> Remainder:
-        """Fill in `bounds` for those `rows` in `queue` that have one clearly nearest centroid."""
+    def apply(self, rows: DeviceArray, queue: Queue, bounds: Bounds, lists: DeviceArray) -> None:
+        """Fill in `bounds` for the `rows` in `queue`: a label, or a mark of queue.cuh.
+
+        The candidates of a row in doubt go to its line of the `(n, MAX_CANDIDATES)` `lists`.
+        """

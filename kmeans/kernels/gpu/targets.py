@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import weakref
 from functools import cached_property
@@ -10,47 +11,64 @@ import cupy
 import numpy as np
 
 from kmeans.kernels.gpu.fma_screen import FmaScreen
+from kmeans.kernels.gpu.frame import Frame
 from kmeans.kernels.gpu.tensor_screen import COARSE, SPLIT, TensorScreen
-from kmeans.kernels.gpu.transfer import upload
-from kmeans.kernels.interface import Block
-from kmeans.kernels.screen import Screen, frame_for
+from kmeans.kernels.gpu.transfer import converted, upload
+from kmeans.kernels.interface import Block, DeviceArray, are_equal
+from kmeans.kernels.screen import MEDIAN_SAMPLE
 
-# The reference is weak, so the memory goes with the fit's hints. It is a thread's own, since
-# another thread may have another stream.
-_latest = threading.local()
+
+class _Known(threading.local):
+    """Weak references, so the memory goes with the fit. Another thread may have another stream."""
+
+    def __init__(self) -> None:
+        self.centroids: weakref.WeakSet[Centroids] = weakref.WeakSet()
+
+
+_known = _Known()
+
+
+class Centroids:
+    """The same values on the host, where nobody changes them, and in float64 on the device."""
+
+    def __init__(self, host: np.ndarray, exact: DeviceArray, magnitude: float) -> None:
+        self.host, self.exact, self.magnitude = host, exact, magnitude
+        self._targets: dict[tuple[np.dtype, float], Targets] = {}
+        _known.centroids.add(self)
+
+    @classmethod
+    def of(cls, given: np.ndarray) -> Centroids:
+        device = cupy.cuda.Device().id
+        for known in _known.centroids:
+            if known.exact.device.id == device and are_equal(known.host, given):
+                return known
+        host = given if given.base is None and not given.flags.writeable else given.copy()
+        exact = converted(upload(host, host.dtype), np.dtype(np.float64))
+        return cls(host, exact, max(float(host.max()), -float(host.min())))
+
+    def for_block(self, block: Block) -> Targets:
+        storage, magnitude = purpose = block.rows.dtype, max(block.magnitude, self.magnitude)
+        if purpose not in self._targets:
+            sample = self.host[:: math.ceil(len(self.host) / MEDIAN_SAMPLE)]
+            frame = Frame.of(sample, magnitude, storage)
+            self._targets[purpose] = Targets(self.exact, frame, storage)
+        return self._targets[purpose]
 
 
 class Targets:
-    """The centroids in float64, and each screen's form of them once it is needed."""
+    """Each screen's form of the centroids, once it is needed."""
 
-    def __init__(self, block: Block, centroids: np.ndarray) -> None:
-        self._purpose, self._host = _purpose(block), centroids.copy()
-        self._storage, self._magnitude = block.rows.dtype, block.magnitude
-        self.scale, centre = frame_for(centroids, block.magnitude)
-        self._centre = upload(centre, np.float64)
-        self.exact = upload(centroids, np.float64)
-
-    @classmethod
-    def of(cls, block: Block, centroids: np.ndarray) -> Targets:
-        known = _latest.reference() if hasattr(_latest, "reference") else None
-        if known and known._purpose == _purpose(block) and np.array_equal(known._host, centroids):
-            return known
-        targets = cls(block, centroids)
-        _latest.reference = weakref.ref(targets)
-        return targets
+    def __init__(self, exact: DeviceArray, frame: Frame, storage: np.dtype) -> None:
+        self.exact, self.frame, self._storage = exact, frame, storage
 
     @cached_property
     def fma(self) -> FmaScreen:
-        return FmaScreen(Screen.of(self._host, self._magnitude))
+        return FmaScreen(self.exact, self.frame, self._storage)
 
     @cached_property
     def coarse(self) -> TensorScreen:
-        return TensorScreen(self.exact, self.scale, self._centre, COARSE, self._storage)
+        return TensorScreen(self.exact, self.frame, COARSE, self._storage)
 
     @cached_property
     def split(self) -> TensorScreen:
-        return TensorScreen(self.exact, self.scale, self._centre, SPLIT, self._storage)
-
-
-def _purpose(block: Block) -> tuple[int, np.dtype, float]:
-    return cupy.cuda.Device().id, block.rows.dtype, block.magnitude
+        return TensorScreen(self.exact, self.frame, SPLIT, self._storage)

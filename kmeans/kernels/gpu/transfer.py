@@ -11,7 +11,8 @@ from typing import Any
 import cupy
 import numpy as np
 
-from kmeans.kernels.gpu.launch import wait
+from kmeans.kernels.gpu.compiler import MEANS
+from kmeans.kernels.gpu.launch import kernel, wait
 from kmeans.kernels.interface import DeviceArray
 
 STAGING_BYTES = 2**24  # in each of two pinned buffers
@@ -53,16 +54,25 @@ def _pinned_buffers(device: int, size: int) -> deque[tuple[Any, Any]]:
     )
 
 
+def converted(array: DeviceArray, dtype: np.dtype) -> DeviceArray:
+    """A float32 or float64 `array` as either, subnormals included; itself if it is that already."""
+    if array.dtype == dtype:
+        return array
+    result = cupy.empty(array.shape, dtype)
+    kernel(f"to_{dtype.name}", MEANS, array.size)(array, array.size, result)
+    return result
+
+
 def localise(array: DeviceArray, dtype: np.dtype) -> DeviceArray:
     """Any GPU's `array` on this one, C-contiguous, as `dtype`; itself if it is that already."""
     is_here = array.device.id == cupy.cuda.Device().id
     if is_here and array.dtype == dtype and array.flags.c_contiguous:
         return array
     with array.device:
-        converted = array.astype(dtype, order="C", copy=False)
+        contiguous = array.astype(dtype, order="C", copy=False)
         wait()  # streams of different devices do not wait for each other
     if is_here:
-        return converted
-    result = converted.copy()  # a copy lands on the current device
-    wait()  # before `converted` is freed
+        return contiguous
+    result = contiguous.copy()  # a copy lands on the current device
+    wait()  # before `contiguous` is freed
     return result

@@ -18,21 +18,27 @@ __device__ inline float root(double square) { return sqrtf(fmaxf(float(square), 
 __device__ inline float above(double square) { return root(square) * UP + MARGIN; }
 __device__ inline float below(double square) { return root(square) * DOWN - MARGIN; }
 
+// A screen's e and t, as in screen.py. Its scores lack the row's own term.
+struct Errors {
+    double e, t;
+
+    __device__ double row_term(double row_norm) const { return (1 - e) * row_norm; }
+
+    // A score above this rules its centroid out, given the `lowest` score and that one's norm.
+    __device__ double limit(float lowest, double row_norm, double leader_norm) const {
+        return lowest + 2 * (e * (row_norm + leader_norm) + t);
+    }
+};
+
 struct Bounds {
     int* labels;
     float* upper;
     float* lower;
 
-    // Record a screen's lowest two scores for a row, both without the row's own term. The norms,
-    // e and t are those of screen.py. Returns the limit: a higher score rules its centroid out.
-    // If `second` is not above it, the record holds only for the centroids that are ruled out.
-    __device__ double record(int row, int leader, float first, float second, double row_norm,
-                             double leader_norm, double e, double t) const {
-        const double limit = first + 2 * (e * (row_norm + leader_norm) + t);
-        const double row_term = (1 - e) * row_norm;
-        labels[row] = leader;
+    // If the `second` score is not above the limit, this holds for the centroids that are.
+    __device__ void record(int row, int label, double limit, float second, double row_term) const {
+        labels[row] = label;
         upper[row] = above(limit + row_term);
         lower[row] = below((second > limit ? second : limit) + row_term);
-        return limit;
     }
 };

@@ -6,10 +6,12 @@
 constexpr int PARTIAL_SUMS = 8;
 
 // Eight neighbouring threads call this with the same arguments, and all get the result.
-__device__ inline double canonical_distance(const Value* row, const double* centroid, i64 d) {
+template <typename Number>
+__device__ inline double canonical_distance(const Number* row, const double* centroid, i64 d) {
     const Team team(PARTIAL_SUMS);
     double partial_sum = 0;
-    for (i64 j = team.member; j < d; j += PARTIAL_SUMS) {
+#pragma unroll 8
+    for (int j = team.member; j < int(d); j += PARTIAL_SUMS) {
         const double difference = widen(row[j]) - centroid[j];
         partial_sum = fma(difference, difference, partial_sum);
     }

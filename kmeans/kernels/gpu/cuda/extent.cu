@@ -2,6 +2,18 @@
 
 #include "values.cuh"
 
+constexpr i64 LARGEST_I64 = 0x7fffffffffffffff;
+
+template <typename To, typename From> __device__ inline To recast(From value) {
+    To result;
+    memcpy(&result, &value, sizeof result);
+    return result;
+}
+
+__device__ unsigned bits_like(float);
+__device__ u64 bits_like(double);
+using Bits = decltype(bits_like(Real()));
+
 // Raise `*maximum` to the highest `value` of this block, with one global atomic.
 __device__ inline void raise_to_highest(i64* maximum, i64 value) {
     constexpr int N_WARPS = BLOCK_SIZE / WARP_SIZE;
@@ -18,18 +30,25 @@ __device__ inline void raise_to_highest(i64* maximum, i64 value) {
 }
 
 // found[0] gets the bits of the largest size: as integers they sort like sizes, with NaN last.
-// found[1] gets the depth of the lowest set bit, which is worth 2**(1024 - depth).
-// Both start at zero.
+// found[1] gets LARGEST_I64 less the bits of the lowest set bit's worth. Both start at zero.
 KERNEL measure_extent(const Value* values, i64 count, i64* found) {
-    i64 largest = 0, depth = 0;
-    for (i64 i = thread_number(); i < count; i += thread_count()) {
-        const double value = widen(values[i]);
-        const Parts parts = parts_of(value);
-        if (parts.significand == 0) continue;
-        const int lowest_bit = parts.exponent - 1075 + __ffsll(parts.significand) - 1;
-        largest = max(largest, __double_as_longlong(value) & 0x7fffffffffffffffLL);
-        depth = max(depth, i64(1024 - lowest_bit));
+    const bool is_aligned = Run<Value>::is_aligned(values, 0);
+    Bits largest = 0;
+    Real finest = infinity();
+    for (i64 i = thread_number() * RUN; i < count; i += thread_count() * RUN) {
+        const auto run = is_aligned && i + RUN <= count
+                             ? Run<Value>::at<true>(values + i)
+                             : Run<Value>::at<false>(values + i, int(min(count - i, i64(RUN))));
+#pragma unroll
+        for (const Value value : run.values) {
+            const Real size = fabs(widen<Real>(value));
+            const auto bits = recast<Bits>(size);
+            // Clearing the lowest set bit takes away its worth; from a power of two, at least half.
+            const Real taken = size - recast<Real>(bits & (bits - 1));
+            if (size > 0) finest = min(finest, taken + taken < size ? taken : size);
+            largest = max(largest, bits);
+        }
     }
-    raise_to_highest(found, largest);
-    raise_to_highest(found + 1, depth);
+    raise_to_highest(found, __double_as_longlong(recast<Real>(largest)) & LARGEST_I64);
+    raise_to_highest(found + 1, LARGEST_I64 - __double_as_longlong(finest));
 }

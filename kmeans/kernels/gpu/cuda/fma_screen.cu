@@ -1,89 +1,181 @@
-// The float32 screen of screen.py, for rows so short that a thread keeps one in its registers.
-//
-// A centroid is WIDTH floats: f(-2b), zeros, and last its own term of the score. A row is f(a),
-// zeros, and last a one. Their dot product is then the score without the row's term, rounded as
-// the proof has it. A warp reads the same centroid at once, which costs one access to the cache.
+// The float32 screens of fma_screen.py, which read each row once and need no packing.
 
 #include "bounds.cuh"
+#include "frame.cuh"
 #include "queue.cuh"
-#include "values.cuh"
+
+constexpr int GROUP = 16;  // centroids; as in fma_screen.py
+
+// The table is (groups, chunks, GROUP, width): f(-2b), padded with zeros. If a centroid has a place
+// to spare, the last holds its term of the score, as `biases` does.
+KERNEL tabulate(const double* centroids, i64 k, i64 d, double scale, const Real* centre, double e,
+                double t, i64 width, float* table, float* biases, float* norms) {
+    const Team team(width);
+    const i64 n_chunks = (d + width - 1) / width;
+    for (i64 c = team.number(); c < (k + GROUP - 1) / GROUP * GROUP; c += team.count()) {
+        float* own = table + (c / GROUP * n_chunks * GROUP + c % GROUP) * width + team.member;
+        double norm = 0;
+        for (i64 chunk = 0, j = team.member; chunk < n_chunks; ++chunk, j += width) {
+            const double b = c < k && j < d ? fma(centroids[c * d + j], scale, -double(centre[j])) : 0;
+            own[chunk * GROUP * width] = float(-2 * b);
+            norm = fma(b, b, norm);
+        }
+        norm = team.sum(norm);
+        if (team.member != width - 1) continue;
+        biases[c] = c < k ? float((1 - e) * norm - t) : OUT_OF_REACH;
+        norms[c] = float(norm);
+        if (d % width != 0) own[(n_chunks - 1) * GROUP * width] = biases[c];
+    }
+}
+
+// The lowest two scores so far, and who has the first.
+struct Ranking {
+    float first = infinity(), second = infinity();
+    int leader = 0;
+
+    __device__ void offer(float score, int centroid) {
+        second = fminf(second, fmaxf(first, score));
+        leader = score < first ? centroid : leader;
+        first = fminf(first, score);
+    }
+};
 
 template <int WIDTH> struct alignas(16) Floats {
     float values[WIDTH];
-
-    __device__ float dot(const Floats other) const {
-        float sum = 0;
-#pragma unroll
-        for (int j = 0; j < WIDTH; ++j) sum = fmaf(values[j], other.values[j], sum);
-        return sum;
-    }
 };
 
 struct FmaScreen {
     const Value* rows;
-    i64 d;
-    double scale;
-    const double* centre;
-    const float* table;
-    const double* norms;
+    Frame frame;
+    const float *table, *biases, *norms;
     int k;
-    double e, t;
+    Errors errors;
     Bounds bounds;
-    Queue doubtful;
     int* candidates;
-    Queue left;
 
-    template <int WIDTH> __device__ void label(int row) const {
-        Floats<WIDTH> point;
-        double norm = 0;
+    // Label `row`, or give it the mark `otherwise`. Returns the limit.
+    __device__ double conclude(int row, const Ranking& ranking, Real norm, int otherwise) const {
+        const double limit = errors.limit(ranking.first, norm, norms[ranking.leader]);
+        const int label = ranking.second > limit ? ranking.leader : otherwise;
+        bounds.record(row, label, limit, ranking.second, errors.row_term(norm));
+        return limit;
+    }
+
+    // A thread keeps a whole row in its registers. A warp reads the same centroid at once, which
+    // costs one access to the cache.
+    template <int WIDTH> __device__ void label_short(int row) const {
+        float point[WIDTH - 1];
+        Real norm = 0;
 #pragma unroll
         for (int j = 0; j < WIDTH - 1; ++j) {
-            const double a = j < d ? fma(widen(rows[row * d + j]), scale, -centre[j]) : 0;
-            point.values[j] = float(a);
-            norm = fma(a, a, norm);
+            const Real value = j < frame.d ? widen<Real>(rows[i64(row) * frame.d + j]) : 0;
+            const Real a = fused(value, frame.scale, -frame.centre[j]);
+            point[j] = float(a);
+            norm = fused(a, a, norm);
         }
-        point.values[WIDTH - 1] = 1;
+        const auto score = [&](int c) {
+            const Floats<WIDTH> centroid = reinterpret_cast<const Floats<WIDTH>*>(table)[c];
+            float sum = centroid.values[WIDTH - 1];
+#pragma unroll
+            for (int j = 0; j < WIDTH - 1; ++j) sum = fmaf(point[j], centroid.values[j], sum);
+            return sum;
+        };
 
-        const auto* centroids = reinterpret_cast<const Floats<WIDTH>*>(table);
-        float first = infinity(), second = infinity();
-        int leader = 0;
+        Ranking ranking;
 #pragma unroll 4
-        for (int c = 0; c < k; ++c) {
-            const float score = point.dot(centroids[c]);
-            second = fminf(second, fmaxf(first, score));
-            leader = score < first ? c : leader;
-            first = fminf(first, score);
-        }
-        const double limit = bounds.record(row, leader, first, second, norm, norms[leader], e, t);
-        if (second > limit) return;
+        for (int c = 0; c < k; ++c) ranking.offer(score(c), c);
+        const double limit = conclude(row, ranking, norm, DOUBTFUL);
+        if (ranking.second > limit) return;
 
-        int* list = candidates + i64(doubtful.push(row)) * MAX_CANDIDATES;
-        int n_listed = 0;
+        int *list = candidates + i64(row) * MAX_CANDIDATES, n_close = 0;
 #pragma unroll 1
         for (int c = 0; c < k; ++c) {
-            if (point.dot(centroids[c]) > limit) continue;
-            if (n_listed == MAX_CANDIDATES) {
-                left.push(row);  // its search comes after the settling, and overrules it
-                return;
-            }
-            list[n_listed++] = c;
+            if (!(score(c) > limit) && n_close++ < MAX_CANDIDATES) list[n_close - 1] = c;
         }
+        if (n_close > MAX_CANDIDATES) bounds.labels[row] = LEFT;
 #pragma unroll 1
-        while (n_listed < MAX_CANDIDATES) list[n_listed++] = -1;
+        while (n_close < MAX_CANDIDATES) list[n_close++] = -1;
+    }
+
+    // Four threads share four rows, each taking a run of every chunk, so that reads coalesce and a
+    // centroid's value is used four times. Each ends with the scores of its `own` row.
+    template <bool ALIGNED> __device__ void label_long(int own, bool is_wanted) const {
+        constexpr int SHARED = 4, WIDTH = SHARED * RUN;
+        const Team team = Team::in_step(SHARED);
+        const int n_chunks = (frame.d + WIDTH - 1) / WIDTH;
+        const Value* shared[SHARED];
+#pragma unroll
+        for (int r = 0; r < SHARED; ++r) shared[r] = rows + i64(team.from(r, own)) * frame.d;
+
+        Ranking ranking;
+        Real norm = 0;
+        const auto* factors = reinterpret_cast<const Floats<RUN>*>(table) + team.member;
+#pragma unroll 1
+        for (int first = 0; first < k; first += GROUP) {
+            float sums[GROUP][SHARED] = {};
+            Real squares[SHARED] = {};
+#pragma unroll 1
+            for (int chunk = 0; chunk < n_chunks; ++chunk, factors += GROUP * SHARED) {
+                Run<Real> runs[SHARED];
+#pragma unroll
+                for (int r = 0; r < SHARED; ++r) {
+                    const int j = chunk * WIDTH + team.member * RUN;
+                    runs[r] = frame.centred<Real, ALIGNED>(shared[r], j);
+                    add_squares(squares[r], runs[r]);
+                }
+#pragma unroll
+                for (int c = 0; c < GROUP; ++c) {
+                    const Floats<RUN> centroid = factors[c * SHARED];
+#pragma unroll
+                    for (int j = 0; j < RUN; ++j) {
+#pragma unroll
+                        for (int r = 0; r < SHARED; ++r) {
+                            const float a = float(runs[r].values[j]);
+                            sums[c][r] = fmaf(a, centroid.values[j], sums[c][r]);
+                        }
+                    }
+                }
+            }
+            norm = team.own_sum(squares);
+#pragma unroll
+            for (int c = 0; c < GROUP; ++c) {
+                ranking.offer(team.own_sum(sums[c]) + biases[first + c], first + c);
+            }
+        }
+        if (is_wanted) conclude(own, ranking, norm, LEFT);  // with few centroids, listing cannot pay
     }
 };
 
-// `table` is (k, width), and `width` is 4, 8 or 16, and above d.
-KERNEL fma_screen(const Value* rows, i64 d, double scale, const double* centre, const float* table,
-                  i64 width, const double* norms, i64 k, double e, double t, const int* open_rows,
-                  const int* n_open, int* labels, float* upper, float* lower, int* doubtful_rows,
-                  int* n_doubtful, int* candidates, int* left_rows, int* n_left) {
-    const FmaScreen screen{rows, d, scale, centre, table, norms, int(k), e, t,
-                           {labels, upper, lower}, {doubtful_rows, n_doubtful}, candidates,
-                           {left_rows, n_left}};
+// `width` is 4, 8 or 16, and above d.
+KERNEL screen_short_rows(const Value* rows, i64 d, double scale, const Real* centre, double e,
+                         double t, i64 width, const float* table, const float* biases,
+                         const float* norms, i64 k, const int* open_rows, const int* n_open,
+                         int* labels, float* upper, float* lower, int* candidates) {
+    const FmaScreen screen{rows,   {d, scale, centre},     table,     biases, norms, int(k),
+                           {e, t}, {labels, upper, lower}, candidates};
     for (i64 i = thread_number(); i < *n_open; i += thread_count()) {
-        if (width == 4) screen.label<4>(open_rows[i]);
-        else if (width == 8) screen.label<8>(open_rows[i]);
-        else screen.label<16>(open_rows[i]);
+        if (width == 4) screen.label_short<4>(open_rows[i]);
+        else if (width == 8) screen.label_short<8>(open_rows[i]);
+        else screen.label_short<16>(open_rows[i]);
+    }
+}
+
+// `width` is 32. Small blocks let more of these register-hungry threads share a multiprocessor.
+#ifndef TUNE_LONG
+#define TUNE_LONG 2
+#endif
+KERNEL_OF(128, TUNE_LONG)
+screen_long_rows(const Value* rows, i64 d, double scale, const Real* centre, double e, double t, i64,
+                 const float* table, const float* biases, const float* norms, i64 k,
+                 const int* open_rows, const int* n_open, int* labels, float* upper, float* lower,
+                 int*) {
+    const FmaScreen screen{rows,   {d, scale, centre},     table,  biases, norms, int(k),
+                           {e, t}, {labels, upper, lower}, nullptr};
+    const bool is_aligned = Run<Value>::is_aligned(rows, d);
+    const i64 n = *n_open;
+    for (i64 i = thread_number(); i / WARP_SIZE * WARP_SIZE < n; i += thread_count()) {
+        const int own = open_rows[min(i, n - 1)];
+        if (is_aligned) screen.label_long<true>(own, i < n);
+        else screen.label_long<false>(own, i < n);
     }
 }

@@ -1,6 +1,10 @@
 // The PTX instructions that C++ has no word for. CUDA's own headers are not there at run time.
 #pragma once
 
+#if defined(__CUDA_ARCH_FEAT_SM90_ALL)
+#define HAS_WARPGROUPS  // Hopper's own instructions, which warpgroups.cuh adds
+#endif
+
 struct Half {
     unsigned short bits;
 };
@@ -32,14 +36,14 @@ struct alignas(16) Piece {
 #if __CUDA_ARCH__ >= 800
 
 // A warp adds a (16, 16) by (16, 8) product to its sums. Lane 4g + t gives four features of column
-// g, and the same of two rows, whose pairs alternate. It keeps those rows' columns 2t and 2t + 1.
-__device__ inline void multiply_add(float* top_sums, float* bottom_sums, const unsigned* rows,
+// g, and the same of rows g and g + 8. It keeps those rows' columns 2t and 2t + 1.
+__device__ inline void multiply_add(float* sums, const unsigned* top, const unsigned* bottom,
                                     const unsigned* column) {
     asm volatile(
         "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
         "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-        : "+f"(top_sums[0]), "+f"(top_sums[1]), "+f"(bottom_sums[0]), "+f"(bottom_sums[1])
-        : "r"(rows[0]), "r"(rows[1]), "r"(rows[2]), "r"(rows[3]), "r"(column[0]), "r"(column[1]));
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(top[0]), "r"(bottom[0]), "r"(top[1]), "r"(bottom[1]), "r"(column[0]), "r"(column[1]));
 }
 
 __device__ inline void start_copy(Piece* shared, const Piece* global) {

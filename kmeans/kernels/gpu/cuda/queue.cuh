@@ -2,17 +2,38 @@
 // is done. Their number stays on the device, and so the host never waits to learn it.
 #pragma once
 
+#include "team.cuh"
+
 struct Queue {
     int* rows;
     int* size;
 
-    // Returns the row's place. The compiler makes one atomic of a warp's.
-    __device__ int push(int row) const {
-        const int place = atomicAdd(size, 1);
-        rows[place] = row;
-        return place;
+    // The whole grid queues those of n rows that pass `test`. Atomics on one address wait for each
+    // other, so a warp makes one for many rows.
+    template <typename Test> __device__ void gather(i64 n, Test test) const {
+        constexpr int ROUNDS = 8, SPAN = ROUNDS * WARP_SIZE;  // as in slab.py
+        const Team warp(WARP_SIZE);
+        for (i64 first = warp.number() * SPAN; first < n; first += warp.count() * SPAN) {
+            const auto row = [&](int round) { return int(first) + round * WARP_SIZE + warp.member; };
+            unsigned passed = 0, votes[ROUNDS];
+#pragma unroll
+            for (int i = 0; i < ROUNDS; ++i) passed |= unsigned(row(i) < n && test(row(i))) << i;
+            int count = 0;
+#pragma unroll
+            for (int i = 0; i < ROUNDS; ++i) count += __popc(votes[i] = warp.vote(passed >> i & 1));
+            if (count == 0) continue;
+            int place = warp.from(0, warp.member == 0 ? atomicAdd(size, count) : 0);
+#pragma unroll
+            for (int i = 0; i < ROUNDS; ++i) {
+                const int n_before = __popc(votes[i] & ((1u << warp.member) - 1));
+                if (passed >> i & 1) rows[place + n_before] = row(i);
+                place += __popc(votes[i]);
+            }
+        }
     }
 };
 
-// A screen leaves each row in doubt with a list of this many centroids. -1 marks a free place.
+// In place of a label, a screen may mark a row as one of these.
+constexpr int DOUBTFUL = -1;  // its label is among its candidates, where -1 marks a free place
+constexpr int LEFT = -2;      // too many centroids are close
 constexpr int MAX_CANDIDATES = 12;  // as in slab.py

@@ -29,12 +29,19 @@ struct Nearest {
     }
 };
 
+// Queue the rows that a screen has marked.
+KERNEL collect(i64 n, const int* labels, int* doubtful_rows, int* n_doubtful, int* left_rows,
+               int* n_left) {
+    Queue{doubtful_rows, n_doubtful}.gather(n, [&](int row) { return labels[row] == DOUBTFUL; });
+    Queue{left_rows, n_left}.gather(n, [&](int row) { return labels[row] == LEFT; });
+}
+
 KERNEL settle(const Value* rows, i64 d, const double* centroids, double scale,
               const int* doubtful_rows, const int* n_doubtful, const int* candidates, int* labels,
               float* upper, float* lower) {
     const Team team(PARTIAL_SUMS);
     for (i64 i = team.number(); i < *n_doubtful; i += team.count()) {
-        const int row = doubtful_rows[i], *list = candidates + i * MAX_CANDIDATES;
+        const int row = doubtful_rows[i], *list = candidates + i64(row) * MAX_CANDIDATES;
         // Stepping over the free places keeps the teams of a warp together.
         unsigned taken = 0;
         for (int start = 0; start < MAX_CANDIDATES; start += team.size) {
@@ -52,16 +59,15 @@ KERNEL settle(const Value* rows, i64 d, const double* centroids, double scale,
 }
 
 // The plain kernel, which rules nothing out. Few rows come here, so each gets a whole block.
-KERNEL search_all(const Value* rows, i64 d, const double* centroids, i64 k, double scale,
-                  const int* open_rows, const int* n_open, int* labels, float* upper,
-                  float* lower) {
-    constexpr int N_TEAMS = BLOCK_SIZE / PARTIAL_SUMS;
-    __shared__ Nearest of_team[N_TEAMS];
-    const int team = threadIdx.x / PARTIAL_SUMS;
+KERNEL_OF(LARGEST_BLOCK)
+search_all(const Value* rows, i64 d, const double* centroids, i64 k, double scale,
+           const int* open_rows, const int* n_open, int* labels, float* upper, float* lower) {
+    __shared__ Nearest of_team[LARGEST_BLOCK / PARTIAL_SUMS];
+    const int team = threadIdx.x / PARTIAL_SUMS, n_teams = blockDim.x / PARTIAL_SUMS;
     for (i64 i = blockIdx.x; i < *n_open; i += gridDim.x) {
         const int row = open_rows[i];
         Nearest nearest = Nearest::alone(infinity(), 0);
-        for (int c = team; c < k; c += N_TEAMS) {
+        for (int c = team; c < k; c += n_teams) {
             const double distance = canonical_distance(rows + row * d, centroids + c * d, d);
             nearest.merge(Nearest::alone(distance, c));
         }
@@ -69,7 +75,7 @@ KERNEL search_all(const Value* rows, i64 d, const double* centroids, i64 k, doub
         __syncthreads();
         if (threadIdx.x == 0) {
 #pragma unroll 1
-            for (int other = 1; other < N_TEAMS; ++other) nearest.merge(of_team[other]);
+            for (int other = 1; other < n_teams; ++other) nearest.merge(of_team[other]);
             nearest.record({labels, upper, lower}, row, scale, infinity());
         }
         __syncthreads();  // the next row overwrites of_team

@@ -8,7 +8,6 @@
 #include "queue.cuh"
 
 constexpr int POSITION_MASK = OWN_CENTROIDS - 1;
-constexpr int THREADS_PER_ROW = 4;
 constexpr int LISTED = MAX_CANDIDATES / THREADS_PER_ROW;
 
 // The lowest DEPTH keys of one tile, in order.

@@ -20,24 +20,50 @@ __device__ inline i64 take_digit(double& value, double rounder) {
     return __double_as_longlong(rounded) - __double_as_longlong(rounder);
 }
 
-// `copies` is (n_copies, n_sums, n_limbs, d). `weights` is null if every weight is 1.
-KERNEL move_sums(i64 team_size, const Value* rows, i64 d, const double* weights,
-                 const i64* moved, const int* sources, const int* targets, i64 n_moves,
-                 const double* rounders, i64 n_limbs, i64* copies, i64 n_copies, i64 n_sums) {
+// Move each of n rows whose label has changed from its old cluster's sum to its new one's.
+// A copy is the (k, 2) rows that each cluster gained and lost, and then its (k, n_limbs, d) sums.
+// `weights` is null if every weight is 1, and `old_labels` if no row was in a cluster.
+KERNEL move_sums(i64 team_size, const Value* __restrict__ rows, i64 n, i64 d, const double* weights,
+                 const int* old_labels, const int* labels, const double* __restrict__ rounders,
+                 i64 n_limbs, i64 k, i64* copies, i64 n_copies) {
     const Team team(team_size);
-    i64* sums = copies + team.number() % n_copies * n_sums * n_limbs * d;
-    for (i64 move = team.number(); move < n_moves; move += team.count()) {
-        const i64 i = moved[move], source = sources[move], target = targets[move];
-        const double weight = weights ? weights[i] : 1.0;
-        for (i64 j = team.member; j < d; j += team.size) {
-            const double value = widen(rows[i * d + j]);
-            double product = weight * value;
-            double remainder = fma(weight, value, -product);
-            for (i64 limb = n_limbs - 1; limb >= 0; --limb) {
-                i64 digit = take_digit(product, rounders[limb]);
-                if (weights) digit += take_digit(remainder, rounders[limb]);
-                add_to(sums + (target * n_limbs + limb) * d + j, digit);
-                if (source >= 0) add_to(sums + (source * n_limbs + limb) * d + j, -digit);
+    i64* counts = copies + team.number() % n_copies * k * (2 + n_limbs * d);
+    i64* sums = counts + 2 * k;
+    // Each member compares one row's labels. Then the team moves those rows together, one by one.
+    for (i64 first = team.number() * team.size; first < n; first += thread_count()) {
+        const i64 own = min(first + team.member, n - 1);
+        const int own_source = old_labels ? old_labels[own] : -1, own_target = labels[own];
+        const bool has_moved = own == first + team.member && own_source != own_target;
+        add_to(counts + 2 * own_target, has_moved);
+        if (own_source >= 0) add_to(counts + 2 * own_source + 1, has_moved);
+
+        for (unsigned moved = team.vote(has_moved); moved != 0; moved &= moved - 1) {
+            const int member = __ffs(moved) - 1;
+            const i64 source = team.from(member, own_source), target = team.from(member, own_target);
+            const double weight = weights ? weights[first + member] : 1.0;
+            const Value* row = rows + (first + member) * d;
+            const auto move = [&](int j, double value) {
+                double product = weight * value;
+                double remainder = fma(weight, value, -product);
+#pragma unroll 1
+                for (int limb = int(n_limbs) - 1; limb >= 0; --limb) {
+                    i64 digit = take_digit(product, rounders[limb]);
+                    if (weights) digit += take_digit(remainder, rounders[limb]);
+                    add_to(sums + (target * n_limbs + limb) * d + j, digit);
+                    if (source >= 0) add_to(sums + (source * n_limbs + limb) * d + j, -digit);
+                }
+            };
+            constexpr int AHEAD = 4;  // reads in flight
+            for (int start = team.member; start < d; start += AHEAD * team.size) {
+                Value values[AHEAD] = {};
+#pragma unroll
+                for (int i = 0, j = start; i < AHEAD; ++i, j += team.size) {
+                    if (j < d) values[i] = row[j];
+                }
+#pragma unroll
+                for (int i = 0, j = start; i < AHEAD; ++i, j += team.size) {
+                    if (j < d) move(j, widen(values[i]));
+                }
             }
         }
     }

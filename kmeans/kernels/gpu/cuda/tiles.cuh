@@ -1,29 +1,58 @@
 // How rows and centroids are packed for tensor cores: as (tiles, parts, chunks) of TILE × CHUNK
 // halves, so that what a block copies in one step is contiguous. The parts are the high halves
 // and, for the split screen, the low ones. Padding is zero.
-//
-// Within a chunk, halves lie as the lanes of a warp need them, so each read of shared memory is
-// contiguous and lands in the right registers. That takes the features out of order, but in the
-// same order on both sides, which a dot product cannot tell.
 #pragma once
 
 #include "instructions.cuh"
+#include "team.cuh"
 
-constexpr int TILE = 128;  // vectors; both as in tensor_screen.py
-constexpr int CHUNK = 32;  // features
-constexpr int PAIRS = CHUNK / 2;
-constexpr int PIECES_PER_CHUNK = TILE * PAIRS / 4;
+constexpr int TILE = 128;             // vectors; all three as in tensor_screen.py
+constexpr int CHUNK = 32;             // features
+constexpr float PACKED_NORM = 16800;  // L
+constexpr int PIECES = CHUNK / 8;
+constexpr int PIECES_PER_CHUNK = TILE * PIECES;
 
-// Where a vector's pair of features lies in its chunk, counted in pairs.
-__device__ inline int place_of_centroid(int centroid, int pair) { return centroid * PAIRS + pair; }
-
-__device__ inline int place_of_row(int row, int pair) {
-    const int instruction = row / 16 * 2 + pair % 4 / 2, lane = row % 16 / 2 * 4 + pair / 4;
-    return (instruction * 32 + lane) * 4 + pair % 2 * 2 + row % 2;
+// Where a vector's piece lies in its chunk: PTX's 64-byte swizzle, which avoids bank conflicts.
+__device__ inline int place_of(int vector, int piece) {
+    return vector * PIECES + (piece ^ vector / 2 % PIECES);
 }
 
 // What turns a dot product of halves into a score. See tensor_screen.py.
 struct alignas(8) Terms {
     float unit;  // p
     float bias;  // f((1 - e)|b|² - t)
+};
+
+struct Packed {
+    const unsigned* pairs;
+    const float* terms;
+    const float* norms;
+
+    __device__ const Terms* terms_of(i64 tile) const {
+        return reinterpret_cast<const Terms*>(terms) + tile * TILE;
+    }
+};
+
+// A tile of rows meets a tile of centroids in steps, each of which multiplies two chunks.
+// Split, the steps are high × low, low × high, and last high × high.
+struct Operands {
+    Packed rows, centroids;
+    int n_tiles, n_chunks, n_parts;
+
+    __device__ int n_steps() const { return n_parts == 1 ? n_chunks : 3 * n_chunks; }
+
+    __device__ const Piece* row_chunk(int tile, int step) const {
+        return chunk(rows, tile, step < 2 * n_chunks ? step : step - 2 * n_chunks);
+    }
+
+    __device__ const Piece* centroid_chunk(int tile, int step) const {
+        const int low_then_high = step < n_chunks ? step + n_chunks : step - n_chunks;
+        const int high = step < n_chunks ? step : step - 2 * n_chunks;
+        return chunk(centroids, tile, n_parts == 1 || step >= 2 * n_chunks ? high : low_then_high);
+    }
+
+    __device__ const Piece* chunk(const Packed& vectors, i64 tile, int number) const {
+        const i64 position = tile * n_parts * n_chunks + number;
+        return reinterpret_cast<const Piece*>(vectors.pairs) + position * PIECES_PER_CHUNK;
+    }
 };

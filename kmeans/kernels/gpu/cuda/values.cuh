@@ -1,25 +1,67 @@
-// The type in which rows are stored, and its exact conversion to double.
+// The types in which rows are stored, and how values are read and converted.
 #pragma once
 
 #include "instructions.cuh"
 #include "team.cuh"
 
-// In the order of STORAGE_DTYPES.
+// In the order of STORAGE_DTYPES. `Real` is the narrowest float that holds each value exactly.
+template <typename Stored, typename Exact> struct Types {
+    using Value = Stored;
+    using Real = Exact;
+};
 template <int code> struct Storage;
-template <> struct Storage<0> { using Type = float; };
-template <> struct Storage<1> { using Type = double; };
-template <> struct Storage<2> { using Type = Half; };
-template <> struct Storage<3> { using Type = unsigned char; };
-template <> struct Storage<4> { using Type = signed char; };
-template <> struct Storage<5> { using Type = unsigned short; };
-template <> struct Storage<6> { using Type = short; };
-template <> struct Storage<7> { using Type = unsigned int; };
-template <> struct Storage<8> { using Type = int; };
+template <> struct Storage<0> : Types<float, float> {};
+template <> struct Storage<1> : Types<double, double> {};
+template <> struct Storage<2> : Types<Half, float> {};
+template <> struct Storage<3> : Types<unsigned char, float> {};
+template <> struct Storage<4> : Types<signed char, float> {};
+template <> struct Storage<5> : Types<unsigned short, float> {};
+template <> struct Storage<6> : Types<short, float> {};
+template <> struct Storage<7> : Types<unsigned int, double> {};
+template <> struct Storage<8> : Types<int, double> {};
 
-using Value = Storage<STORAGE_CODE>::Type;
+using Value = Storage<STORAGE_CODE>::Value;
+using Real = Storage<STORAGE_CODE>::Real;
 
-template <typename Number> __device__ inline double widen(Number value) { return value; }
-__device__ inline double widen(Half value) { return to_float(value); }
+template <typename To = double, typename Number> __device__ inline To widen(Number value) {
+    return value;
+}
+template <typename To = double> __device__ inline To widen(Half value) { return to_float(value); }
+
+// Eight consecutive values. They are read in as few accesses as their alignment allows.
+template <typename Number> struct Run {
+    static constexpr int LENGTH = 8;
+    static constexpr int AT_ONCE = sizeof(Number) > 2 ? 16 / sizeof(Number) : LENGTH;
+
+    Number values[LENGTH];
+
+    // Whether every run of these rows may be read as ALIGNED.
+    __device__ static bool is_aligned(const Number* rows, i64 d) {
+        return d % AT_ONCE == 0 && reinterpret_cast<u64>(rows) % sizeof(Words) == 0;
+    }
+
+    // The first `count` values at `from`, if there are any, and then zeros.
+    template <bool ALIGNED> __device__ static Run at(const Number* from, int count = LENGTH) {
+        Run run;
+#pragma unroll
+        for (int i = 0; i < LENGTH; i += ALIGNED ? AT_ONCE : 1) {
+            if constexpr (ALIGNED) {
+                const Words words = i < count ? *reinterpret_cast<const Words*>(from + i) : Words{};
+                memcpy(run.values + i, &words, sizeof words);
+            } else {
+                run.values[i] = i < count ? from[i] : Number{};
+            }
+        }
+        return run;
+    }
+
+  private:
+    struct alignas(AT_ONCE * sizeof(Number)) Words {
+        unsigned words[AT_ONCE * sizeof(Number) / 4];
+    };
+};
+
+constexpr int RUN = Run<Value>::LENGTH;
 
 // A finite double's size is significand * 2**(exponent - 1075).
 struct Parts {

@@ -24,4 +24,4 @@ def memGetInfo():
 
 
 def getDeviceProperties(device):
-    return {"name": b"emulated on the CPU"}
+    return {"name": b"emulated on the CPU", "multiProcessorCount": 1}

@@ -1,0 +1,38 @@
+"""The `Means` of a fit whose partial sums arrive in the host's memory."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from kmeans.kernels.cpu import distance
+from kmeans.kernels.cpu.rows import Rows
+from kmeans.kernels.integer_sums import Grid
+from kmeans.kernels.interface import DeviceArray, to_host
+from kmeans.kernels.quotients import add_and_divide
+
+
+class CpuMeans:
+    """See `kmeans.kernels.interface.Means`."""
+
+    def __init__(self, k: int, d: int, grid: Grid) -> None:
+        self._units = grid.units
+        self.sums = np.zeros((k, grid.n_limbs, d), np.int64)
+        self.values = np.zeros((k, d))
+
+    def add(self, clusters: np.ndarray, sums: DeviceArray, weights: np.ndarray) -> None:
+        add_and_divide(to_host(sums), clusters, weights, self._units, self.sums, self.values)
+
+    def rounded(self, dtype: np.dtype) -> np.ndarray:
+        centroids = self.values.astype(dtype)
+        centroids.flags.writeable = False
+        return centroids
+
+    def distances(self, centroids: np.ndarray | None, others: np.ndarray) -> np.ndarray:
+        return paired_distances(self.values if centroids is None else centroids, others)
+
+
+def paired_distances(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The canonical distance from each row to its counterpart, or to a lone other."""
+    labels, result = np.arange(len(rows), dtype=np.int32) % len(others), np.empty(len(rows))
+    distance.distances(*(Rows.of(np.ascontiguousarray(x)) for x in (rows, others)), labels, result)
+    return result

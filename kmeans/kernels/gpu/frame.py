@@ -1,0 +1,38 @@
+"""The frame of `kmeans.kernels.screen`, in the precision in which frame.cuh applies it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kmeans.kernels.gpu.transfer import upload
+from kmeans.kernels.interface import DeviceArray, working_dtype
+from kmeans.kernels.screen import frame_for
+
+CHUNK = 32  # features; as in tiles.cuh
+
+
+def padded(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
+class Frame(NamedTuple):
+    d: int
+    scale: float
+    centre: DeviceArray  # padded with zeros to whole chunks
+
+    @classmethod
+    def of(cls, centroids: np.ndarray, magnitude: float, storage: np.dtype) -> Frame:
+        """Any centre is correct, and so is a smaller scale: both are fitted to the rows' floats."""
+        real, d = working_dtype(storage), centroids.shape[1]
+        scale, centre = frame_for(centroids, magnitude)
+        fitted = min(scale, 2.0 ** (np.finfo(real).maxexp - 2))
+        whole = np.zeros(padded(d, CHUNK), real)
+        whole[:d] = centre * (fitted / scale)
+        return cls(d, fitted, upload(whole, real))
+
+    @property
+    def is_usable(self) -> bool:
+        """False only for centroids far beyond the range of the rows' floats."""
+        return self.scale >= float(np.finfo(self.centre.dtype).smallest_normal)
