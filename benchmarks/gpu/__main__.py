@@ -6,6 +6,8 @@ others nothing.
 
 from __future__ import annotations
 
+import json
+import math
 import os
 import signal
 import subprocess
@@ -16,8 +18,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from benchmarks.gpu.contenders import CONTENDERS
+from benchmarks.measuring import table
 from kmeans.kernels.gpu import obstacle
 
 ROOT = Path(__file__).parents[2]
@@ -33,15 +37,33 @@ class Part:
 
 
 PYTEST, SPILLING = ("-m", "pytest", "-q", "--tb=short", "-m", "gpu"), "tests/gpu/test_spilling.py"
-PARTS = [
-    Part("kernel tests", [*PYTEST, "tests/gpu", f"--ignore={SPILLING}"], 90),
-    Part("cluster tests", [*PYTEST, "tests/test_layouts.py"], 75),
-    Part("spilling", [*PYTEST, SPILLING], 40),
-    *(
-        Part(f"benchmark of {name}", ["-m", "benchmarks.gpu.timing", name], 52, package)
-        for name, (package, _) in CONTENDERS.items()
-    ),
-]
+
+
+def parts_for(folder: Path) -> list[Part]:
+    """The benchmarks leave their times in `folder`."""
+    timing = ("-m", "benchmarks.gpu.timing")
+    return [
+        Part("kernel tests", [*PYTEST, "-n4", "tests/gpu", f"--ignore={SPILLING}"], 80),
+        Part("cluster tests", [*PYTEST, "tests/test_layouts.py"], 60),
+        Part("spilling", [*PYTEST, SPILLING], 30),
+        Part("benchmark on a worker", ["-m", "benchmarks.gpu.cluster"], 45),
+        *(
+            Part(f"benchmark of {name}", [*timing, name, str(folder)], 52, package)
+            for name, (package, _) in CONTENDERS.items()
+        ),
+    ]
+
+
+def compare(folder: Path) -> None:
+    """Print each peer's times over ours."""
+    files = (folder / name for name in CONTENDERS)
+    times = {file.name: json.loads(file.read_text()) for file in files if file.exists()}
+    ours = times.pop("dask-kmeans", {})
+    rows = (
+        [workload, seconds, *(peer.get(workload, math.nan) / seconds for peer in times.values())]
+        for workload, seconds in ours.items()
+    )
+    table("Each peer's time over ours", ["workload", "our seconds", *times], rows)
 
 
 def outcome(part: Part, seconds: float) -> str:
@@ -74,4 +96,7 @@ def run(parts: Sequence[Part]) -> bool:
 if __name__ == "__main__":
     if reason := obstacle():  # the tests would all skip, and seem to pass
         sys.exit(f"This needs a GPU, but {reason}.")
-    sys.exit(0 if run(PARTS) else 1)
+    with TemporaryDirectory() as scratch:
+        has_passed = run(parts_for(Path(scratch)))
+        compare(Path(scratch))
+    sys.exit(0 if has_passed else 1)

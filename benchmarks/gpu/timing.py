@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import json
 import sys
 import time
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 import cupy
 
+from benchmarks import measuring
 from benchmarks.gpu.contenders import CONTENDERS, Fit
 from benchmarks.gpu.workloads import EPOCHS, WORKLOADS, Workload
 from kmeans.kernels.devices import kernels_for
@@ -58,10 +61,13 @@ def wrong_share(rows: Any, fit: Fit) -> float:
     return int(cupy.count_nonzero(~(excess <= 1e-9))) / len(rows)  # the points' scale is 1
 
 
-def measure(contender: Callable[[Any, Any, int], Fit], workload: Workload, card: Card) -> str:
+def measure(
+    contender: Callable[[Any, Any, int], Fit], workload: Workload, card: Card, times: dict
+) -> str:
     points, start = workload.generate()
-    contender(points, start, 1)  # compiling and tuning are not timed
-    seconds, fit = timed(lambda: contender(points, start, EPOCHS))
+    contender(points, start, 2)  # compiling and tuning are not timed
+    seconds, fit = measuring.timed(lambda: timed(lambda: contender(points, start, EPOCHS))[1])
+    times[str(workload)] = seconds
     return ROW.format(
         str(workload),
         f"{seconds:.3f}",
@@ -72,21 +78,23 @@ def measure(contender: Callable[[Any, Any, int], Fit], workload: Workload, card:
     )
 
 
-def run(name: str, workloads: Sequence[Workload], card: Card) -> bool:
-    """Print a line for each workload as it ends. Returns whether none failed."""
+def run(name: str, workloads: Sequence[Workload], card: Card, folder: Path | None = None) -> bool:
+    """Print a line for each workload, and leave the times in `folder`. Says if none failed."""
     rates = f"{card.flops / 1e12:.0f} TFLOP/s in float16, {card.bandwidth / 1e9:.0f} GB/s"
     print(f"{name} on {kernels_for('gpu').name}: {rates}\n{HEADER}", flush=True)
-    passed = True
+    passed, times = True, {}
     for workload in workloads:
         cupy.get_default_memory_pool().free_all_blocks()  # the peers allocate elsewhere
         try:
-            print(measure(CONTENDERS[name][1], workload, card), flush=True)
+            print(measure(CONTENDERS[name][1], workload, card, times), flush=True)
         except Exception as error:
             passed = False
             traceback.print_exc(limit=-2)
             print(f"{workload!s:38}failed: {type(error).__name__}", flush=True)
+        if folder:
+            (folder / name).write_text(json.dumps(times))
     return passed
 
 
 if __name__ == "__main__":
-    sys.exit(0 if run(sys.argv[1], WORKLOADS, Card.measured()) else 1)
+    sys.exit(0 if run(sys.argv[1], WORKLOADS, Card.measured(), *map(Path, sys.argv[2:])) else 1)

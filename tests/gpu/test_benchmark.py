@@ -1,5 +1,6 @@
 """The command for a GPU machine goes on after a failure, and its benchmark counts wrong labels."""
 
+import json
 import re
 import sys
 from dataclasses import replace
@@ -15,8 +16,9 @@ TOYS = [Workload(200, 3, 5, "float32"), Workload(100, 16, 3, "float16")]
 
 
 @pytest.fixture
-def timing(stand_in):
+def timing(stand_in, monkeypatch):
     """The module, on the stand-in for CuPy, which it must not keep for other tests."""
+    monkeypatch.setattr("benchmarks.measuring.REPEATS", 1)
     __import__(name := "benchmarks.gpu.timing")
     return sys.modules.pop(name)
 
@@ -39,8 +41,8 @@ def test_every_part_is_reported_whatever_the_others_do(capfd):
     assert command.run(parts[3:])
 
 
-def test_the_limits_add_up_to_less_than_8_minutes():
-    assert sum(part.seconds for part in command.PARTS) < 8 * 60
+def test_the_limits_add_up_to_less_than_8_minutes(tmp_path):
+    assert sum(part.seconds for part in command.parts_for(tmp_path)) < 8 * 60
 
 
 @pytest.mark.parametrize("name", ["dask-kmeans", "cuBLAS"])
@@ -53,6 +55,14 @@ def test_a_contender_is_measured_after_a_failure(timing, capsys, name):
     assert [line[:38].strip() for line in measured] == list(map(str, TOYS))
     if name == "dask-kmeans":
         assert all(re.search(r" 0\.000% .+ \d+%$", line) for line in measured)
+
+
+def test_peers_are_compared_on_the_workloads_that_they_finished(timing, capsys, tmp_path):
+    timing.run("cuBLAS", TOYS[:1], timing.Card.measured(16), tmp_path)
+    (seconds,) = json.loads((tmp_path / "cuBLAS").read_text()).values()
+    (tmp_path / "dask-kmeans").write_text(json.dumps({str(toy): seconds / 4 for toy in TOYS}))
+    command.compare(tmp_path)
+    assert [line.split()[-2] for line in capsys.readouterr().out.splitlines()[-2:]] == ["4", "nan"]
 
 
 def test_the_baseline_runs_the_same_algorithm(stand_in):

@@ -73,8 +73,9 @@ def assign(block: Block, centroids: np.ndarray, hint: Assignment | None) -> Boun
         screens = [targets.coarse, targets.split]
     else:
         screens, split_epochs = [targets.split], hint.split_epochs + 1
+    earlier = (hint.targets, hint.bounds) if hint else None
     with _scratch:
-        bounds, tally = search(block, targets, screens, hint and (hint.targets, hint.bounds))
+        bounds, tally = search(block, targets, screens, earlier)
     return BoundedAssignment(
         centroids, bounds.labels, resident, targets, bounds, tally, split_epochs
     )
