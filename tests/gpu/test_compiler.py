@@ -56,6 +56,8 @@ def test_every_kernel_compiles_as_written_and_without_spills(unit, architecture)
         expected = MATRIX_INSTRUCTIONS.get(architecture, {"mma.sync", "cp.async.cg"})
         assert found - {"wgmma.fence", "wgmma.commit_group", "wgmma.wait_group"} == expected
         assert "Performance Loss" not in binary.log
+        if architecture == "sm_90a":  # its warpgroups share out exactly these among themselves
+            assert "Used 168 registers" in binary.log
     else:
         assert arithmetic["label_distances"] == arithmetic["all_distances"] == CANONICAL
 

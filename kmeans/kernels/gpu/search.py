@@ -140,7 +140,7 @@ def _pruner(
 def _coarse_is_worth_trying(hint: BoundedAssignment) -> bool:
     if hint.split_epochs:
         return hint.split_epochs % COARSE_RETRY == 0
-    taken, doubtful, left = hint.tally.get().tolist()  # of the last epoch, so long since done
+    taken, doubtful, left = hint.tally.get().tolist()  # read before this epoch queues anything
     scores = hint.targets.coarse.n_scores
     cost = (taken + SPLIT_COST * left) * scores + SETTLING_COST * doubtful
     return cost <= SPLIT_COST * taken * scores

@@ -13,14 +13,16 @@ from typing import TypeAlias
 import numpy as np
 
 from kmeans.kernels.gpu import fma_screen
+from kmeans.kernels.gpu.launch import card
 from kmeans.kernels.gpu.search import search
 from kmeans.kernels.gpu.slab import Bounds
 from kmeans.kernels.gpu.targets import Centroids
-from kmeans.kernels.gpu.tensor_screen import PACKED_NORM
+from kmeans.kernels.gpu.tensor_screen import PACKED_NORM, TILE
 from kmeans.kernels.gpu.transfer import upload
 from kmeans.kernels.interface import Block
 
-N_ROWS, N_CENTROIDS, N_HARD_ROWS = 140, 150, 44  # a tile and a bit
+N_ROWS, N_HARD_ROWS = 60, 44
+ONE_SWEEP, TWO_SWEEPS = 150, 270  # centroids, on the card that takes most at once
 MAGNITUDE = 200.0  # above every row and centroid here, so all share one scale
 
 Case: TypeAlias = tuple[np.ndarray, np.ndarray]  # rows and centroids
@@ -33,13 +35,19 @@ def require_sound_kernels(device: int, storage: np.dtype, k: int, d: int) -> Non
 
 @cache  # a failure is not cached, and so is raised on every call
 def _check(device: int, storage: np.dtype, is_fma: bool) -> None:
+    busy = 2 * TILE * card().n_multiprocessors + 12  # rows: a block goes from tile to tile
     if is_fma:  # each width, and long rows of both alignments
-        trials = [("fma", _ties(d)) for d in (3, 6, 15, 37, 40)]
+        trials = [("fma", _ties(d, ONE_SWEEP), N_ROWS) for d in (3, 6, 15, 37, 40)]
     else:  # rows that a block holds, and rows that it fetches again
-        trials = [("coarse", _ties(100)), ("coarse", _ties(136))]
-        trials += [("split", _ties(20)), ("split", _ties(168)), ("split", _crumbs())]
-    for name, (rows, centroids) in trials:
-        if culprit := _first_failure(name, rows.astype(storage), centroids):
+        trials = [
+            ("coarse", _ties(20, TWO_SWEEPS), busy),
+            ("coarse", _ties(136, ONE_SWEEP), N_ROWS),
+            ("split", _ties(70, ONE_SWEEP), busy),
+            ("split", _ties(168, TWO_SWEEPS), N_ROWS),
+            ("split", _crumbs(), 8),
+        ]
+    for name, (rows, centroids), n in trials:
+        if culprit := _first_failure(name, rows.astype(storage), centroids, n):
             raise RuntimeError(
                 f"GPU {device} failed the self-test: {culprit} gave wrong labels or bounds for "
                 f"{storage} rows of {rows.shape[1]} features. No row was labelled. Use "
@@ -47,8 +55,9 @@ def _check(device: int, storage: np.dtype, is_fma: bool) -> None:
             )
 
 
-def _first_failure(name: str, rows: np.ndarray, centroids: np.ndarray) -> str | None:
-    block = Block(upload(rows, rows.dtype), MAGNITUDE)
+def _first_failure(name: str, rows: np.ndarray, centroids: np.ndarray, n: int) -> str | None:
+    """The `rows` are repeated until there are n."""
+    block = Block(upload(np.resize(rows, (n, rows.shape[1])), rows.dtype), MAGNITUDE)
     nudged = centroids + np.random.default_rng(0).normal(0, 0.01, centroids.shape)
     before, after = (Centroids.of(each).for_block(block) for each in (nudged, centroids))
     squares = np.square(rows[:, np.newaxis] - centroids).sum(axis=2)
@@ -69,23 +78,25 @@ def _first_failure(name: str, rows: np.ndarray, centroids: np.ndarray) -> str | 
 
 def _holds(bounds: Bounds, expected: np.ndarray, distances: np.ndarray) -> bool:
     labels, upper, lower = (array.get() for array in bounds)
-    is_own = labels[:, np.newaxis] == np.arange(distances.shape[1])
-    own = np.where(is_own, distances, np.inf).min(axis=1)
-    other = np.where(is_own, np.inf, distances).min(axis=1)
+    if not np.all((labels >= 0) & (labels < distances.shape[1])):
+        return False
+    rows = np.arange(len(labels)) % len(distances)
+    own, (first, second) = distances[rows, labels], np.sort(distances)[rows, :2].T
+    other = np.where(own == first, second, first)
     is_nearest = own <= other * (1 + 1e-12)  # NumPy sums in another order
     return bool(np.all((labels == expected) & is_nearest & (own <= upper) & (lower <= other)))
 
 
-def _ties(d: int) -> Case:
+def _ties(d: int, k: int) -> Case:
     """Rows that have a few centroids around them, from exactly tied to far from it."""
     rng = np.random.default_rng(0)
     rows = rng.integers(0, 100, (N_ROWS, d))  # which every dtype holds
-    owners = np.minimum(np.arange(N_CENTROIDS) // 3, N_HARD_ROWS - 1)  # the last has a crowd
+    owners = np.minimum(np.arange(k) // 3, N_HARD_ROWS - 1)  # the last has a crowd
     spreads = 10 ** rng.uniform(-9, 0.5, N_HARD_ROWS)
     spreads[-2:] = 0, 1e-9
     radii = 10 ** rng.uniform(-1, 1, N_HARD_ROWS)[owners]
-    radii *= 1 + spreads[owners] * rng.random(N_CENTROIDS)
-    directions = rng.choice([-1.0, 1.0], (N_CENTROIDS, d))
+    radii *= 1 + spreads[owners] * rng.random(k)
+    directions = rng.choice([-1.0, 1.0], (k, d))
     return rng.permutation(rows), rng.permutation(rows[owners] + radii[:, np.newaxis] * directions)
 
 

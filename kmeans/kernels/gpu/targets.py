@@ -1,4 +1,4 @@
-"""An epoch's centroids on the device, prepared once for all the blocks that a thread labels."""
+"""An epoch's centroids on the device, prepared once for all the blocks that it labels."""
 
 from __future__ import annotations
 
@@ -18,14 +18,16 @@ from kmeans.kernels.interface import Block, DeviceArray, are_equal
 from kmeans.kernels.screen import MEDIAN_SAMPLE
 
 
-class _Known(threading.local):
-    """Weak references, so the memory goes with the fit. Another thread may have another stream."""
+_PER_THREAD_STREAM = 2  # CUDA's one handle for each thread's own default stream
 
-    def __init__(self) -> None:
-        self.centroids: weakref.WeakSet[Centroids] = weakref.WeakSet()
+_lock = threading.Lock()
+_known: weakref.WeakSet[Centroids] = weakref.WeakSet()  # weak, so the memory goes with the fit
 
 
-_known = _Known()
+def _current_stream() -> tuple[int, int, int]:
+    """Only work on the same stream is sure to find an upload done."""
+    handle = cupy.cuda.get_current_stream().ptr
+    return cupy.cuda.Device().id, handle, threading.get_ident() * (handle == _PER_THREAD_STREAM)
 
 
 class Centroids:
@@ -33,21 +35,25 @@ class Centroids:
 
     def __init__(self, host: np.ndarray, exact: DeviceArray, magnitude: float) -> None:
         self.host, self.exact, self.magnitude = host, exact, magnitude
-        self._targets: dict[tuple[np.dtype, float], Targets] = {}
-        _known.centroids.add(self)
+        self._targets: dict[tuple[np.dtype, int], Targets] = {}
+        self._stream = _current_stream()
+        with _lock:
+            _known.add(self)
 
     @classmethod
     def of(cls, given: np.ndarray) -> Centroids:
-        device = cupy.cuda.Device().id
-        for known in _known.centroids:
-            if known.exact.device.id == device and are_equal(known.host, given):
+        with _lock:
+            stream, candidates = _current_stream(), list(_known)
+        for known in candidates:
+            if known._stream == stream and are_equal(known.host, given):
                 return known
         host = given if given.base is None and not given.flags.writeable else given.copy()
         exact = converted(upload(host, host.dtype), np.dtype(np.float64))
         return cls(host, exact, max(float(host.max()), -float(host.min())))
 
     def for_block(self, block: Block) -> Targets:
-        storage, magnitude = purpose = block.rows.dtype, max(block.magnitude, self.magnitude)
+        storage, magnitude = block.rows.dtype, max(block.magnitude, self.magnitude)
+        purpose = storage, math.frexp(magnitude)[1]  # the scale is a power of two
         if purpose not in self._targets:
             sample = self.host[:: math.ceil(len(self.host) / MEDIAN_SAMPLE)]
             frame = Frame.of(sample, magnitude, storage)

@@ -111,9 +111,9 @@ class TensorScreen:
         )
 
     def _pack(self, name: str, storage: np.dtype, n: int, source: tuple) -> tuple:
-        """Halves in pairs, terms and norms, for whole tiles of `n` vectors. See tiles.cuh."""
+        """Halves in pairs, and terms, for whole tiles of `n` vectors. See tiles.cuh."""
         pairs = cupy.empty((n, self._n_parts, self._n_chunks, CHUNK // 2), np.uint32)
-        packed = (pairs, cupy.empty((n, 2), np.float32), cupy.empty(n, np.float32))
+        packed = (pairs, cupy.empty((n, 2), np.float32))
         team = max(4, team_size(self._n_chunks * CHUNK // PACKED_BY_A_THREAD))
         kernel(name, storage, n * team)(
             *source, team, *self._frame, self._n_parts, *self._errors[1:], *packed

@@ -22,11 +22,12 @@ __device__ inline float below(double square) { return root(square) * DOWN - MARG
 struct Errors {
     double e, t;
 
-    __device__ double row_term(double row_norm) const { return (1 - e) * row_norm; }
+    __device__ float bias(double norm) const { return float((1 - e) * norm - t); }
 
-    // A score above this rules its centroid out, given the `lowest` score and that one's norm.
-    __device__ double limit(float lowest, double row_norm, double leader_norm) const {
-        return lowest + 2 * (e * (row_norm + leader_norm) + t);
+    // A score above this rules its centroid out, given the `lowest` score and that one's bias.
+    // The terms are 1 - e times the norms, which 1 + 2e more than makes up for.
+    __device__ double limit(float lowest, double row_term, float leader_bias) const {
+        return lowest + 2 * (e * (1 + 2 * e) * (row_term + leader_bias + t) + t);
     }
 };
 

@@ -9,21 +9,21 @@ constexpr int GROUP = 16;  // centroids; as in fma_screen.py
 // The table is (groups, chunks, GROUP, width): f(-2b), padded with zeros. If a centroid has a place
 // to spare, the last holds its term of the score, as `biases` does.
 KERNEL tabulate(const double* centroids, i64 k, i64 d, double scale, const Real* centre, double e,
-                double t, i64 width, float* table, float* biases, float* norms) {
+                double t, i64 width, float* table, float* biases) {
     const Team team(width);
     const i64 n_chunks = (d + width - 1) / width;
     for (i64 c = team.number(); c < (k + GROUP - 1) / GROUP * GROUP; c += team.count()) {
         float* own = table + (c / GROUP * n_chunks * GROUP + c % GROUP) * width + team.member;
         double norm = 0;
         for (i64 chunk = 0, j = team.member; chunk < n_chunks; ++chunk, j += width) {
-            const double b = c < k && j < d ? fma(centroids[c * d + j], scale, -double(centre[j])) : 0;
+            const bool is_padding = c >= k || j >= d;
+            const double b = is_padding ? 0 : fma(centroids[c * d + j], scale, -double(centre[j]));
             own[chunk * GROUP * width] = float(-2 * b);
             norm = fma(b, b, norm);
         }
         norm = team.sum(norm);
         if (team.member != width - 1) continue;
-        biases[c] = c < k ? float((1 - e) * norm - t) : OUT_OF_REACH;
-        norms[c] = float(norm);
+        biases[c] = c < k ? Errors{e, t}.bias(norm) : OUT_OF_REACH;
         if (d % width != 0) own[(n_chunks - 1) * GROUP * width] = biases[c];
     }
 }
@@ -47,7 +47,7 @@ template <int WIDTH> struct alignas(16) Floats {
 struct FmaScreen {
     const Value* rows;
     Frame frame;
-    const float *table, *biases, *norms;
+    const float *table, *biases;
     int k;
     Errors errors;
     Bounds bounds;
@@ -55,9 +55,10 @@ struct FmaScreen {
 
     // Label `row`, or give it the mark `otherwise`. Returns the limit.
     __device__ double conclude(int row, const Ranking& ranking, Real norm, int otherwise) const {
-        const double limit = errors.limit(ranking.first, norm, norms[ranking.leader]);
+        const double row_term = (1 - errors.e) * norm;
+        const double limit = errors.limit(ranking.first, row_term, biases[ranking.leader]);
         const int label = ranking.second > limit ? ranking.leader : otherwise;
-        bounds.record(row, label, limit, ranking.second, errors.row_term(norm));
+        bounds.record(row, label, limit, ranking.second, row_term);
         return limit;
     }
 
@@ -142,17 +143,17 @@ struct FmaScreen {
                 ranking.offer(team.own_sum(sums[c]) + biases[first + c], first + c);
             }
         }
-        if (is_wanted) conclude(own, ranking, norm, LEFT);  // with few centroids, listing cannot pay
+        if (is_wanted) conclude(own, ranking, norm, LEFT);  // few centroids need no list
     }
 };
 
 // `width` is 4, 8 or 16, and above d.
 KERNEL screen_short_rows(const Value* rows, i64 d, double scale, const Real* centre, double e,
-                         double t, i64 width, const float* table, const float* biases,
-                         const float* norms, i64 k, const int* open_rows, const int* n_open,
-                         int* labels, float* upper, float* lower, int* candidates) {
-    const FmaScreen screen{rows,   {d, scale, centre},     table,     biases, norms, int(k),
-                           {e, t}, {labels, upper, lower}, candidates};
+                         double t, i64 width, const float* table, const float* biases, i64 k,
+                         const int* open_rows, const int* n_open, int* labels, float* upper,
+                         float* lower, int* lists) {
+    const FmaScreen screen{
+        rows, {d, scale, centre}, table, biases, int(k), {e, t}, {labels, upper, lower}, lists};
     for (i64 i = thread_number(); i < *n_open; i += thread_count()) {
         if (width == 4) screen.label_short<4>(open_rows[i]);
         else if (width == 8) screen.label_short<8>(open_rows[i]);
@@ -165,12 +166,11 @@ KERNEL screen_short_rows(const Value* rows, i64 d, double scale, const Real* cen
 #define TUNE_LONG 2
 #endif
 KERNEL_OF(128, TUNE_LONG)
-screen_long_rows(const Value* rows, i64 d, double scale, const Real* centre, double e, double t, i64,
-                 const float* table, const float* biases, const float* norms, i64 k,
-                 const int* open_rows, const int* n_open, int* labels, float* upper, float* lower,
-                 int*) {
-    const FmaScreen screen{rows,   {d, scale, centre},     table,  biases, norms, int(k),
-                           {e, t}, {labels, upper, lower}, nullptr};
+screen_long_rows(const Value* rows, i64 d, double scale, const Real* centre, double e, double t,
+                 i64, const float* table, const float* biases, i64 k, const int* open_rows,
+                 const int* n_open, int* labels, float* upper, float* lower, int* lists) {
+    const FmaScreen screen{
+        rows, {d, scale, centre}, table, biases, int(k), {e, t}, {labels, upper, lower}, lists};
     const bool is_aligned = Run<Value>::is_aligned(rows, d);
     const i64 n = *n_open;
     for (i64 i = thread_number(); i / WARP_SIZE * WARP_SIZE < n; i += thread_count()) {

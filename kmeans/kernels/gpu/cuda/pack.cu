@@ -1,5 +1,6 @@
 // Centre, scale and round vectors into the tiles of tiles.cuh. The letters are tensor_screen.py's.
 
+#include "bounds.cuh"
 #include "frame.cuh"
 #include "tiles.cuh"
 
@@ -11,9 +12,9 @@ struct Packer {
     Team team;
     Frame frame;
     int n_parts;
-    double e, t;
+    Errors errors;
     unsigned* pairs;
-    float *terms, *norms;
+    float* terms;
 
     // The team packs `vector`, or padding if that is null, into place `i`.
     template <typename Exact, bool ALIGNED, typename Number>
@@ -27,9 +28,8 @@ struct Packer {
         norm = team.sum(norm);
         const float unit = fmaxf(sqrtf(float(norm)) * (1 / PACKED_NORM), 0x1p-62f);
         if (team.member == 0) {
-            const float bias = vector ? float((1 - e) * norm - t) : OUT_OF_REACH;
+            const float bias = vector ? errors.bias(norm) : OUT_OF_REACH;
             reinterpret_cast<Terms*>(terms)[i] = {unit, bias};
-            norms[i] = float(norm);
         }
 
         const float per_unit = __frcp_rn(unit);
@@ -63,9 +63,9 @@ struct Packer {
 
 KERNEL pack_rows(const Value* rows, const int* open_rows, const int* n_open, i64 team_size, i64 d,
                  double scale, const Real* centre, i64 n_parts, double e, double t, unsigned* pairs,
-                 float* terms, float* norms) {
+                 float* terms) {
     const Team team(team_size);
-    const Packer packer{team, {d, scale, centre}, int(n_parts), e, t, pairs, terms, norms};
+    const Packer packer{team, {d, scale, centre}, int(n_parts), {e, t}, pairs, terms};
     const bool is_aligned = Run<Value>::is_aligned(rows, d);
     const int n = *n_open;
     for (i64 i = team.number(); i < (n + TILE - 1) / TILE * TILE; i += team.count()) {
@@ -77,9 +77,9 @@ KERNEL pack_rows(const Value* rows, const int* open_rows, const int* n_open, i64
 
 KERNEL pack_centroids(const double* centroids, i64 k, i64 n_places, i64 team_size, i64 d,
                       double scale, const Real* centre, i64 n_parts, double e, double t,
-                      unsigned* pairs, float* terms, float* norms) {
+                      unsigned* pairs, float* terms) {
     const Team team(team_size);
-    const Packer packer{team, {d, scale, centre}, int(n_parts), e, t, pairs, terms, norms};
+    const Packer packer{team, {d, scale, centre}, int(n_parts), {e, t}, pairs, terms};
     for (i64 c = team.number(); c < n_places; c += team.count()) {
         packer.pack<double, false>(c < k ? centroids + c * d : nullptr, c);
     }

@@ -26,13 +26,13 @@ struct TensorScreen {
     // What a thread needs to know of one of its rows.
     struct Row {
         int number;  // in the slab; -1 for padding
-        float norm, factor, offset;
+        float factor, offset;
     };
 
     __device__ Row row_at(int i) const {
         const float factor = -2 * operands.rows.terms_of(0)[i].unit;
         const float offset = factor * (slack * PACKED_NORM * PACKED_NORM);
-        return {i < n_open ? open_rows[i] : -1, operands.rows.norms[i], factor, offset};
+        return {i < n_open ? open_rows[i] : -1, factor, offset};
     }
 
     __device__ void sweep(Pipeline& pipeline, int row_tile) const {
@@ -62,7 +62,9 @@ struct TensorScreen {
             }
         }
 #pragma unroll
-        for (int r = 0; r < OWN_ROWS; ++r) conclude(rows[r], lists[r]);
+        for (int r = 0; r < OWN_ROWS; ++r) {
+            conclude(rows[r], operands.rows.terms_of(row_tile)[own_row(r)].bias, lists[r]);
+        }
     }
 
     // A thread's centroids come in neighbouring pairs, whose terms one access reads.
@@ -76,22 +78,20 @@ struct TensorScreen {
     }
 
     // The threads that share `row` label it, list its candidates, or leave it.
-    __device__ void conclude(const Row& row, const Shortlist& list) const {
+    __device__ void conclude(const Row& row, float bias, const Shortlist& list) const {
         const Team team = Team::in_step(THREADS_PER_ROW);
         const float first = team.minimum(list.keys[0]), floor = team.minimum(list.floor);
         const int leader = team.maximum(list.keys[0] == first ? list.centroid(0) : 0);
         const float next = list.centroid(0) == leader ? list.keys[1] : list.keys[0];
         const float second = fminf(team.minimum(next), floor);
 
-        const Packed& centroids = operands.centroids;
-        const double allowed = -2.0 * row.offset * centroids.terms_of(0)[leader].unit;
-        const double limit = errors.limit(first, row.norm, centroids.norms[leader]) + allowed;
+        const Terms its = operands.centroids.terms_of(0)[leader];
+        const double row_term = bias + errors.t, twice_slack = -2.0 * row.offset * its.unit;
+        const double limit = errors.limit(first, row_term, its.bias) + twice_slack;
         // With the floor within the limit, a centroid that nobody listed may be the nearest.
         const int label = second > limit ? leader : floor > limit ? DOUBTFUL : LEFT;
         if (row.number < 0) return;
-        if (team.member == 0) {
-            bounds.record(row.number, label, limit, second, errors.row_term(row.norm));
-        }
+        if (team.member == 0) bounds.record(row.number, label, limit, second, row_term);
         if (label != DOUBTFUL) return;
         int* own_places = candidates + i64(row.number) * MAX_CANDIDATES + team.member * LISTED;
 #pragma unroll
@@ -103,13 +103,13 @@ struct TensorScreen {
 
 // N_PARTS is fixed when the file is compiled, as one kernel for both screens would spill registers.
 KERNEL_OF(SCREEN_THREADS, 1)
-tensor_screen(const unsigned* row_pairs, const float* row_terms, const float* row_norms,
-              const unsigned* pairs, const float* terms, const float* norms, i64 n_tiles,
-              i64 n_chunks, double g, double e, double t, const int* open_rows, const int* n_open,
-              int* labels, float* upper, float* lower, int* candidates) {
+tensor_screen(const unsigned* row_pairs, const float* row_terms, const unsigned* pairs,
+              const float* terms, i64 n_tiles, i64 n_chunks, double g, double e, double t,
+              const int* open_rows, const int* n_open, int* labels, float* upper, float* lower,
+              int* candidates) {
     extern __shared__ __align__(1024) Piece ring[];
-    const Operands operands{{row_pairs, row_terms, row_norms}, {pairs, terms, norms},
-                            int(n_tiles), int(n_chunks), N_PARTS};
+    const Operands operands{
+        {row_pairs, row_terms}, {pairs, terms}, int(n_tiles), int(n_chunks), N_PARTS};
     const TensorScreen screen{operands, float(g), {e, t}, open_rows, *n_open,
                               {labels, upper, lower}, candidates};
     const auto sweep = [&](Pipeline& pipeline, int row_tile) { screen.sweep(pipeline, row_tile); };

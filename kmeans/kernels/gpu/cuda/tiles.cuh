@@ -26,7 +26,6 @@ struct alignas(8) Terms {
 struct Packed {
     const unsigned* pairs;
     const float* terms;
-    const float* norms;
 
     __device__ const Terms* terms_of(i64 tile) const {
         return reinterpret_cast<const Terms*>(terms) + tile * TILE;

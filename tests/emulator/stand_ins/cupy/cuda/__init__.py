@@ -32,6 +32,8 @@ class Device:
 
 
 class Stream:
+    ptr = 0
+
     def synchronize(self):
         pinned_memory._finish(pinned_memory._in_flight())
 
