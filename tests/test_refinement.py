@@ -1,9 +1,14 @@
 """The default start finds what plain seeding misses."""
 
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import kmeans
+from kmeans.algorithms.refinement import Breath, Refinement, refine
 from kmeans.algorithms.sampling import importance_sample
 from kmeans.engine.blocks import Blocks
 from kmeans.engine.points import DaskPoints
@@ -46,6 +51,40 @@ def test_an_importance_sample_is_small_and_stands_for_all_the_rows():
     assert len(sample.rows) == 3000
     spread = sample.weights @ (sample.rows**2).sum(axis=1) / sample.weights.sum()
     assert spread == pytest.approx(np.average((points**2).sum(axis=1), 0, weights[:, 0]), rel=0.05)
+
+
+def test_a_refinement_that_release_0_1_0_stored_goes_on(tmp_path, capsys):
+    """That release drew a sample of these points, where they are now used whole."""
+    folder = tmp_path / "run"
+    shutil.copytree(Path(__file__).parent / "fixtures" / "checkpoints-v1-refining", folder)
+    points = Stream(0, 0).uniform(0, 960_000).reshape(2, -1, 2).prod(axis=0)
+    with np.load(next(folder.iterdir())) as stored:
+        unrefined = kmeans.fit(points, 400, init=stored["centroids"])
+    model = kmeans.fit(points, 400, checkpoint=folder, progress=True)
+    assert "choosing centroids" not in capsys.readouterr().err
+    assert model.converged
+    assert model.profile.phases["refine"].calls > 0
+    assert model.inertia < unrefined.inertia
+    assert model.inertia < 1.005 * kmeans.fit(points, 400).inertia
+
+
+def test_an_inertia_from_another_sample_does_not_judge_a_breath():
+    with Blocks([GRID], Threads(), "cpu") as blocks:
+        sample, stream = DaskPoints(blocks), Stream(0, 0)
+        state = refine(sample, Refinement.of(GRID[::59][:64], len(GRID)), stream, 1)
+        inertias = {
+            refine(sample, replace(state, inertia=told), stream, state.work + 1).inertia
+            for told in (state.inertia / 9, state.inertia, state.inertia * 9)
+        }
+    assert len(inertias) == 1
+    assert inertias.pop() < state.inertia
+
+
+def test_momentum_carries_no_centroid_past_the_largest_float():
+    points = np.array([[-1e38], [0], [3e38]], np.float32)
+    with Blocks([points], Threads(), "cpu") as blocks, np.errstate(over="raise"):
+        settled = Breath(DaskPoints(blocks), Stream(0, 0)).settled(points[:2])
+    assert np.array_equal(settled, [points[0] / 2, points[2]])
 
 
 def test_the_best_restart_wins():

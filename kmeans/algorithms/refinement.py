@@ -15,16 +15,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kmeans.algorithms.lloyd import State, lloyd
 from kmeans.algorithms.points import Points
+from kmeans.algorithms.totals import Totals
 from kmeans.kernels.devices import kernels_for
 from kmeans.kernels.interface import Block, pass_work
+from kmeans.kernels.norms import directions
 from kmeans.kernels.randomness import Stream
 
 DEPTH = 5  # the least number of centroids in the first breath
 _PAYS = 1e-4  # the share of the inertia that a breath must save
-_SETTLED = 1e-3  # an epoch that saves a smaller share ends the settling
+_SETTLED = 3e-4  # an epoch that saves a smaller share ends the settling
+_DWINDLED = 0.1  # as does one that adds a smaller share to the gain: the next breath gains more
 _MAX_EPOCHS = 20
+_MOMENTUM = 0.8  # of a mean's last step, by which its centroid is put ahead of it
 _NEIGHBOURS = 6  # of a centroid, among which its rows' second-nearest is sought
 _OFFSET = 0.05  # of the way from a centroid to one of its rows, where a new one is put
 
@@ -42,7 +45,7 @@ class Refinement:
     @classmethod
     def of(cls, centroids: np.ndarray, n: int) -> Refinement:
         k = len(centroids)
-        return cls(centroids, depth=min(max(DEPTH, k // 10), k - 1, n - k))
+        return cls(centroids, depth=min(max(DEPTH, k // 5), k - 1, n - k))
 
 
 def epoch_work(n: int, k: int, d: int) -> int:
@@ -52,14 +55,16 @@ def epoch_work(n: int, k: int, d: int) -> int:
 
 def refine(sample: Points, state: Refinement, stream: Stream, until_work: float) -> Refinement:
     """Breathe until the work is spent, or no breath pays."""
+    if state.inertia < math.inf:  # an earlier release may have measured it on another sample
+        state = replace(state, inertia=_inertia(sample, state.centroids))
     while state.depth and state.work < until_work:
         breath = Breath(sample, replace(stream, number=stream.number + state.breaths))
         centroids = state.centroids
         if state.inertia < math.inf:
-            centroids = breath.settled(breath.inhale(centroids, state.depth))
+            centroids = breath.settled(breath.inhale(centroids, state.depth), state.inertia)
             centroids = breath.exhale(centroids, len(state.centroids))
-        centroids = breath.settled(centroids)
-        inertia = math.fsum(sample.errors(centroids, None).errors)
+        centroids = breath.settled(centroids, state.inertia)
+        inertia = _inertia(sample, centroids)
 
         depth = state.depth
         if not inertia < state.inertia * (1 - _PAYS):
@@ -71,6 +76,10 @@ def refine(sample: Points, state: Refinement, stream: Stream, until_work: float)
     return state
 
 
+def _inertia(sample: Points, centroids: np.ndarray) -> float:
+    return math.fsum(sample.errors(centroids, None).errors)
+
+
 @dataclass
 class Breath:
     """The moves of one breath, and the epochs that they have taken."""
@@ -79,14 +88,32 @@ class Breath:
     stream: Stream
     epochs: int = 0
 
-    def settled(self, centroids: np.ndarray) -> np.ndarray:
-        before = math.inf
-        for state in lloyd(self.sample, State(centroids), _MAX_EPOCHS, tol=0):
+    def settled(self, centroids: np.ndarray, to_beat: float = math.inf) -> np.ndarray:
+        """Lloyd's loop with momentum, as means creep the same way for many epochs on end.
+
+        An empty cluster stays where it is: it is the first that the next exhaling removes.
+        """
+        totals, previous = Totals(self.sample, len(centroids)), None
+        best, lowest = centroids, math.inf
+        for _ in range(_MAX_EPOCHS):
             self.epochs += 1
-            if (inertia := state.history[-1].inertia) > before * (1 - _SETTLED):
-                break
-            before = inertia
-        return state.centroids
+            totals.apply(self.sample.reassign(previous, centroids))
+            means = self._placed(np.where(totals.weights[:, None] > 0, totals.means, best), best)
+            inertia = totals.inertia(means)
+            to_beat = inertia if to_beat == math.inf else to_beat
+            if lowest - inertia <= max(_SETTLED * inertia, _DWINDLED * (to_beat - inertia)):
+                return means if inertia < lowest else best
+            step = 0.0 if previous is None else means.astype(np.float64) - best
+            previous, centroids = centroids, self._placed(means + _MOMENTUM * step, means)
+            best, lowest = means, inertia
+        return best
+
+    def _placed(self, positions: np.ndarray, old: np.ndarray) -> np.ndarray:
+        """Centroids at `positions`, kept to the range of the rows so that none overflows."""
+        if self.sample.on_sphere:
+            return directions(positions.astype(np.float64), old).astype(self.sample.dtype)
+        reach = self.sample.arithmetic.magnitude
+        return positions.clip(-reach, reach).astype(self.sample.dtype)
 
     def inhale(self, centroids: np.ndarray, count: int) -> np.ndarray:
         """Split the clusters of most error, each towards one of its rows drawn by error."""

@@ -26,7 +26,8 @@ OVERSAMPLING = 2
 RECLUSTERING_EPOCHS = 10
 
 # Refinement may cost as much as so many epochs on all the rows, and small jobs get more.
-_REFINEMENT_EPOCHS, _LEAST_BUDGET = 20, 2**33
+_REFINEMENT_EPOCHS, _LEAST_BUDGET = 25, 2**33
+_NEARLY_ALL = 1.5  # up to so many times a sample's rows, sampling loses more than it saves
 _LEAST_STEP, _MOST_STEPS = 2**34, 10  # between two steps come progress and a checkpoint
 
 # Streams of random numbers. Rounds and breaths count up from theirs.
@@ -39,8 +40,8 @@ def sample_size(k: int, d: int) -> int:
 
 
 def refinement_size(k: int, d: int) -> int:
-    """The most rows that refinement works on."""
-    return max(sample_size(k, d), min(512 * k, 2**25 // d))
+    """The rows that refinement samples."""
+    return max(sample_size(k, d), min(1024 * k, 2**25 // d))
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,8 @@ class Seeding:
         points, k = self.points, self.settings.k
         self.on_stage("Seeding: sampling", 0, 1)
         size = refinement_size(k, points.d)
+        if points.n <= _NEARLY_ALL * size:
+            size = points.n
         sample = importance_sample(points, k, size, self._stream(_SAMPLE), self._stream(_ROUND))
         if state is None:
             smaller = sample.thinned(sample_size(k, points.d), self._stream(_SAMPLE + 1))
