@@ -202,6 +202,7 @@ kmeans.fit(POINTS, **SETTINGS, checkpoint=sys.argv[2], callback=hang)
 @pytest.mark.cluster
 @pytest.mark.slow
 def test_the_client_is_killed_and_the_fit_resumed(fleet, tmp_path, undisturbed):
+    fleet.fit(POINTS)  # loads the kernels: a lease lasts ten times as long as the slowest task
     fleet.client.run(lambda: setattr(hints, "LEASE_SECONDS", 2))
     arguments = "-c", KILLED_CLIENT, fleet.client.scheduler.address, tmp_path
     with clusters.process(*arguments, stdout=subprocess.PIPE) as child:
