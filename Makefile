@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+INSTALL ?= $(BIN)/python -m pip install --quiet
 
 .PHONY: demo test lint benchmark gpu-check
 
@@ -8,7 +9,7 @@ demo: $(VENV)/.has-core $(VENV)/.kernels
 	$(BIN)/kmeans demo
 
 test: $(VENV)/.has-test $(VENV)/.kernels
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(VENV)/.has-lint $(VENV)/.has-test
 	$(BIN)/ruff check .
@@ -26,7 +27,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.has-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.$(if $(filter core,$*),,[$*])'
+	$(INSTALL) --editable '.$(if $(filter core,$*),,[$*])'
 	touch $@
 
 # Numba notices a change to a kernel's own file, but not to the files that it calls into.

@@ -1,5 +1,6 @@
 import os
 
+import dask
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -14,6 +15,31 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow, HealthCheck.data_too_large],
 )
 settings.load_profile("seeded")
+
+# Dask's watch on itself costs each idle process some 5% of a core, and many of them stand by.
+os.environ["DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED"] = "False"
+os.environ["DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL"] = "500ms"
+dask.config.refresh()
+
+# `make test` hands files to two processes in this order. One of them compiles the kernels while the
+# other is busy with builds of its own, so that no cluster's workers compile them all at once. The
+# long files follow, so that both processes end together.
+FIRST = (
+    "test_cpu_builds",
+    "test_cpu_kernels",
+    "test_promises",
+    "test_cases",
+    "test_layouts",
+    "test_faults",
+    "test_cluster",
+    "test_deployment",
+    "test_compiler",
+    "test_command",
+    "test_dashboard",
+    "test_doctor",
+    "test_demo",
+    "test_checkpoints",
+)
 
 
 def pytest_addoption(parser):
@@ -37,6 +63,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "client" in item.fixturenames:
             item.add_marker(pytest.mark.cluster)
+    ranks = {name: rank for rank, name in enumerate(FIRST)}
+    items.sort(key=lambda item: ranks.get(item.path.stem, len(ranks)))
 
 
 @pytest.fixture(scope="session")

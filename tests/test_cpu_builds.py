@@ -44,7 +44,8 @@ def fitted():
             {"NUMBA_CPU_NAME": "generic"},
             id="generic",
         ),
-        pytest.param("avx2", 8, AVX2, id="avx2", marks=needs_avx2),
+        # Where AVX2 is the processor's best, every other test runs that build.
+        *([pytest.param("avx2", 8, AVX2, id="avx2")] if INSTRUCTION_SET == "avx512" else []),
         # LLVM splits vectors that are too wide, so AVX-512's layout can be run without it.
         pytest.param("avx2", 16, AVX2, id="avx512-layout", marks=needs_avx2),
     ],

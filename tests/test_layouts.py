@@ -81,6 +81,8 @@ def gpu_workers(n_gpus, with_cpu=False):
 
 
 on_workers, on_hardware = pytest.mark.cluster, [pytest.mark.cluster, pytest.mark.gpu]
+# These ask nothing of Dask that the layout before them does not, so one release of it is enough.
+on_more_workers = [pytest.mark.cluster, pytest.mark.slow]
 
 
 @pytest.fixture(
@@ -89,10 +91,10 @@ on_workers, on_hardware = pytest.mark.cluster, [pytest.mark.cluster, pytest.mark
         pytest.param((threads,), id="threads"),
         pytest.param((cpu_workers, 1, 1), id="1-worker", marks=on_workers),
         pytest.param((cpu_workers, 2, 2), id="2x2", marks=on_workers),
-        pytest.param((cpu_workers, 4, 1), id="4x1", marks=on_workers),
+        pytest.param((cpu_workers, 4, 1), id="4x1", marks=on_more_workers),
         pytest.param((emulated_gpu,), id="emulated-gpu"),
         pytest.param((emulated_gpu_workers, 1), id="cpu+emulated-gpu", marks=on_workers),
-        pytest.param((emulated_gpu_workers, 2), id="2-emulated-gpus", marks=on_workers),
+        pytest.param((emulated_gpu_workers, 2), id="2-emulated-gpus", marks=on_more_workers),
         pytest.param((gpu_workers, 1), id="gpu", marks=on_hardware),
         pytest.param((gpu_workers, 1, True), id="cpu+gpu", marks=on_hardware),
         pytest.param((gpu_workers, 2), id="2-gpus", marks=on_hardware),
