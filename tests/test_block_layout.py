@@ -31,3 +31,9 @@ def test_blocks_stay_where_they_are_unless_a_worker_has_too_many():
     assert layout.owners([5] * 8, [None] * 8, workers) == list("aabbcccc")
     assert layout.owners([5] * 4, list("aabb"), {"a": 1, "b": 0.01}) == list("aaaa")
     assert layout.owners([5], ["b"], {"a": 1, "b": 1, "c": 1}) == ["b"]
+
+
+def test_rows_on_a_gpu_stay_in_large_blocks_unless_they_would_be_copied():
+    assert layout.block_sizes([10 * MB], 512, 1, k=10, on_gpu=True) == (10 * MB,)
+    assert len(layout.block_sizes([10 * MB], 512, 1, k=10)) == 20
+    assert len(layout.block_sizes([MB // 64] * 640, 512, 1, k=10, on_gpu=True)) == 20

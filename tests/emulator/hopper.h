@@ -85,7 +85,8 @@ static bool read_vector(unsigned long long descriptor, int vector, float (&value
 
 // "Matrix Fragments for wgmma.mma_async.m64nNk16"
 static void multiply(Product& product) {
-    const int warp = threadIdx.x / 32 % 4, group = threadIdx.x % 32 >> 2, in_group = threadIdx.x % 4;
+    const int warp = threadIdx.x / 32 % 4, lane = threadIdx.x % 32;
+    const int group = lane >> 2, in_group = lane % 4;
     float a[2][16], b[16];
     const bool is_used[] = {read_vector(product.a, 16 * warp + group, a[0]),
                             read_vector(product.a, 16 * warp + group + 8, a[1])};

@@ -39,6 +39,22 @@ def test_tensor_cores_that_keep_one_bit_less_than_the_proof_assumes():
         bits.value = assumed
 
 
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        ("tile == 0 || !ring.holds(step)", "tile == 0"),
+        ("pipeline.ring.next_rows();", ""),
+    ],
+    ids=["rows are not fetched again", "slots do not rotate"],
+)
+def test_a_fault_in_the_pipeline_of_hopper(other_card, monkeypatch, right, wrong):
+    other_card("90")
+    name, files = "warpgroup_pipeline.cuh", compiler.sources()
+    faulty = {**files, name: files[name].replace(right, wrong)}
+    monkeypatch.setattr(compiler, "sources", lambda: faulty)
+    assert_refused(30, r"the \w+ screen")
+
+
 def test_a_bound_that_is_too_tight(monkeypatch):
     monkeypatch.setattr(
         "kmeans.kernels.gpu.tensor_screen.errors", lambda d, n_parts: (1e-5, 1e-5, 0.0)

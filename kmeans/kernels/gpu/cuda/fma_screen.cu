@@ -161,11 +161,8 @@ KERNEL screen_short_rows(const Value* rows, i64 d, double scale, const Real* cen
     }
 }
 
-// `width` is 32. Small blocks let more of these register-hungry threads share a multiprocessor.
-#ifndef TUNE_LONG
-#define TUNE_LONG 2
-#endif
-KERNEL_OF(128, TUNE_LONG)
+// `width` is 32. Asking for only two blocks a multiprocessor keeps the sums in registers.
+KERNEL_OF(128, 2)
 screen_long_rows(const Value* rows, i64 d, double scale, const Real* centre, double e, double t,
                  i64, const float* table, const float* biases, i64 k, const int* open_rows,
                  const int* n_open, int* labels, float* upper, float* lower, int* lists) {

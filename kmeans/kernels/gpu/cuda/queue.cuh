@@ -14,7 +14,7 @@ struct Queue {
         constexpr int ROUNDS = 8, SPAN = ROUNDS * WARP_SIZE;  // as in slab.py
         const Team warp(WARP_SIZE);
         for (i64 first = warp.number() * SPAN; first < n; first += warp.count() * SPAN) {
-            const auto row = [&](int round) { return int(first) + round * WARP_SIZE + warp.member; };
+            const auto row = [&](int i) { return int(first) + i * WARP_SIZE + warp.member; };
             unsigned passed = 0, votes[ROUNDS];
 #pragma unroll
             for (int i = 0; i < ROUNDS; ++i) passed |= unsigned(row(i) < n && test(row(i))) << i;

@@ -39,7 +39,8 @@ KERNEL move_sums(i64 team_size, const Value* __restrict__ rows, i64 n, i64 d, co
 
         for (unsigned moved = team.vote(has_moved); moved != 0; moved &= moved - 1) {
             const int member = __ffs(moved) - 1;
-            const i64 source = team.from(member, own_source), target = team.from(member, own_target);
+            const i64 source = team.from(member, own_source);
+            const i64 target = team.from(member, own_target);
             const double weight = weights ? weights[first + member] : 1.0;
             const Value* row = rows + (first + member) * d;
             const auto move = [&](int j, double value) {

@@ -22,7 +22,8 @@ __device__ inline void add_chunk(Products& products, const Piece* rows, const Pi
         for (int i = 0; i < 4; i += 2) {
 #pragma unroll
             for (int r = 0; r < OWN_ROWS; r += 2) {
-                multiply_add(&products.at(r, 0, c), a[r].pairs + i, a[r + 1].pairs + i, b.pairs + i);
+                float* sums = &products.at(r, 0, c);
+                multiply_add(sums, a[r].pairs + i, a[r + 1].pairs + i, b.pairs + i);
             }
         }
     }
@@ -99,7 +100,8 @@ class Pipeline {
   public:
     // Call `sweep(pipeline, row_tile)` for each of this block's tiles of rows.
     template <typename Sweep>
-    __device__ static void run(Piece* ring, const Operands& operands, int n_row_tiles, Sweep sweep) {
+    __device__ static void run(Piece* ring, const Operands& operands, int n_row_tiles,
+                               Sweep sweep) {
         for (int row_tile = blockIdx.x; row_tile < n_row_tiles; row_tile += gridDim.x) {
             Pipeline pipeline(ring, operands, row_tile);
             sweep(pipeline, row_tile);

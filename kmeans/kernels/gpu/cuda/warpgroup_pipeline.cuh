@@ -6,15 +6,9 @@
 #include "products.cuh"
 #include "warpgroups.cuh"
 
-#ifndef TUNE_STAGES
-#define TUNE_STAGES 6
-#define TUNE_LEAD 4
-#endif
-#ifndef TUNE_LOW
-#define TUNE_LOW 56
-#endif
-constexpr int SCREEN_THREADS = 3 * WARPGROUP, STAGES = TUNE_STAGES, ROW_SLOTS = 28 - 2 * STAGES;  // as in tensor_screen.py
-constexpr int LEAD = TUNE_LEAD;  // the steps that a warpgroup takes before the other may start its tile
+constexpr int SCREEN_THREADS = 3 * WARPGROUP;  // as in tensor_screen.py, like the ring's size
+constexpr int STAGES = 6, ROW_SLOTS = 28 - STAGES * TILES_AT_ONCE;
+constexpr int LEAD = 4;  // the steps that a warpgroup takes before the other may start its tile
 constexpr int CHUNK_BYTES = PIECES_PER_CHUNK * sizeof(Piece);
 
 // The ring, and one thread's place in it.
@@ -100,14 +94,14 @@ class Pipeline {
         // The shuffle tells the compiler that a whole warp has the same value.
         const int warpgroup = Team(WARP_SIZE).from(0, threadIdx.x / WARPGROUP);
         if (warpgroup == 2) {
-            lower_registers_to<TUNE_LOW>();
+            lower_registers_to<56>();
             if (threadIdx.x % WARPGROUP != 0) return;
             for (int row_tile = blockIdx.x; row_tile < n_row_tiles; row_tile += gridDim.x) {
                 fetch(ring, operands, row_tile);
                 ring.next_rows();
             }
         } else {
-            raise_registers_to<252 - TUNE_LOW / 2>();
+            raise_registers_to<224>();  // the three warpgroups began with 168 each
             Pipeline pipeline(ring, warpgroup);
             for (int row_tile = blockIdx.x; row_tile < n_row_tiles; row_tile += gridDim.x) {
                 sweep(pipeline, row_tile);

@@ -39,9 +39,9 @@ struct Barrier {
     }
 };
 
-__device__ inline void start_bulk_copy(unsigned to, const Piece* global, int n_bytes, Barrier done) {
+__device__ inline void start_bulk_copy(unsigned to, const Piece* global, int n_bytes, Barrier end) {
     const u64 from = __cvta_generic_to_global(global);
-    const unsigned barrier = done.address;
+    const unsigned barrier = end.address;
     asm volatile(
         "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
         :
@@ -79,8 +79,8 @@ __device__ inline void start_product(float (&s)[128], u64 rows, u64 columns, int
         "%70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, %81, %82, %83, %84, %85, %86, "
         "%87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97, %98, %99, %100, %101, %102, %103, "
         "%104, %105, %106, %107, %108, %109, %110, %111, %112, %113, %114, %115, %116, %117, "
-        "%118, %119, %120, %121, %122, %123, %124, %125, %126, %127}, %128, %129, keeps, 1, 1, 0, "
-        "0;}"
+        "%118, %119, %120, %121, %122, %123, %124, %125, %126, %127}, "
+        "%128, %129, keeps, 1, 1, 0, 0;}"
         : "+f"(s[0]), "+f"(s[1]), "+f"(s[2]), "+f"(s[3]), "+f"(s[4]), "+f"(s[5]), "+f"(s[6]),
           "+f"(s[7]), "+f"(s[8]), "+f"(s[9]), "+f"(s[10]), "+f"(s[11]), "+f"(s[12]), "+f"(s[13]),
           "+f"(s[14]), "+f"(s[15]), "+f"(s[16]), "+f"(s[17]), "+f"(s[18]), "+f"(s[19]), "+f"(s[20]),
