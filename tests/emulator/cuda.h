@@ -20,6 +20,8 @@ inline float __int_as_float(int bits) { return same_bits<float>(bits); }
 inline int __float_as_int(float value) { return same_bits<int>(value); }
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
 inline int __ffsll(long long bits) { return __builtin_ffsll(bits); }
+inline long long clock64() { return 0; }  // the scheduler sees a deadlock at once
+static inline void __trap() { fibers::fail("a kernel trapped"); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline float __frcp_rn(float value) { return 1 / value; }
 inline float fabs(float value) { return __builtin_fabsf(value); }

@@ -26,15 +26,23 @@ struct Barrier {
                      : "memory");
     }
 
-    // Wait for the end of a phase of this parity. Before the first phase, an odd one has ended.
+    // Whether a phase of this parity ends soon. Before the first phase, an odd one has ended.
+    __device__ bool ends_soon(int parity) const {
+        int has_ended;
+        asm volatile(
+            "{.reg .pred ended; mbarrier.try_wait.parity.shared::cta.b64 ended, [%1], %2;"
+            "selp.b32 %0, 1, 0, ended;}"
+            : "=r"(has_ended)
+            : "r"(address), "r"(parity)
+            : "memory");
+        return has_ended;
+    }
+
+    // A phase that never ends gives an error after some 30 seconds, and not a card that hangs.
     __device__ void await(int parity) const {
-        for (int has_ended = 0; !has_ended;) {
-            asm volatile(
-                "{.reg .pred ended; mbarrier.try_wait.parity.shared::cta.b64 ended, [%1], %2;"
-                "selp.b32 %0, 1, 0, ended;}"
-                : "=r"(has_ended)
-                : "r"(address), "r"(parity)
-                : "memory");
+        if (ends_soon(parity)) return;
+        for (const i64 start = clock64(); !ends_soon(parity);) {
+            if (clock64() - start > 1LL << 36) __trap();
         }
     }
 };
