@@ -14,7 +14,7 @@ from kmeans.kernels.cpu.rows import Rows
 from kmeans.kernels.cpu.screens import Frame
 from kmeans.kernels.cpu.simd import LANES, padded
 from kmeans.kernels.cpu.target import INSTRUCTION_SET
-from kmeans.kernels.cpu.tile import Batch, Tile
+from kmeans.kernels.cpu.tile import Tile
 from kmeans.kernels.interface import BOUNDS_SHARE, Assignment, Block
 
 SLAB_WORK = 2**32  # multiply-adds between two checks for a cancelled fit: about 0.1 s
@@ -104,13 +104,12 @@ def _search_groups(
     width = len(motion.drifts)
     for start, stop in block.slabs(max(2**10, min(SLAB_WORK // (k * padded(d, 32)), 2**16))):
         if panels is None or panels.is_coarse != result.is_coarse:
-            panels, batch = Panels.of(centroids, frame, grouping, result.is_coarse), Batch.empty(d)
-            prepared = frame, panels, grouping
-            scratch = batch, Tile.empty(panels, grouping.n_groups, batch)
+            panels = Panels.of(centroids, frame, grouping, result.is_coarse)
+            prepared, tile = (frame, panels, grouping), Tile.empty(panels, grouping.n_groups)
         if start == 0 and len(block.rows) >= _ROWS_PER_GAP * k:
             # With the centroids as the rows, the lower bounds that come out are the gaps.
             gaps = Bounds.unknown(k, width)
-            group_search.search(panels.centroids, *prepared, motion, gaps, *scratch)
+            group_search.search(panels.centroids, *prepared, motion, gaps, tile)
             gaps.lower[gaps.labels != np.arange(k)] = 0  # those leave out an equal centroid
             motion = motion._replace(gaps=gaps.lower)
 
@@ -118,7 +117,7 @@ def _search_groups(
         if bounds.lower.shape[1] == 0:  # memory is short, so only the gaps prune
             bounds = bounds._replace(lower=np.zeros((stop - start, width), np.float32))
         rows = Rows.of(block.rows[start:stop])
-        scored, settled = group_search.search(rows, *prepared, motion, bounds, *scratch)
+        scored, settled = group_search.search(rows, *prepared, motion, bounds, tile)
         if settled * _SETTLING_COST > scored + 10_000:  # a few rows prove nothing
             result.is_coarse = False
         screened += scored

@@ -22,8 +22,8 @@ from kmeans.kernels.cpu.bounds import DOWN, UNBOUNDED, UP, Bounds
 from kmeans.kernels.cpu.distance import settle
 from kmeans.kernels.cpu.panels import aligned_empty
 from kmeans.kernels.cpu.rows import Rows
-from kmeans.kernels.cpu.screens import FAR_AWAY, Frame, blur_of, framed
-from kmeans.kernels.cpu.simd import LANES, WIDE, from_bits, load_wide, padded, splat_wide, store
+from kmeans.kernels.cpu.screens import FAR_AWAY, Frame, blur_of, frame_row
+from kmeans.kernels.cpu.simd import WIDE, from_bits, load_wide, padded, splat_wide, store
 
 _BATCH_BYTES = 2**14
 _BEYOND_ALL = np.float32(2.0**100)  # finite, so that an infinite upper bound can be taken from it
@@ -156,8 +156,7 @@ def _find_rivals(label: int, k: int, radius: float, frame: Frame, scratch: Scrat
 @called
 def _transpose(rows: Rows, batch: np.ndarray, frame: Frame, scratch: Scratch) -> None:
     for i in range(len(batch)):
-        for column in range(0, rows.d, LANES):
-            store(scratch.vector, column, simd.to_float32(framed(rows, batch[i], column, frame)))
+        frame_row(rows, batch[i], frame, scratch.vector)
         for feature in range(rows.d):
             simd.keep_loop_rolled()
             scratch.values[feature, i] = scratch.vector[feature]

@@ -10,7 +10,6 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from kmeans.kernels.compiling import called, inlined, kernel
 from kmeans.kernels.cpu import simd
@@ -19,9 +18,9 @@ from kmeans.kernels.cpu.distance import settle
 from kmeans.kernels.cpu.microkernel import PANEL, coarse_scores, fine_scores
 from kmeans.kernels.cpu.panels import Grouping, Panels
 from kmeans.kernels.cpu.rows import Rows, prefetch
-from kmeans.kernels.cpu.screens import Frame, blur_of, coarsen, framed
+from kmeans.kernels.cpu.screens import Frame, blur_of, coarsen, frame_row
 from kmeans.kernels.cpu.simd import LANES, from_bits, load, splat, store
-from kmeans.kernels.cpu.tile import Batch, Tile
+from kmeans.kernels.cpu.tile import Tile, fill_queue
 
 _NO_SCORE = np.int32(2**31 - 1)
 
@@ -49,29 +48,24 @@ def search(
     grouping: Grouping,
     motion: Motion,
     bounds: Bounds,
-    batch: Batch,
     tile: Tile,
 ) -> tuple[int, int]:
     """Update the rows' bounds. Count the distances that were screened, and settled."""
     row, stop, scored, settled = 0, len(bounds.labels), 0, 0
     while row < stop:
-        filled = 0
-        while row < stop and filled + len(batch.rows) <= len(tile.rows):
-            row, doubtful = _age(row, stop, motion, bounds, batch.rows)
-            _tighten(rows, doubtful, frame, panels, bounds, batch)
-            filled = _enqueue(
-                doubtful, filled, frame, panels, grouping, motion, bounds, batch, tile
-            )
+        row, filled = _age(row, stop, motion, bounds, tile.rows)
+        _tighten(rows, filled, frame, panels, grouping, motion, bounds, tile)
         for group in range(grouping.n_groups):
-            scored += tile.queued[group] * grouping.panels_per_group * PANEL
-            _score(group, frame, panels, grouping, bounds.lower, tile)
+            length = fill_queue(group, filled, tile)
+            _score(group, length, frame, panels, grouping, bounds.lower, tile)
+            scored += length * grouping.panels_per_group * PANEL
         settled += _decide(rows, filled, frame, panels, grouping, bounds, tile)
     return scored, settled
 
 
 @called
 def _age(row: int, stop: int, motion: Motion, bounds: Bounds, doubtful: np.ndarray) -> Any:
-    """Loosen bounds until a batch of rows is in doubt. Return the next row, and their count."""
+    """Loosen bounds until a tile of rows is in doubt. Return the next row, and their count."""
     count = 0
     while row < stop and count < len(doubtful):
         index = np.uint64(row)
@@ -92,96 +86,81 @@ def _age(row: int, stop: int, motion: Motion, bounds: Bounds, doubtful: np.ndarr
 
 @called
 def _tighten(
-    rows: Rows, count: int, frame: Frame, panels: Panels, bounds: Bounds, batch: Batch
-) -> None:
-    """Frame the batch's rows, and measure each one's distance to its own centroid."""
-    for i in range(count):
-        row, next_row = batch.rows[i], batch.rows[min(i + 1, count - 1)]
-        label, squares, own = bounds.labels[row], splat(0.0), splat(np.float32(0))
-        for column in range(0, rows.d, LANES):
-            prefetch(rows, next_row, column)
-            exact = framed(rows, row, column, frame)
-            squares = simd.multiply_add(exact, exact, squares)
-            values = simd.to_float32(exact)
-            store(batch.values, (i, column), values)
-            gap = values - load(panels.values, (label, column))
-            own = simd.multiply_add(gap, gap, own)
-        batch.norms[i], batch.scores[i] = simd.lane_sum(squares), simd.lane_sum(own)
-        batch.blurs[i] = blur = blur_of(np.sqrt(np.float32(batch.norms[i])), frame)
-        bounds.upper[row] = np.sqrt(batch.scores[i]) * frame.up + blur
-
-
-@called
-def _enqueue(
-    count: int,
-    slot: int,
+    rows: Rows,
+    filled: int,
     frame: Frame,
     panels: Panels,
     grouping: Grouping,
     motion: Motion,
     bounds: Bounds,
-    batch: Batch,
     tile: Tile,
-) -> int:
-    """Give each row that is still in doubt a slot, and queue it. Return the next free slot."""
-    for i in range(count):
-        row, is_queued = batch.rows[i], False
-        label, upper = np.uint32(bounds.labels[row]), bounds.upper[row]
-        for first in range(0, len(motion.drifts), 64):
-            contenders = 0
-            for group in range(first, min(first + 64, len(motion.drifts)), LANES):
-                lower = load(bounds.lower, (row, group))
-                if len(motion.gaps):
-                    lower = simd.maximum(load(motion.gaps, (label, group)) - upper, lower)
-                    store(bounds.lower, (row, group), lower)
-                contenders |= simd.lanes_at_most(lower, upper) << group - first
-            while contenders:
-                queue = np.uint32(first + trailing_zeros(contenders))
-                contenders, is_queued = contenders & contenders - 1, True
-                tile.queues[queue, tile.queued[queue]] = slot
-                tile.queued[queue] += 1
-        if is_queued:
-            _occupy(np.uint32(slot), i, frame, panels, batch, tile)
-            is_scored = bounds.lower[row, grouping.group_of[label]] <= upper
-            tile.own[slot] = UNBOUNDED if is_scored else np.sqrt(batch.scores[i]) * frame.down
-            slot += 1
-    return slot
+) -> None:
+    """Frame each row, measure the distance to its own centroid, and see which groups contend."""
+    for slot in range(filled):
+        row, next_row = tile.rows[slot], tile.rows[min(slot + 1, filled - 1)]
+        label, line = np.uint32(bounds.labels[row]), tile.framed[0 if panels.is_coarse else slot]
+        frame_row(rows, row, frame, line)
+        squares = gaps = splat(np.float32(0))
+        for column in range(0, rows.d, LANES):
+            prefetch(rows, next_row, column)
+            values = load(line, column)
+            squares = simd.multiply_add(values, values, squares)
+            gap = values - load(panels.values, (label, column))
+            gaps = simd.multiply_add(gap, gap, gaps)
+        norm, own = simd.lane_sum(squares), np.sqrt(simd.lane_sum(gaps))
+        tile.blurs[slot] = blur = blur_of(np.sqrt(norm), frame)
+        bounds.upper[row] = upper = own * frame.up + blur
+
+        is_queued = _mark_contenders(slot, row, label, upper, motion, bounds.lower, tile)
+        is_scored = bounds.lower[row, grouping.group_of[label]] <= upper
+        tile.own[slot] = UNBOUNDED if is_scored else own * frame.down
+        tile.best[slot] = np.int64(_NO_SCORE) << 32
+        if panels.is_coarse and is_queued:
+            tile.terms[slot, 0] = coarsen(
+                line, norm, frame, tile.words[slot], panels.words.shape[1]
+            )
+            tile.terms[slot, 1] = (1 - frame.coarse_error) * norm
+            tile.margins[slot] = 2 * frame.coarse_error * norm
 
 
 @inlined
-def _occupy(slot: int, i: int, frame: Frame, panels: Panels, batch: Batch, tile: Tile) -> None:
-    tile.rows[slot], tile.blurs[slot] = batch.rows[i], batch.blurs[i]
-    tile.best[slot], tile.margins[slot] = np.int64(_NO_SCORE) << 32, 0
-    if panels.is_coarse:
-        norm, columns = batch.norms[i], batch.values.shape[1]
-        tile.terms[slot, 0] = coarsen(batch.values[i], norm, tile.integers[slot], columns)
-        tile.terms[slot, 1] = (1 - frame.coarse_error) * norm
-        tile.margins[slot] = 2 * frame.coarse_error * norm
-    else:
-        for column in range(0, batch.values.shape[1], LANES):
-            store(tile.values, (slot, column), load(batch.values, (i, column)))
+def _mark_contenders(
+    slot: int, row: int, label: int, upper: float, motion: Motion, lower: np.ndarray, tile: Tile
+) -> bool:
+    found = 0
+    for line in range(len(tile.contenders)):
+        bounds = load(lower, (row, line * LANES))
+        if len(motion.gaps):
+            bounds = simd.maximum(load(motion.gaps, (label, line * LANES)) - upper, bounds)
+            store(lower, (row, line * LANES), bounds)
+        tile.contenders[line, slot] = contenders = simd.lanes_at_most(bounds, upper)
+        found |= contenders
+    return found != 0
 
 
 @called
 def _score(
-    group: int, frame: Frame, panels: Panels, grouping: Grouping, lower: np.ndarray, tile: Tile
+    group: int,
+    length: int,
+    frame: Frame,
+    panels: Panels,
+    grouping: Grouping,
+    lower: np.ndarray,
+    tile: Tile,
 ) -> None:
     """Score a group's queue. Renew each row's bound for the group, and its best so far."""
-    queue, length = tile.queues[group], np.int64(tile.queued[group])
-    tile.queued[group] = 0
-    store(queue, length, splat(queue[0]))  # fill up the last batch
     first_panel = group * grouping.panels_per_group
     for position in range(0, length, LANES):
         lowest = second = winner = splat(_NO_SCORE)
-        slots = queue[position:]
+        slots = tile.queue[position:]
         for panel in range(
             first_panel, min(first_panel + grouping.panels_per_group, len(panels.words))
         ):
             words, terms = panels.words[panel], panels.terms[panel]
             if panels.is_coarse:
-                low, next_low = coarse_scores(words, tile.values, slots, terms, tile.terms)
+                low, next_low = coarse_scores(words, tile.words, slots, terms, tile.terms)
             else:
-                low, next_low = fine_scores(words, tile.values, slots)
+                low, next_low = fine_scores(words, tile.words, slots)
             second = simd.minimum(simd.minimum(second, next_low), simd.maximum(lowest, low))
             winner = simd.if_less(low, lowest, (low & PANEL - 1) + panel * PANEL, winner)
             lowest = simd.minimum(lowest, low)
@@ -190,7 +169,7 @@ def _score(
         store(tile.seconds, (group, position), from_bits(second))
         store(tile.places, (group, position), winner)
     for position in range(length):
-        slot = queue[position]
+        slot = tile.queue[position]
         lower[tile.rows[slot], np.uint64(group)] = tile.roots[position] - tile.blurs[slot]
         # One integer minimum keeps both the lowest score and where it came from.
         best = np.int64(tile.lowest[position]) << 32 | group << 16 | position

@@ -96,8 +96,7 @@ def _accumulate(
         offset = builder.mul(word.index, cgutils.intp_t(PANEL))
         column = simd.read_vector(builder, builder.gep(panel.data, [offset]), _WORDS)
         for start, total in zip(starts, totals, strict=True):
-            pointer = builder.bitcast(start, _WORDS.element.as_pointer())
-            value = repeat(builder, builder.load(builder.gep(pointer, [word.index])), PANEL)
+            value = repeat(builder, builder.load(builder.gep(start, [word.index])), PANEL)
             builder.store(step(builder.load(total), value, column), total)
     return [builder.load(total) for total in totals]
 

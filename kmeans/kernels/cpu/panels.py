@@ -14,7 +14,7 @@ from kmeans.kernels.compiling import kernel
 from kmeans.kernels.cpu import simd
 from kmeans.kernels.cpu.microkernel import PANEL
 from kmeans.kernels.cpu.rows import Rows
-from kmeans.kernels.cpu.screens import FAR_AWAY, Frame, coarsen, framed
+from kmeans.kernels.cpu.screens import FAR_AWAY, Frame, coarsen, frame_row
 from kmeans.kernels.cpu.simd import LANES, padded
 
 
@@ -74,43 +74,40 @@ class Panels(NamedTuple):
     is_coarse: bool
     centroids: Rows
     values: np.ndarray  # (k, padded d) float32
-    words: np.ndarray  # (panels, words, PANEL) int32
+    words: np.ndarray  # (panels, words, PANEL) float32, or pairs of int16 in that guise
     terms: np.ndarray  # (panels, 2, PANEL): the coarse screen's -2 * unit, and (1 - e)|b|² - t
     margins: np.ndarray  # (k,): the coarse screen's 2e|b|² + 2t
 
     @classmethod
     def of(cls, centroids: np.ndarray, frame: Frame, grouping: Grouping, is_coarse: bool) -> Panels:
         (k, d), n_panels = centroids.shape, len(grouping.members) // PANEL
-        words = aligned_empty((n_panels, (d + 1) // 2 if is_coarse else d, PANEL), np.int32)
+        words = aligned_empty((n_panels, (d + 1) // 2 if is_coarse else d, PANEL))
         terms = np.zeros((n_panels, 2, PANEL), np.float32)
-        words[-1], terms[-1, 1] = 0 if is_coarse else np.float32(FAR_AWAY).view(np.int32), 2.0**126
-        values = aligned_empty((k, padded(d)))
+        words[-1], terms[-1, 1] = 0 if is_coarse else FAR_AWAY, 2.0**126
+        values = aligned_empty((k + 1, padded(d)))[:k]  # `coarsen` reads past a row's end
         panels = cls(is_coarse, Rows.of(centroids), values, words, terms, np.zeros(k))
-        integers = np.empty(padded(d), np.int16)
-        as_words = integers.view(np.int32) if is_coarse else values.view(np.int32).reshape(-1)
-        _fill(panels, frame, grouping.members[:k], integers, as_words)
+        _fill(panels, frame, grouping.members[:k], np.empty(padded(d), np.float32))
         return panels
 
 
 @kernel
-def _fill(
-    panels: Panels, frame: Frame, members: np.ndarray, integers: np.ndarray, as_words: np.ndarray
-) -> None:
+def _fill(panels: Panels, frame: Frame, members: np.ndarray, scratch: np.ndarray) -> None:
+    n_words = panels.words.shape[1]
     for place, label in enumerate(members):
-        panel, lane, squares = place // PANEL, place % PANEL, simd.splat(0.0)
-        for column in range(0, panels.centroids.d, LANES):
-            values = framed(panels.centroids, label, column, frame)
-            squares = simd.multiply_add(values, values, squares)
-            simd.store(panels.values, (label, column), simd.to_float32(values))
-        first_word = label * panels.values.shape[1]
+        panel, lane, squares = place // PANEL, place % PANEL, simd.splat(np.float32(0))
+        words = panels.values[label]
+        frame_row(panels.centroids, label, frame, words)
         if panels.is_coarse:
-            norm, first_word = simd.lane_sum(squares), 0
+            for column in range(0, len(words), LANES):
+                values = simd.load(words, column)
+                squares = simd.multiply_add(values, values, squares)
+            norm = simd.lane_sum(squares)
             error = frame.coarse_error * norm + frame.least_margin
-            unit = coarsen(panels.values[label], norm, integers, len(integers))
+            unit, words = coarsen(words, norm, frame, scratch, n_words), scratch
             panels.terms[panel, 0, lane], panels.terms[panel, 1, lane] = -2 * unit, norm - error
             panels.margins[label] = 2 * error
-        for word in range(panels.words.shape[1]):
-            panels.words[panel, word, lane] = as_words[first_word + word]
+        for word in range(n_words):
+            panels.words[panel, word, lane] = words[word]
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: type = np.float32) -> np.ndarray:

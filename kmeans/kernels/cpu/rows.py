@@ -17,6 +17,8 @@ from kmeans.kernels.compiling import inlined
 from kmeans.kernels.cpu.simd import LANES, Vector, constant, read_vector, repeat
 from kmeans.kernels.interface import STORAGE_DTYPES
 
+FLOAT32 = STORAGE_DTYPES.index(np.dtype(np.float32))
+
 _DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
 
 
@@ -58,6 +60,17 @@ def read(rows: Rows, row: int, column: int) -> Any:
     if address >= rows.tail_start:
         address += rows.tail_offset
     return _keep_first(_widen(address, rows.code), rows.d - column)
+
+
+@intrinsic
+def read_floats(_: Any, address: Any) -> Any:
+    """`LANES` float32 values, as they are."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pointer = builder.inttoptr(values[0], cgutils.voidptr_t)
+        return read_vector(builder, pointer, context.get_value_type(signature.return_type))
+
+    return Vector(types.float32)(types.intp), generate
 
 
 @inlined

@@ -15,8 +15,9 @@ linear in the distance, so it stays small beside tight clusters that lie far fro
 **The coarse screen** scales each of a and b to the length 32000 and rounds it to 16-bit integers,
 whose dot product is exact in 32 bits and takes half the instructions. Rounding moves a vector by
 at most p = sqrt(d) / 64000 of its length, which changes 2a.b by at most (2p + p²)(|a|² + |b|²).
-With 64u for the float32 steps around it, that is the bound of `kmeans.kernels.screen` with
-e = 2p(1 + p) + 64u. Vectors shorter than 2**-60 count as that long, which its t covers.
+The squared lengths are summed in eight float32 lanes, which errs by a factor within 1 ± (d/8 + 6)u.
+With 64u for the other float32 steps, that is the bound of `kmeans.kernels.screen` with
+e = 2p(1 + p) + (d/4 + 64)u. Scaling adds its t to a squared length, which makes up for underflow.
 
 Every term above is twice what is needed, or has SLACK beside it. That margin far exceeds the
 canonical distance's own error, so bounds that do not overlap order canonical distances too.
@@ -32,7 +33,8 @@ import numpy as np
 from kmeans.kernels.compiling import inlined
 from kmeans.kernels.cpu import simd
 from kmeans.kernels.cpu.distance import pad_columns
-from kmeans.kernels.cpu.rows import Rows, read
+from kmeans.kernels.cpu.rows import FLOAT32, Rows, read, read_floats
+from kmeans.kernels.cpu.simd import LANES, load, store
 from kmeans.kernels.screen import frame_for, underflow_allowance
 
 SLACK = 2.0**-18  # covers a few float32 roundings, and the lane kept in a score's lowest bits
@@ -40,11 +42,15 @@ COARSE_LENGTH = 32000
 FAR_AWAY = 2.0**50  # a coordinate for the places that hold no centroid
 
 _BLUR_PER_LENGTH = np.float32(2.0**-22)
+_ROUNDER = np.float32(1.5 * 2**23)  # adding it leaves the nearest integer in the low bits
 
 
 class Frame(NamedTuple):
     scale: float
     centre: np.ndarray  # (d,), padded to whole vectors
+    fits_float32: bool  # whether the next two are exact, so that float32 rows need no widening
+    scales: np.ndarray  # the scale for each feature, and zero for the padding
+    offsets: np.ndarray  # minus the centre
     up: np.float32
     down: np.float32
     least_blur: np.float32
@@ -55,22 +61,37 @@ class Frame(NamedTuple):
     def of(cls, centroids: np.ndarray, magnitude: float) -> Frame:
         (scale, centre), d = frame_for(centroids, magnitude), centroids.shape[1]
         relative, rounding = (d + 8) * 2.0**-24 + SLACK, math.sqrt(d) / (2 * COARSE_LENGTH)
+        centre = pad_columns(centre[np.newaxis])[0]
+        scales, offsets = np.zeros(len(centre), np.float32), -centre.astype(np.float32)
+        if fits_float32 := 2.0**-126 <= scale <= 2.0**127 and np.array_equal(offsets, -centre):
+            scales[:d] = scale
         return cls(
             scale=scale,
-            centre=pad_columns(centre[np.newaxis])[0],
+            centre=centre,
+            fits_float32=fits_float32,
+            scales=scales,
+            offsets=offsets,
             up=np.float32(1 + relative),
             down=np.float32(1 - relative),
             least_blur=np.float32(math.sqrt(d) * 2.0**-61),
-            coarse_error=2 * rounding * (1 + rounding) + 2.0**-18,
+            coarse_error=2 * rounding * (1 + rounding) + (d / 4 + 64) * 2.0**-24,
             least_margin=underflow_allowance(d),
         )
 
 
 @inlined
-def framed(rows: Rows, row: int, column: int, frame: Frame) -> Any:
-    """A vector of a row's values, centred and scaled in float64."""
-    values, centre = read(rows, row, column), simd.load(frame.centre, column)
-    return simd.multiply_add(values, frame.scale, centre * -1.0)
+def frame_row(rows: Rows, row: int, frame: Frame, line: np.ndarray) -> None:
+    """Write a row to `line`: centred, scaled, rounded to float32, and filled up with zeros."""
+    address = rows.address + 4 * row * rows.d
+    if frame.fits_float32 and rows.code == FLOAT32 and address + 4 * rows.d <= rows.tail_start:
+        for column in range(0, rows.d, LANES):  # the last vector reads into the next row
+            values, scales = read_floats(address + 4 * column), load(frame.scales, column)
+            store(line, column, simd.multiply_add(values, scales, load(frame.offsets, column)))
+    else:
+        for column in range(0, rows.d, LANES):
+            values, centre = read(rows, row, column), load(frame.centre, column)
+            values = simd.multiply_add(values, frame.scale, centre * -1.0)
+            store(line, column, simd.to_float32(values))
 
 
 @inlined
@@ -80,10 +101,16 @@ def blur_of(length: Any, frame: Frame) -> Any:
 
 
 @inlined
-def coarsen(values: np.ndarray, norm: float, integers: np.ndarray, columns: int) -> Any:
-    """Round framed `values` of squared length `norm` to `integers`. Return what 1 stands for."""
-    unit = np.float32(max(np.sqrt(norm), 2.0**-60) / COARSE_LENGTH)
-    for column in range(0, columns, simd.LANES):
-        scaled = simd.load(values, column) * (np.float32(1) / unit)
-        simd.store(integers, column, simd.round_to_int16(scaled))
+def coarsen(values: np.ndarray, norm: float, frame: Frame, words: np.ndarray, n_words: int) -> Any:
+    """Round framed `values` of squared length `norm` to integers. Return what 1 stands for.
+
+    Word j holds values j and j + `n_words`. Both arrays need a spare vector at their end.
+    """
+    unit = np.sqrt(np.float32(norm + frame.least_margin)) * np.float32(1 / COARSE_LENGTH)
+    factor = np.float32(1) / unit
+    for word in range(0, n_words, LANES):
+        low = simd.multiply_add(load(values, word), factor, _ROUNDER)
+        high = simd.multiply_add(load(values, word + n_words), factor, _ROUNDER)
+        both = (simd.to_bits(low) & 0xFFFF) + simd.to_bits(high) * 0x10000
+        store(words, word, simd.from_bits(both))
     return unit

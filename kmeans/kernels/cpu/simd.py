@@ -169,7 +169,7 @@ def lanes_at_most(_: Any, a: Any, b: Any) -> Any:
     """An integer whose bit i says whether a <= b in lane i."""
 
     def emit(builder: Any, a: Any, b: Any) -> Any:
-        flags = builder.bitcast(builder.fcmp_ordered("<=", a, b), ir.IntType(a.type.count))
+        flags = builder.bitcast(_compare(builder, "<=", a, b), ir.IntType(a.type.count))
         return builder.zext(flags, ir.IntType(64))
 
     return _lanewise(emit, a, b, result=types.int64)
@@ -200,19 +200,12 @@ def _conversion(instruction: Callable[..., Any], dtypes: Mapping[Any, Any]) -> A
     return intrinsic(lambda _, v: (Vector(dtypes[v.dtype], v.lanes)(v), generate))
 
 
-def _round(builder: Any, floats: Any, kind: Any) -> Any:
-    """Adding 1.5 * 2**23 leaves the nearest integer in the low bits."""
-    rounded = builder.fadd(floats, constant(ir.FloatType(), [1.5 * 2**23] * kind.count))
-    return builder.trunc(builder.bitcast(rounded, ir.VectorType(ir.IntType(32), kind.count)), kind)
-
-
 # The bits of floats that are not negative are in the floats' order, and more of a processor's
 # units can compare integers.
 _BITS = {types.float64: types.int64, types.float32: types.int32}
 to_bits = _conversion(ir.IRBuilder.bitcast, _BITS)
 from_bits = _conversion(ir.IRBuilder.bitcast, {bits: floats for floats, bits in _BITS.items()})
 to_float32 = _conversion(ir.IRBuilder.fptrunc, {types.float64: types.float32})
-round_to_int16 = _conversion(_round, {types.float32: types.int16})
 
 
 def _splatter(lanes: int) -> Any:

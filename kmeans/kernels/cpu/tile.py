@@ -6,70 +6,74 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kmeans.kernels.compiling import called
+from kmeans.kernels.cpu import simd
 from kmeans.kernels.cpu.panels import Panels, aligned_empty
-from kmeans.kernels.cpu.simd import LANES, padded
+from kmeans.kernels.cpu.simd import LANES, load, padded, store
 
-_BATCH_BYTES, _MAX_BATCH_ROWS = 2**14, 64
 _TILE_BYTES, _MAX_TILE_ROWS = 2**19, 1024
-_ROWS_PER_GROUP = 32  # more would only fill the queues, which few groups do anyway
+_ROWS_PER_PANEL = 32  # more would only fill the queues, which few groups do anyway
 
-
-class Batch(NamedTuple):
-    """Rows in doubt, on their way to the tile."""
-
-    rows: np.ndarray
-    values: np.ndarray  # (rows, padded d), framed
-    norms: np.ndarray  # squared lengths
-    scores: np.ndarray  # fine, for the own centroid
-    blurs: np.ndarray
-
-    @classmethod
-    def empty(cls, d: int) -> Batch:
-        n = max(4, min(_BATCH_BYTES // (4 * d), _MAX_BATCH_ROWS))
-        floats = np.empty(n, np.float32), np.empty(n, np.float32)
-        return cls(np.empty(n, np.uint32), aligned_empty((n, padded(d))), np.empty(n), *floats)
+# For each set of lanes, given as bits: its lanes first, and how many they are.
+_IS_CHOSEN = np.arange(2**LANES)[:, np.newaxis] >> np.arange(LANES) & 1
+_CHOSEN = np.argsort(-_IS_CHOSEN, axis=1, kind="stable").astype(np.uint32)
+_N_CHOSEN = _IS_CHOSEN.sum(axis=1, dtype=np.uint8)
 
 
 class Tile(NamedTuple):
-    """Rows that wait to be scored, each in a slot."""
+    """Rows in doubt, each in a slot."""
 
     rows: np.ndarray  # (slots,)
-    values: np.ndarray  # (slots, words), as the fine screen reads them
-    integers: np.ndarray  # the same memory, as the coarse screen does
+    words: np.ndarray  # (slots, words) the rows as their screen reads them
+    framed: np.ndarray  # the same array, or one line for rows on their way to the coarse screen
     terms: np.ndarray  # (slots, 2) the coarse screen's unit, and (1 - e)|a|²
     margins: np.ndarray  # (slots,) the coarse screen's 2e|a|²
     blurs: np.ndarray  # (slots,)
     own: np.ndarray  # (slots,) the own centroid's lower bound plus blur; infinite if it is queued
     best: np.ndarray  # (slots,) the lowest score's bits, then its group and queue position
-    queued: np.ndarray  # (groups,) the length of each queue
-    queues: np.ndarray  # (groups, positions) slots
-    lowest: np.ndarray  # (positions,) the bits of one queue's lowest scores
+    contenders: np.ndarray  # (groups / LANES, slots) a bit for each group that must be scored
+    queue: np.ndarray  # (positions,) the slots that one group must score
+    lowest: np.ndarray  # (positions,) the bits of their lowest scores
     roots: np.ndarray  # (positions,) their lower bounds plus blur
     seconds: np.ndarray  # (groups, positions) the second lowest scores
     places: np.ndarray  # (groups, positions) where the lowest score's centroid sits
     rivals: np.ndarray  # (k + 1,)
 
     @classmethod
-    def empty(cls, panels: Panels, n_groups: int, batch: Batch) -> Tile:
-        words = padded(panels.words.shape[1])
-        words += 16 if words % 256 == 0 else 0  # else all rows would meet in the same cache sets
-        slots = min(_TILE_BYTES // (4 * words), _MAX_TILE_ROWS, _ROWS_PER_GROUP * len(panels.words))
-        slots = max(slots, LANES) + len(batch.rows)
-        values, positions = aligned_empty((slots, words)), slots + 2 * LANES
+    def empty(cls, panels: Panels, n_groups: int) -> Tile:
+        n_panels, width = len(panels.words), padded(panels.words.shape[1])
+        width += 16 if width % 256 == 0 else 0  # else all rows would meet in the same cache sets
+        slots = padded(
+            min(_TILE_BYTES // (4 * width) + 1, _MAX_TILE_ROWS, _ROWS_PER_PANEL * n_panels)
+        )
+        words, positions = aligned_empty((slots, width)), slots + LANES
         return cls(
             rows=np.empty(slots, np.uint32),
-            values=values,
-            integers=values.view(np.int16),
+            words=words,
+            framed=aligned_empty((1, 2 * width + LANES)) if panels.is_coarse else words,
             terms=np.empty((slots, 2), np.float32),
-            margins=np.empty(slots),
+            margins=np.zeros(slots),
             blurs=np.empty(slots, np.float32),
             own=np.empty(slots, np.float32),
             best=np.empty(slots, np.int64),
-            queued=np.zeros(n_groups, np.uint32),
-            queues=np.empty((n_groups, positions), np.uint32),
+            contenders=np.empty((padded(n_groups) // LANES, positions), np.int32),
+            queue=np.empty(positions, np.uint32),
             lowest=np.empty(positions, np.int32),
             roots=np.empty(positions, np.float32),
             seconds=np.empty((n_groups, positions), np.float32),
             places=np.empty((n_groups, positions), np.int32),
             rivals=np.empty(len(panels.values) + 1, np.int32),
         )
+
+
+@called
+def fill_queue(group: int, filled: int, tile: Tile) -> int:
+    """Queue the slots that `group` contends for, with no branch to mispredict. Count them."""
+    contenders, bit, length = tile.contenders[group // LANES], np.int32(1 << group % LANES), 0
+    store(contenders, filled, simd.splat(np.int32(0)))
+    for first in range(0, filled, LANES):
+        chosen = np.uint64(simd.lanes_at_most(bit, load(contenders, first) & bit))
+        store(tile.queue, length, load(_CHOSEN, (chosen, 0)) + first)
+        length += _N_CHOSEN[chosen]
+    store(tile.queue, length, simd.splat(tile.queue[0]))  # fill up the last vector
+    return length
