@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import math
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
@@ -20,6 +21,7 @@ from kmeans.engine.schedulers import BlocksLostError
 from kmeans.kernels.interface import DeviceArray
 
 _USABLE_MEMORY = 0.7  # of its limit; there a worker starts to spill
+_TIDY_SECONDS = 0.25
 
 
 class Cluster:
@@ -39,7 +41,8 @@ class Cluster:
         # Elsewhere a firewall may stand between client and workers, so the client's setting holds.
         self._direct = True if isinstance(client.cluster, distributed.LocalCluster) else None
         self._spent: list[Future] = []
-        self._fresh_threads: dict[str, int] = {}
+        self._recent_threads: dict[str, int] = {}
+        self._next_tidying = 0.0
 
     def threads(self) -> dict[str, int]:
         async def once_there_are_any() -> Any:
@@ -48,8 +51,7 @@ class Cluster:
             return threads
 
         watchdog.check_scheduler(self.client)
-        threads, self._fresh_threads = self._fresh_threads, {}
-        return threads or dict(self._wait(once_there_are_any))
+        return self._recent_threads or dict(self._wait(once_there_are_any))
 
     def spare_memory(self) -> dict[str, float]:
         workers = self._wait(lambda: self.client.scheduler.identity(n_workers=-1))["workers"]
@@ -96,12 +98,11 @@ class Cluster:
     def release(self) -> None:
         _release(self._held)
         _release(self._spent)
-        self._fresh_threads = {}
+        self._recent_threads, self._next_tidying = {}, 0.0
 
     def get(self, graph: Mapping[Any, Any], keys: list[Any], pins: Mapping[Any, str]) -> list[Any]:
         async def gather() -> Any:
-            # Asking now, while the workers are busy, saves the next pass a round trip.
-            self._fresh_threads = await self.client.nthreads()
+            await self._tidy()
             await _settled(futures)  # unlike gather, this can be cancelled without a traceback
             return await self.client.gather(futures, direct=self._direct)
 
@@ -110,15 +111,13 @@ class Cluster:
         pinned = dask.annotate(workers=partial(_pin, pins), allow_other_workers=True)
         with dask.config.set(large), pinned:
             futures = self.client.get(dict(graph), keys, sync=False)
-        # A client holds a message back for 10 ms after the one before. So the last pass's results
-        # are released with this graph, not just ahead of it.
-        _release(self._spent)
-        self._spent = list(futures)
         try:
-            return list(self._wait(gather))
+            results = self._wait(gather)
         except BaseException:
-            _release(self._spent)
+            _release(list(futures))
             raise
+        self._spent += futures
+        return list(results)
 
     def everywhere(self, function: Callable[..., Any], *args: Any) -> dict[str, Any]:
         results = self._wait(partial(self.client.run, function, *args, on_error="return"))
@@ -134,6 +133,16 @@ class Cluster:
     def another(self) -> Cluster:
         watchdog.check_scheduler(self.client)
         return Cluster(self.client)
+
+    async def _tidy(self) -> None:
+        """While the workers are busy, release earlier results and see who has joined or left.
+
+        Short passes share one such round: each message holds the next graph back by up to 10 ms.
+        """
+        if time.monotonic() >= self._next_tidying:
+            self._next_tidying = time.monotonic() + _TIDY_SECONDS
+            _release(self._spent)
+            self._recent_threads = await self.client.nthreads()
 
     def _before_moving(self, array: DeviceArray | da.Array) -> None:
         if masks.may_be_affected(array.dtype):
