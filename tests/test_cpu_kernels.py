@@ -10,6 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kmeans.kernels.cpu.backend import CpuKernels
+from kmeans.kernels.cpu.microkernel import HAS_ROUGH_SCREEN
+from kmeans.kernels.cpu.screens import COARSE, FINE, ROUGH
+from kmeans.kernels.cpu.simd import padded
 from kmeans.kernels.cpu.target import INSTRUCTION_SET
 from kmeans.kernels.integer_sums import Extent, Grid
 from kmeans.kernels.interface import STORAGE_DTYPES, Block, working_dtype
@@ -94,20 +97,20 @@ def test_a_centroid_that_lands_on_another_takes_its_rows_if_its_index_is_lower(d
         assert np.array_equal(labels, kernels.all_distances(block, moved).argmin(axis=1))
 
 
-@pytest.mark.parametrize("d", [3, 30, 64])
-def test_bounds_hold_the_true_distances_between_them(d):
+@pytest.mark.parametrize(("d", "k"), [(3, 33), (30, 33), (64, 33), (150, 333)])
+def test_bounds_hold_the_true_distances_between_them(d, k):
     """Labels alone would not show a bound that is a little too tight."""
     rng = np.random.default_rng(0)
     points = reference.blobs(3000, d, 9) * rng.lognormal(0, 2, (3000, 1)).astype(np.float32)
-    block, centroids, hint = block_of(points), points[:33], None
+    block, centroids, hint = block_of(points), points[:k], None
     for step in (0, 0.3, 1e-3, 0):
-        centroids = centroids + np.float32(step) * rng.standard_normal((33, d), np.float32)
+        centroids = centroids + np.float32(step) * rng.standard_normal((k, d), np.float32)
         hint = kernels.assign(block, centroids, hint)
         true = np.sqrt(kernels.all_distances(block, centroids)) * hint.scale
         own = np.arange(len(points)), hint.labels
         assert (hint.bounds.upper > true[own]).all()
         true[own] = np.inf
-        groups = hint.grouping.group_of if hint.grouping else np.zeros(33, int)
+        groups = hint.grouping.group_of if hint.grouping else np.zeros(k, int)
         assert (hint.bounds.lower[:, groups] <= true).all()
 
 
@@ -115,8 +118,43 @@ def test_the_coarse_screen_gives_way_where_it_decides_too_little():
     spread = reference.blobs(3000, 64, 9)
     tight = spread * np.float32(1e-3) + 5 * (np.arange(3000, dtype=np.float32) % 3)[:, None]
     found = [kernels.assign(block_of(x), x[:90], None) for x in (spread, tight)]
-    assert [result.is_coarse for result in found] == [INSTRUCTION_SET.startswith("avx"), False]
+    assert found[0].screens == (COARSE if INSTRUCTION_SET.startswith("avx") else FINE,)
+    assert found[1].screens == (FINE,)
     assert np.array_equal(found[1].labels, reference.labels(tight, tight[:90]))
+
+
+needs_bytes = pytest.mark.skipif(not HAS_ROUGH_SCREEN, reason="this build has no rough screen")
+
+
+@needs_bytes
+def test_the_rough_screen_gives_way_where_it_rules_out_too_little():
+    spread = np.random.default_rng(0).standard_normal((2000, 150), np.float32)
+    tight = spread + 6 * (np.arange(2000, dtype=np.float32) % 3)[:, None]
+    for points, screens in ((spread, (ROUGH, COARSE)), (tight, (COARSE,))):
+        result = kernels.assign(block_of(points), points[:90], None)
+        assert result.screens == screens
+        assert np.array_equal(result.labels, reference.labels(points, points[:90]))
+
+
+@needs_bytes
+@pytest.mark.parametrize("d", [128, 161, 700])
+@pytest.mark.parametrize("scale", [1, 1e-30, 1e-33])
+def test_rough_bounds_hold_for_vectors_that_fill_the_integers(d, scale):
+    """Equal and opposite vectors give the largest sums, and spikes the largest bytes."""
+    rng = np.random.default_rng(0)
+    signs = rng.choice([-1.0, 1.0], (40, d))
+    spikes = signs * (rng.random((40, d)) < rng.random((40, 1)) * 0.1)
+    pairs = np.eye(40, d) + np.eye(40, d, padded(d, 32) // 4)  # these share an instruction's pair
+    vectors = np.concatenate([signs, spikes, pairs, np.ones((1, d)), rng.normal(size=(39, d))])
+    vectors *= scale * rng.lognormal(0, 1, (len(vectors), 1))
+    points = np.concatenate([vectors, -vectors, np.zeros((330, d))]).astype(np.float32)
+    block = Block(points, max(1, float(np.abs(points).max())))
+    result = kernels.assign(block, points, None)
+    squares = kernels.all_distances(block, points)
+    assert np.array_equal(result.labels, squares.argmin(axis=1))
+    true = np.sqrt(squares) * result.scale
+    true[np.arange(len(points)), result.labels] = np.inf
+    assert (result.bounds.lower[:, result.grouping.group_of] <= true).all()
 
 
 def test_centroids_are_regrouped_where_nearness_prunes_nothing():

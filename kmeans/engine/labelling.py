@@ -149,7 +149,7 @@ def _visit(job: _Job, visit: Visit) -> DeviceArray | Defect:
         return replace(defect, row=visit.first_row + defect.row)
     check_magnitude("points", magnitude, 1, given.shape[1])
 
-    block = Block(rows, magnitude, raise_if_cancelled=visit.raise_if_cancelled)
+    block = Block(rows, magnitude, raise_if_cancelled=visit.raise_if_cancelled, hint_bytes=0)
     if kept is None:
         result = job.compute(kernels, block, job)
     else:

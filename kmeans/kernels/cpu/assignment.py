@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
 from kmeans.kernels.cpu import ball_search, distance, group_search
 from kmeans.kernels.cpu.bounds import UP, Bounds
 from kmeans.kernels.cpu.group_search import Motion
+from kmeans.kernels.cpu.microkernel import HAS_ROUGH_SCREEN
 from kmeans.kernels.cpu.panels import Grouping, Panels
 from kmeans.kernels.cpu.rows import Rows
-from kmeans.kernels.cpu.screens import Frame
+from kmeans.kernels.cpu.screens import COARSE, FINE, ROUGH, Frame
 from kmeans.kernels.cpu.simd import LANES, padded
 from kmeans.kernels.cpu.target import INSTRUCTION_SET
 from kmeans.kernels.cpu.tile import Tile
@@ -21,11 +23,16 @@ SLAB_WORK = 2**32  # multiply-adds between two checks for a cancelled fit: about
 
 _NARROW = 17  # up to this many features, rows sit in the lanes
 _COARSE = 48  # from this many, 16-bit integers pay for their rounding
+_ROUGH = 128  # and bytes for theirs
 _MAX_GROUPS = 256
+_SLAB_BOUNDS = 2**20
 _HARDLY_PRUNED = 0.8
 _RADIUS_DECAY = 0.9  # only rows in doubt are seen, so a radius is forgotten slowly
 _ROWS_PER_GAP = 64  # finding gaps is a search of k rows, which pays only beside many more
+_ROUGH_ROW_COST = 32  # a row's rounding to bytes costs what they save on so many distances
+_RESCREENING_COST = 3  # and so does a distance that the coarse screen must repeat
 _SETTLING_COST = 16  # a canonical distance costs what the coarse screen saves on so many
+_FEW = 10_000  # distances that prove nothing about a screen
 
 
 @dataclass
@@ -33,7 +40,7 @@ class BoundedAssignment(Assignment):
     scale: float
     bounds: Bounds
     grouping: Grouping | None  # None for the ball search
-    is_coarse: bool
+    screens: tuple[int, ...]  # for the group search: those that pay, in the order of their use
     radii: np.ndarray  # for the ball search: about how far each cluster's rows reach
     screened: float = 0.0  # the share of all distances that the last search with bounds screened
 
@@ -67,11 +74,16 @@ def _fresh(block: Block, centroids: np.ndarray, frame: Frame) -> BoundedAssignme
         grouping = Grouping.of(centroids, frame, affordable if affordable > 0 else _MAX_GROUPS)
         per_row = padded(grouping.n_groups) if affordable > 0 else 0
     bounds = Bounds.unknown(n, per_row)
-    is_coarse = d >= _COARSE and INSTRUCTION_SET in ("avx2", "avx512")
     radii = np.zeros(len(centroids), np.float32)
     return BoundedAssignment(
-        centroids, bounds.labels, frame.scale, bounds, grouping, is_coarse, radii
+        centroids, bounds.labels, frame.scale, bounds, grouping, _screens(*centroids.shape), radii
     )
+
+
+def _screens(k: int, d: int) -> tuple[int, ...]:
+    if HAS_ROUGH_SCREEN and d >= _ROUGH and k > 2 * _ROUGH_ROW_COST:
+        return ROUGH, COARSE
+    return (COARSE if d >= _COARSE and INSTRUCTION_SET in ("avx2", "avx512") else FINE,)
 
 
 def _shifts(before: np.ndarray, after: np.ndarray, frame: Frame) -> np.ndarray:
@@ -100,25 +112,39 @@ def _search_groups(
 ) -> float:
     """Return the share of all distances that were screened."""
     centroids, (k, d) = result.centroids, result.centroids.shape
-    motion, panels, screened = Motion.of(shifts, grouping), None, 0
+    motion, screened = Motion.of(shifts, grouping), 0
     width = len(motion.drifts)
-    for start, stop in block.slabs(max(2**10, min(SLAB_WORK // (k * padded(d, 32)), 2**16))):
-        if panels is None or panels.is_coarse != result.is_coarse:
-            panels = Panels.of(centroids, frame, grouping, result.is_coarse)
-            prepared, tile = (frame, panels, grouping), Tile.empty(panels, grouping.n_groups)
-        if start == 0 and len(block.rows) >= _ROWS_PER_GAP * k:
-            # With the centroids as the rows, the lower bounds that come out are the gaps.
-            gaps = Bounds.unknown(k, width)
-            group_search.search(panels.centroids, *prepared, motion, gaps, tile)
-            gaps.lower[gaps.labels != np.arange(k)] = 0  # those leave out an equal centroid
-            motion = motion._replace(gaps=gaps.lower)
 
+    @cache
+    def prepared(screen: int) -> tuple[Panels, Tile]:
+        panels = Panels.of(centroids, frame, grouping, screen)
+        return panels, Tile.empty(panels, grouping.n_groups)
+
+    def search(rows: np.ndarray, screen: int, motion: Motion, bounds: Bounds) -> tuple[int, int]:
+        panels, tile = prepared(screen)
+        return group_search.search(Rows.of(rows), frame, panels, grouping, motion, bounds, tile)
+
+    if len(block.rows) >= _ROWS_PER_GAP * k:
+        # With the centroids as the rows, the lower bounds that come out are the gaps.
+        gaps = Bounds.unknown(k, width)
+        search(centroids, result.screens[-1], motion, gaps)
+        gaps.lower[gaps.labels != np.arange(k)] = 0  # those leave out an equal centroid
+        motion = motion._replace(gaps=gaps.lower)
+
+    slab = max(2**10, min(SLAB_WORK // (k * padded(d, 32)), _SLAB_BOUNDS // width))
+    passing = np.empty((min(slab, len(block.rows)), width), np.float32)
+    for start, stop in block.slabs(slab):
+        rows = block.rows[start:stop]
         bounds = Bounds(*(array[start:stop] for array in result.bounds))
-        if bounds.lower.shape[1] == 0:  # memory is short, so only the gaps prune
-            bounds = bounds._replace(lower=np.zeros((stop - start, width), np.float32))
-        rows = Rows.of(block.rows[start:stop])
-        scored, settled = group_search.search(rows, *prepared, motion, bounds, tile)
-        if settled * _SETTLING_COST > scored + 10_000:  # a few rows prove nothing
-            result.is_coarse = False
+        if bounds.lower.shape[1] == 0:  # none are kept, so only the gaps prune
+            bounds = bounds._replace(lower=passing[: len(rows)])
+            bounds.lower[:] = 0
+        scored, settled = search(rows, result.screens[0], motion, bounds)
+        if result.screens[0] == ROUGH:
+            rescored, settled = search(rows, result.screens[1], motion.ended(), bounds)
+            if rescored * _RESCREENING_COST + len(rows) * _ROUGH_ROW_COST > scored + _FEW:
+                result.screens = result.screens[1:]
+        if settled * _SETTLING_COST > scored + _FEW:
+            result.screens = (FINE,)
         screened += scored
     return screened / (len(block.rows) * len(grouping.members))

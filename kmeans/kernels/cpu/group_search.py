@@ -15,14 +15,22 @@ from kmeans.kernels.compiling import called, inlined, kernel
 from kmeans.kernels.cpu import simd
 from kmeans.kernels.cpu.bounds import DOWN, UNBOUNDED, UP, Bounds
 from kmeans.kernels.cpu.distance import settle
-from kmeans.kernels.cpu.microkernel import PANEL, coarse_scores, fine_scores
+from kmeans.kernels.cpu.integer_screens import LARGEST_BYTE, quantise
+from kmeans.kernels.cpu.microkernel import (
+    HAS_ROUGH_SCREEN,
+    PANEL,
+    coarse_scores,
+    fine_scores,
+    rough_scores,
+)
 from kmeans.kernels.cpu.panels import Grouping, Panels
 from kmeans.kernels.cpu.rows import Rows, prefetch
-from kmeans.kernels.cpu.screens import Frame, blur_of, coarsen, frame_row
+from kmeans.kernels.cpu.screens import COARSE, FINE, ROUGH, Frame, blur_of, frame_row
 from kmeans.kernels.cpu.simd import LANES, from_bits, load, splat, store
 from kmeans.kernels.cpu.tile import Tile, fill_queue
 
 _NO_SCORE = np.int32(2**31 - 1)
+_RAISED = np.float32(LARGEST_BYTE)
 
 
 class Motion(NamedTuple):
@@ -39,6 +47,10 @@ class Motion(NamedTuple):
         np.maximum.at(drifts, grouping.group_of, shifts)
         return cls(shifts, drifts, np.zeros((0, len(drifts)), np.float32))
 
+    def ended(self) -> Motion:
+        """For bounds that have been brought up to date."""
+        return Motion(np.zeros_like(self.shifts), np.minimum(self.drifts, 0), self.gaps)
+
 
 @kernel
 def search(
@@ -51,15 +63,17 @@ def search(
     tile: Tile,
 ) -> tuple[int, int]:
     """Update the rows' bounds. Count the distances that were screened, and settled."""
-    row, stop, scored, settled = 0, len(bounds.labels), 0, 0
+    row, stop, scored, settled = np.int64(0), len(bounds.labels), 0, 0
     while row < stop:
         row, filled = _age(row, stop, motion, bounds, tile.rows)
-        _tighten(rows, filled, frame, panels, grouping, motion, bounds, tile)
+        _tighten(rows, filled, frame, panels, motion, bounds, tile)
         for group in range(grouping.n_groups):
             length = fill_queue(group, filled, tile)
             _score(group, length, frame, panels, grouping, bounds.lower, tile)
             scored += length * grouping.panels_per_group * PANEL
-        settled += _decide(rows, filled, frame, panels, grouping, bounds, tile)
+        _decide(filled, frame, panels, grouping, bounds, tile)
+        if panels.screen != ROUGH:  # which leaves its doubts to the next screen
+            settled += _settle_doubts(rows, filled, panels, grouping, bounds, tile)
     return scored, settled
 
 
@@ -90,7 +104,6 @@ def _tighten(
     filled: int,
     frame: Frame,
     panels: Panels,
-    grouping: Grouping,
     motion: Motion,
     bounds: Bounds,
     tile: Tile,
@@ -98,7 +111,10 @@ def _tighten(
     """Frame each row, measure the distance to its own centroid, and see which groups contend."""
     for slot in range(filled):
         row, next_row = tile.rows[slot], tile.rows[min(slot + 1, filled - 1)]
-        label, line = np.uint32(bounds.labels[row]), tile.framed[0 if panels.is_coarse else slot]
+        label, line = (
+            np.uint32(bounds.labels[row]),
+            tile.framed[slot if panels.screen == FINE else 0],
+        )
         frame_row(rows, row, frame, line)
         squares = gaps = splat(np.float32(0))
         for column in range(0, rows.d, LANES):
@@ -112,15 +128,13 @@ def _tighten(
         bounds.upper[row] = upper = own * frame.up + blur
 
         is_queued = _mark_contenders(slot, row, label, upper, motion, bounds.lower, tile)
-        is_scored = bounds.lower[row, grouping.group_of[label]] <= upper
-        tile.own[slot] = UNBOUNDED if is_scored else own * frame.down
+        tile.own[slot] = own * frame.down
         tile.best[slot] = np.int64(_NO_SCORE) << 32
-        if panels.is_coarse and is_queued:
-            tile.terms[slot, 0] = coarsen(
-                line, norm, frame, tile.words[slot], panels.words.shape[1]
-            )
-            tile.terms[slot, 1] = (1 - frame.coarse_error) * norm
-            tile.margins[slot] = 2 * frame.coarse_error * norm
+        if panels.screen != FINE and is_queued:
+            words = tile.words[slot, : panels.words.shape[1]]
+            unit, radius = quantise(line, norm, frame, panels.screen, words, _RAISED)
+            tile.margins[slot], terms = frame.error * norm, tile.terms[slot]
+            terms[0], terms[1], terms[2] = unit, radius, norm - tile.margins[slot]
 
 
 @inlined
@@ -157,7 +171,9 @@ def _score(
             first_panel, min(first_panel + grouping.panels_per_group, len(panels.words))
         ):
             words, terms = panels.words[panel], panels.terms[panel]
-            if panels.is_coarse:
+            if HAS_ROUGH_SCREEN and panels.screen == ROUGH:
+                low, next_low = rough_scores(words, tile.words, slots, terms, tile.terms)
+            elif panels.screen == COARSE:
                 low, next_low = coarse_scores(words, tile.words, slots, terms, tile.terms)
             else:
                 low, next_low = fine_scores(words, tile.words, slots)
@@ -178,31 +194,40 @@ def _score(
 
 @called
 def _decide(
-    rows: Rows,
     filled: int,
     frame: Frame,
     panels: Panels,
     grouping: Grouping,
     bounds: Bounds,
     tile: Tile,
-) -> int:
-    """Give each scored row its best centroid, and settle those where that is not beyond doubt."""
+) -> None:
+    """Give each scored row the centroid that is likely its nearest."""
     for slot in range(filled):
         row, best, blur = tile.rows[slot], tile.best[slot], tile.blurs[slot]
         group, position = np.uint32(best >> 16 & 0xFFFF), np.uint32(best & 0xFFFF)
-        # If the own centroid's group was not scored, the centroid competes by itself.
-        own = tile.own[slot] - blur
-        if bounds.lower[row, group] < own:
-            former = np.uint32(bounds.labels[row])
-            label = np.uint32(grouping.members[np.uint32(tile.places[group, position])])
-            score = np.int32(best >> 32).view(np.float32) + tile.margins[slot]
-            upper = np.sqrt(np.float32(score + panels.margins[label])) * frame.up + blur
-            if label != former:  # else the fine screen's bound stands
-                bounds.labels[row], bounds.upper[row] = label, upper
-            bounds.lower[row, group] = np.sqrt(tile.seconds[group, position]) * frame.down - blur
+        if bounds.lower[row, group] > bounds.upper[row]:
+            continue
+        label = np.uint32(grouping.members[np.uint32(tile.places[group, position])])
+        former = np.uint32(bounds.labels[row])
+        if label != former:
+            # The true score is within a margin of the score plus that margin.
+            margin = tile.terms[slot, 1] * panels.margins[label, 0]
+            margin += tile.margins[slot] + panels.margins[label, 1]
+            likely = np.int32(best >> 32).view(np.float32) + margin
+            if likely >= tile.own[slot] * tile.own[slot]:
+                continue
+            bounds.labels[row] = label
+            bounds.upper[row] = np.sqrt(np.float32(likely + margin)) * frame.up + blur
+        bounds.lower[row, group] = np.sqrt(tile.seconds[group, position]) * frame.down - blur
+        if label != former:
             home = grouping.group_of[former]
-            bounds.lower[row, home] = min(bounds.lower[row, home], own)
+            bounds.lower[row, home] = min(bounds.lower[row, home], tile.own[slot] - blur)
 
+
+@called
+def _settle_doubts(
+    rows: Rows, filled: int, panels: Panels, grouping: Grouping, bounds: Bounds, tile: Tile
+) -> int:
     settled = 0
     for slot in range(filled):
         row, lowest = tile.rows[slot], splat(UNBOUNDED)

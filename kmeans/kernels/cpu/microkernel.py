@@ -5,7 +5,8 @@ tournament that transposes as it goes, and ends with the rows in the lanes: one 
 row's lowest score and one of its second lowest, both as bits. A score carries its centroid's lane
 in its lowest bits, so finding the lowest also finds whose it is.
 
-Rows and panels are made of 32-bit words: one float32 for the fine screen, two int16 for the coarse.
+Rows and panels are made of 32-bit words: one float32 for the fine screen, two int16 for the coarse,
+and four bytes for the rough.
 """
 
 from __future__ import annotations
@@ -18,12 +19,18 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic
 
 from kmeans.kernels.cpu import simd
+from kmeans.kernels.cpu.integer_screens import RUN
 from kmeans.kernels.cpu.simd import LANES, Vector, constant, greater, lesser, repeat, shuffle
+from kmeans.kernels.cpu.target import INSTRUCTION_SET
 
 PANEL = simd.WIDE
+# AVX-512 multiplies and adds int16 in one instruction, so bytes would gain it little.
+HAS_ROUGH_SCREEN = INSTRUCTION_SET == "avx2" and PANEL == LANES
 
 _WORDS, _FLOATS = ir.VectorType(ir.IntType(32), PANEL), ir.VectorType(ir.FloatType(), PANEL)
+_HALVES, _BYTES = ir.VectorType(ir.IntType(16), 2 * PANEL), ir.VectorType(ir.IntType(8), 4 * PANEL)
 _TWO_VECTORS = types.UniTuple(Vector(types.int32), 2)
+_ZERO = cgutils.intp_t(0)
 
 
 @intrinsic
@@ -36,43 +43,92 @@ def fine_scores(_: Any, panel: Any, rows: Any, slots: Any) -> Any:
             return simd.emit_multiply_add(builder, gap, gap, total)
 
         panel, rows, slots = _arrays(context, builder, signature, values)
-        scores = _accumulate(builder, panel, rows, slots, _FLOATS, add_square)
+        starts, words = _rows_in(builder, rows, slots), (_ZERO, _length(builder, panel))
+        scores = _accumulate(builder, panel, starts, words, _FLOATS(None), add_square)
         return context.make_tuple(builder, _TWO_VECTORS, _tournament(builder, scores))
 
     return _TWO_VECTORS(panel, rows, slots), generate
 
 
-@intrinsic
-def coarse_scores(
-    _: Any, panel: Any, rows: Any, slots: Any, panel_terms: Any, row_terms: Any
-) -> Any:
-    """The same, as dot * unit * unit + term + term. The terms are (2, PANEL) and (rows, 2)."""
+def _integer_scores(dot_products: Callable[..., list[Any]]) -> Any:
+    """The same, as dot * unit * unit + r * r + term + term, from (3, PANEL) and (rows, 3) terms."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        def add_products(total: Any, value: Any, column: Any) -> Any:
-            # LLVM knows this pattern as one instruction: pmaddwd, or vpdpwssd with the addition.
-            halves, widened = (ir.VectorType(ir.IntType(bits), 2 * PANEL) for bits in (16, 32))
-            a, b = (builder.sext(builder.bitcast(x, halves), widened) for x in (value, column))
-            both = builder.mul(a, b)
-            even, odd = (shuffle(builder, both, both, range(i, 2 * PANEL, 2)) for i in (0, 1))
-            return builder.add(total, builder.add(even, odd))
-
         panel, rows, slots, panel_terms, row_terms = _arrays(context, builder, signature, values)
-        units, terms = (
-            simd.read_vector(builder, cgutils.gep(builder, panel_terms.data, start), _FLOATS)
-            for start in (0, PANEL)
+        scores, dots = [], dot_products(builder, panel, _rows_in(builder, rows, slots), panel_terms)
+        units, radii, terms = (
+            _line(builder, panel_terms, cgutils.intp_t(i), _FLOATS) for i in range(3)
         )
-        scores, dots = [], _accumulate(builder, panel, rows, slots, _WORDS, add_products)
-        for dot, pair in zip(dots, _rows_in(builder, row_terms, slots), strict=True):
-            unit, term = (
-                repeat(builder, builder.load(cgutils.gep(builder, pair, i)), PANEL) for i in (0, 1)
+        for dot, triple in zip(dots, _rows_in(builder, row_terms, slots), strict=True):
+            unit, radius, term = (
+                repeat(builder, builder.load(cgutils.gep(builder, triple, i)), PANEL)
+                for i in range(3)
             )
             product = builder.fmul(builder.sitofp(dot, _FLOATS), units)
-            score = builder.fadd(simd.emit_multiply_add(builder, product, unit, terms), term)
+            score = simd.emit_multiply_add(builder, radii, radius, builder.fadd(terms, term))
+            score = simd.emit_multiply_add(builder, product, unit, score)
             scores.append(greater(builder, builder.bitcast(score, _WORDS), _WORDS(None)))
         return context.make_tuple(builder, _TWO_VECTORS, _tournament(builder, scores))
 
-    return _TWO_VECTORS(panel, rows, slots, panel_terms, row_terms), generate
+    def scores(_: Any, panel: Any, rows: Any, slots: Any, panel_terms: Any, row_terms: Any) -> Any:
+        return _TWO_VECTORS(panel, rows, slots, panel_terms, row_terms), generate
+
+    return intrinsic(scores)
+
+
+@_integer_scores
+def coarse_scores(builder: Any, panel: Any, starts: list[Any], terms: Any) -> list[Any]:
+    def add_products(total: Any, value: Any, column: Any) -> Any:
+        # LLVM knows this pattern as one instruction: pmaddwd, or vpdpwssd with the addition.
+        products = builder.mul(_widen(builder, value), _widen(builder, column))
+        return builder.add(total, _add_pairs(builder, products))
+
+    words = _ZERO, _length(builder, panel)
+    return _accumulate(builder, panel, starts, words, _WORDS(None), add_products)
+
+
+@_integer_scores
+def rough_scores(builder: Any, panel: Any, starts: list[Any], terms: Any) -> list[Any]:
+    """After its three lines, `terms` has one for each run: where the 16-bit sums start."""
+
+    def add_products(total: Any, value: Any, column: Any) -> Any:
+        operands = [builder.bitcast(x, _BYTES) for x in (value, column)]
+        return builder.add(total, builder.call(multiply_pairs, operands))
+
+    kind, name = ir.FunctionType(_HALVES, [_BYTES, _BYTES]), "llvm.x86.avx2.pmadd.ub.sw"
+    multiply_pairs = cgutils.get_or_insert_function(builder.module, kind, name)
+    dots = [cgutils.alloca_once_value(builder, _WORDS(None)) for _ in starts]
+    n_words, run = _length(builder, panel), cgutils.intp_t(RUN)
+    with cgutils.for_range_slice(builder, _ZERO, n_words, run) as (first, number):
+        words = first, _sooner(builder, builder.add(first, run), n_words)
+        initial = _line(builder, terms, builder.add(number, number.type(3)), _HALVES)
+        sums = _accumulate(builder, panel, starts, words, initial, add_products)
+        for dot, halves in zip(dots, sums, strict=True):
+            both = _add_pairs(builder, _widen(builder, halves))
+            builder.store(builder.add(builder.load(dot), both), dot)
+    return [builder.load(dot) for dot in dots]
+
+
+def _widen(builder: Any, words: Any) -> Any:
+    return builder.sext(builder.bitcast(words, _HALVES), ir.VectorType(ir.IntType(32), 2 * PANEL))
+
+
+def _add_pairs(builder: Any, values: Any) -> Any:
+    even, odd = (shuffle(builder, values, values, range(i, values.type.count, 2)) for i in (0, 1))
+    return builder.add(even, odd)
+
+
+def _sooner(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.icmp_signed("<", a, b), a, b)
+
+
+def _length(builder: Any, array: Any) -> Any:
+    return builder.extract_value(array.shape, 0)
+
+
+def _line(builder: Any, array: Any, index: Any, kind: Any) -> Any:
+    offset = builder.mul(index, cgutils.intp_t(PANEL))
+    return simd.read_vector(builder, builder.gep(array.data, [offset]), kind)
 
 
 def _arrays(context: Any, builder: Any, signature: Any, values: Any) -> list[Any]:
@@ -88,15 +144,13 @@ def _rows_in(builder: Any, matrix: Any, slots: Any) -> list[Any]:
 
 
 def _accumulate(
-    builder: Any, panel: Any, rows: Any, slots: Any, kind: Any, step: Callable[..., Any]
+    builder: Any, panel: Any, starts: list[Any], words: Any, initial: Any, step: Callable[..., Any]
 ) -> list[Any]:
-    starts = _rows_in(builder, rows, slots)
-    totals = [cgutils.alloca_once_value(builder, kind(None)) for _ in starts]
-    with cgutils.for_range(builder, builder.extract_value(panel.shape, 0)) as word:
-        offset = builder.mul(word.index, cgutils.intp_t(PANEL))
-        column = simd.read_vector(builder, builder.gep(panel.data, [offset]), _WORDS)
+    totals = [cgutils.alloca_once_value(builder, initial) for _ in starts]
+    with cgutils.for_range_slice(builder, *words, cgutils.intp_t(1)) as (word, _):
+        column = _line(builder, panel, word, _WORDS)
         for start, total in zip(starts, totals, strict=True):
-            value = repeat(builder, builder.load(builder.gep(start, [word.index])), PANEL)
+            value = repeat(builder, builder.load(builder.gep(start, [word])), PANEL)
             builder.store(step(builder.load(total), value, column), total)
     return [builder.load(total) for total in totals]
 

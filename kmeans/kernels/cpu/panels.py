@@ -12,9 +12,10 @@ import numpy as np
 
 from kmeans.kernels.compiling import kernel
 from kmeans.kernels.cpu import simd
+from kmeans.kernels.cpu.integer_screens import LARGEST_BYTE, RUN, quantise
 from kmeans.kernels.cpu.microkernel import PANEL
 from kmeans.kernels.cpu.rows import Rows
-from kmeans.kernels.cpu.screens import FAR_AWAY, Frame, coarsen, frame_row
+from kmeans.kernels.cpu.screens import FAR_AWAY, FINE, ROUGH, Frame, frame_row
 from kmeans.kernels.cpu.simd import LANES, padded
 
 
@@ -71,43 +72,72 @@ def _order_by_nearness(points: np.ndarray, group_size: int) -> np.ndarray:
 class Panels(NamedTuple):
     """The centroids, framed, and packed for one of the screens."""
 
-    is_coarse: bool
+    screen: int
     centroids: Rows
     values: np.ndarray  # (k, padded d) float32
-    words: np.ndarray  # (panels, words, PANEL) float32, or pairs of int16 in that guise
-    terms: np.ndarray  # (panels, 2, PANEL): the coarse screen's -2 * unit, and (1 - e)|b|² - t
-    margins: np.ndarray  # (k,): the coarse screen's 2e|b|² + 2t
+    words: np.ndarray  # (panels, words, PANEL) float32, or integers in that guise
+    terms: np.ndarray  # (panels, 3 + runs, PANEL): -2 unit, -2r, (1 - e)|b|² - t, and rough starts
+    margins: np.ndarray  # (k, 2): 2r, and e|b|² + t
 
     @classmethod
-    def of(cls, centroids: np.ndarray, frame: Frame, grouping: Grouping, is_coarse: bool) -> Panels:
+    def of(cls, centroids: np.ndarray, frame: Frame, grouping: Grouping, screen: int) -> Panels:
         (k, d), n_panels = centroids.shape, len(grouping.members) // PANEL
-        words = aligned_empty((n_panels, (d + 1) // 2 if is_coarse else d, PANEL))
-        terms = np.zeros((n_panels, 2, PANEL), np.float32)
-        words[-1], terms[-1, 1] = 0 if is_coarse else FAR_AWAY, 2.0**126
-        values = aligned_empty((k + 1, padded(d)))[:k]  # `coarsen` reads past a row's end
-        panels = cls(is_coarse, Rows.of(centroids), values, words, terms, np.zeros(k))
-        _fill(panels, frame, grouping.members[:k], np.empty(padded(d), np.float32))
+        n_words = padded(d, ROUGH * LANES if screen == ROUGH else screen) // screen
+        n_runs = padded(n_words, RUN) // RUN if screen == ROUGH else 0
+        words = aligned_empty((n_panels, n_words, PANEL))
+        terms = np.zeros((n_panels, 3 + n_runs, PANEL), np.float32)
+        words[-1], terms[-1, 2] = FAR_AWAY if screen == FINE else 0, 2.0**126
+        panels = cls(
+            screen,
+            Rows.of(centroids),
+            aligned_empty((k, padded(d))),
+            words,
+            terms,
+            np.zeros((k, 2)),
+        )
+        scratch = empty_line(d)
+        views = scratch.view(np.int8), terms.view(np.int16)
+        _fill(panels, frame, grouping.members[:k], empty_line(d), scratch, *views)
         return panels
 
 
 @kernel
-def _fill(panels: Panels, frame: Frame, members: np.ndarray, scratch: np.ndarray) -> None:
-    n_words = panels.words.shape[1]
+def _fill(
+    panels: Panels,
+    frame: Frame,
+    members: np.ndarray,
+    line: np.ndarray,
+    scratch: np.ndarray,
+    as_bytes: np.ndarray,
+    starts: np.ndarray,
+) -> None:
     for place, label in enumerate(members):
         panel, lane, squares = place // PANEL, place % PANEL, simd.splat(np.float32(0))
-        words = panels.values[label]
-        frame_row(panels.centroids, label, frame, words)
-        if panels.is_coarse:
-            for column in range(0, len(words), LANES):
-                values = simd.load(words, column)
-                squares = simd.multiply_add(values, values, squares)
+        frame_row(panels.centroids, label, frame, line)
+        for column in range(0, panels.centroids.d, LANES):
+            values = simd.load(line, column)
+            simd.store(panels.values, (label, column), values)
+            squares = simd.multiply_add(values, values, squares)
+        words = (line if panels.screen == FINE else scratch)[: panels.words.shape[1]]
+        if panels.screen != FINE:
             norm = simd.lane_sum(squares)
-            error = frame.coarse_error * norm + frame.least_margin
-            unit, words = coarsen(words, norm, frame, scratch, n_words), scratch
-            panels.terms[panel, 0, lane], panels.terms[panel, 1, lane] = -2 * unit, norm - error
-            panels.margins[label] = 2 * error
-        for word in range(n_words):
+            unit, radius = quantise(line, norm, frame, panels.screen, words, np.float32(0))
+            error, terms = frame.error * norm + frame.least_margin, panels.terms[panel]
+            terms[0, lane], terms[1, lane], terms[2, lane] = -2 * unit, -2 * radius, norm - error
+            panels.margins[label, 0], panels.margins[label, 1] = 2 * radius, error
+        for word in range(len(words)):
             panels.words[panel, word, lane] = words[word]
+        if panels.screen == ROUGH:
+            for pair in range(2 * len(words)):
+                both = as_bytes[2 * pair] + as_bytes[2 * pair + 1]
+                starts[panel, 3 + pair // (2 * RUN), 2 * lane + pair % 2] -= LARGEST_BYTE * both
+
+
+def empty_line(d: int) -> np.ndarray:
+    """Room for a framed row, and the zeros after it that `quantise` reads."""
+    line = aligned_empty((d + ROUGH * LANES,))
+    line[:] = 0
+    return line
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: type = np.float32) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The CPU's two screens, and their errors. Both work in the frame of `kmeans.kernels.screen`.
+"""The frame of `kmeans.kernels.screen`, and the fine screen. `integer_screens` has two more.
 
 There a row is a, a centroid b, and their true distance r = |a - b|. With u = 2**-24:
 
@@ -11,13 +11,6 @@ too, changes it by less than sqrt(d) * 2**-62. So for the score S,
 
 where up and down are 1 ± ((d + 8)u + SLACK), and blur = 4u|a| + sqrt(d) * 2**-61. The error is
 linear in the distance, so it stays small beside tight clusters that lie far from the centre.
-
-**The coarse screen** scales each of a and b to the length 32000 and rounds it to 16-bit integers,
-whose dot product is exact in 32 bits and takes half the instructions. Rounding moves a vector by
-at most p = sqrt(d) / 64000 of its length, which changes 2a.b by at most (2p + p²)(|a|² + |b|²).
-The squared lengths are summed in eight float32 lanes, which errs by a factor within 1 ± (d/8 + 6)u.
-With 64u for the other float32 steps, that is the bound of `kmeans.kernels.screen` with
-e = 2p(1 + p) + (d/4 + 64)u. Scaling adds its t to a squared length, which makes up for underflow.
 
 Every term above is twice what is needed, or has SLACK beside it. That margin far exceeds the
 canonical distance's own error, so bounds that do not overlap order canonical distances too.
@@ -38,11 +31,11 @@ from kmeans.kernels.cpu.simd import LANES, load, store
 from kmeans.kernels.screen import frame_for, underflow_allowance
 
 SLACK = 2.0**-18  # covers a few float32 roundings, and the lane kept in a score's lowest bits
+FINE, COARSE, ROUGH = 1, 2, 4  # the screens, by the features that share a 32-bit word
 COARSE_LENGTH = 32000
 FAR_AWAY = 2.0**50  # a coordinate for the places that hold no centroid
 
 _BLUR_PER_LENGTH = np.float32(2.0**-22)
-_ROUNDER = np.float32(1.5 * 2**23)  # adding it leaves the nearest integer in the low bits
 
 
 class Frame(NamedTuple):
@@ -54,7 +47,8 @@ class Frame(NamedTuple):
     up: np.float32
     down: np.float32
     least_blur: np.float32
-    coarse_error: float  # e
+    coarse_radius: np.float32  # the coarse screen's r for a vector of length 1
+    error: float  # the integer screens' e
     least_margin: float  # t
 
     @classmethod
@@ -74,7 +68,8 @@ class Frame(NamedTuple):
             up=np.float32(1 + relative),
             down=np.float32(1 - relative),
             least_blur=np.float32(math.sqrt(d) * 2.0**-61),
-            coarse_error=2 * rounding * (1 + rounding) + (d / 4 + 64) * 2.0**-24,
+            coarse_radius=np.float32(math.sqrt(2 * rounding * (1 + rounding))),
+            error=(d / 4 + 64) * 2.0**-24,
             least_margin=underflow_allowance(d),
         )
 
@@ -98,19 +93,3 @@ def frame_row(rows: Rows, row: int, frame: Frame, line: np.ndarray) -> None:
 def blur_of(length: Any, frame: Frame) -> Any:
     """For a row of that `length`, or for a vector of rows."""
     return length * _BLUR_PER_LENGTH + frame.least_blur
-
-
-@inlined
-def coarsen(values: np.ndarray, norm: float, frame: Frame, words: np.ndarray, n_words: int) -> Any:
-    """Round framed `values` of squared length `norm` to integers. Return what 1 stands for.
-
-    Word j holds values j and j + `n_words`. Both arrays need a spare vector at their end.
-    """
-    unit = np.sqrt(np.float32(norm + frame.least_margin)) * np.float32(1 / COARSE_LENGTH)
-    factor = np.float32(1) / unit
-    for word in range(0, n_words, LANES):
-        low = simd.multiply_add(load(values, word), factor, _ROUNDER)
-        high = simd.multiply_add(load(values, word + n_words), factor, _ROUNDER)
-        both = (simd.to_bits(low) & 0xFFFF) + simd.to_bits(high) * 0x10000
-        store(words, word, simd.from_bits(both))
-    return unit

@@ -8,7 +8,8 @@ import numpy as np
 
 from kmeans.kernels.compiling import called
 from kmeans.kernels.cpu import simd
-from kmeans.kernels.cpu.panels import Panels, aligned_empty
+from kmeans.kernels.cpu.panels import Panels, aligned_empty, empty_line
+from kmeans.kernels.cpu.screens import FINE
 from kmeans.kernels.cpu.simd import LANES, load, padded, store
 
 _TILE_BYTES, _MAX_TILE_ROWS = 2**19, 1024
@@ -25,11 +26,11 @@ class Tile(NamedTuple):
 
     rows: np.ndarray  # (slots,)
     words: np.ndarray  # (slots, words) the rows as their screen reads them
-    framed: np.ndarray  # the same array, or one line for rows on their way to the coarse screen
-    terms: np.ndarray  # (slots, 2) the coarse screen's unit, and (1 - e)|a|²
-    margins: np.ndarray  # (slots,) the coarse screen's 2e|a|²
+    framed: np.ndarray  # the same array, or one line for rows on their way to an integer screen
+    terms: np.ndarray  # (slots, 3) an integer screen's unit, r, and (1 - e)|a|²
+    margins: np.ndarray  # (slots,) an integer screen's e|a|²
     blurs: np.ndarray  # (slots,)
-    own: np.ndarray  # (slots,) the own centroid's lower bound plus blur; infinite if it is queued
+    own: np.ndarray  # (slots,) the own centroid's lower bound plus blur
     best: np.ndarray  # (slots,) the lowest score's bits, then its group and queue position
     contenders: np.ndarray  # (groups / LANES, slots) a bit for each group that must be scored
     queue: np.ndarray  # (positions,) the slots that one group must score
@@ -50,8 +51,8 @@ class Tile(NamedTuple):
         return cls(
             rows=np.empty(slots, np.uint32),
             words=words,
-            framed=aligned_empty((1, 2 * width + LANES)) if panels.is_coarse else words,
-            terms=np.empty((slots, 2), np.float32),
+            framed=words if panels.screen == FINE else empty_line(panels.centroids.d)[np.newaxis],
+            terms=np.zeros((slots, 3), np.float32),
             margins=np.zeros(slots),
             blurs=np.empty(slots, np.float32),
             own=np.empty(slots, np.float32),
