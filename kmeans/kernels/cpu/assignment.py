@@ -69,10 +69,11 @@ def assign(block: Block, centroids: np.ndarray, hint: Assignment | None) -> Assi
 def _fresh(block: Block, centroids: np.ndarray, frame: Frame) -> BoundedAssignment:
     (n, d), grouping, per_row = block.rows.shape, None, 1
     if d > _NARROW:
-        budget = min(max(block.rows[0].nbytes * BOUNDS_SHARE, 4 * LANES), block.hint_bytes - 8)
-        affordable = min(int(budget) // 4 // LANES * LANES, _MAX_GROUPS)
-        grouping = Grouping.of(centroids, frame, affordable if affordable > 0 else _MAX_GROUPS)
-        per_row = padded(grouping.n_groups) if affordable > 0 else 0
+        wanted = min(max(block.rows[0].nbytes * BOUNDS_SHARE, 4 * LANES), 4 * _MAX_GROUPS)
+        is_kept = block.hint_bytes - 8 >= 4 * LANES
+        budget = min(wanted, block.hint_bytes - 8) if is_kept else wanted
+        grouping = Grouping.of(centroids, frame, int(budget) // 4 // LANES * LANES)
+        per_row = padded(grouping.n_groups) if is_kept else 0
     bounds = Bounds.unknown(n, per_row)
     radii = np.zeros(len(centroids), np.float32)
     return BoundedAssignment(
