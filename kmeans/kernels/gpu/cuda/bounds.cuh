@@ -18,21 +18,28 @@ __device__ inline float root(double square) { return sqrtf(fmaxf(float(square), 
 __device__ inline float above(double square) { return root(square) * UP + MARGIN; }
 __device__ inline float below(double square) { return root(square) * DOWN - MARGIN; }
 
+// A screen's e and t, as in screen.py. Its scores lack the row's own term.
+struct Errors {
+    double e, t;
+
+    __device__ float bias(double norm) const { return float((1 - e) * norm - t); }
+
+    // A score above this rules its centroid out, given the `lowest` score and that one's bias.
+    // The terms are 1 - e times the norms, which 1 + 2e more than makes up for.
+    __device__ double limit(float lowest, double row_term, float leader_bias) const {
+        return lowest + 2 * (e * (1 + 2 * e) * (row_term + leader_bias + t) + t);
+    }
+};
+
 struct Bounds {
     int* labels;
     float* upper;
     float* lower;
 
-    // Record a screen's lowest two scores for a row, both without the row's own term. The norms,
-    // e and t are those of screen.py. Returns the limit: a higher score rules its centroid out.
-    // If `second` is not above it, the record holds only for the centroids that are ruled out.
-    __device__ double record(int row, int leader, float first, float second, double row_norm,
-                             double leader_norm, double e, double t) const {
-        const double limit = first + 2 * (e * (row_norm + leader_norm) + t);
-        const double row_term = (1 - e) * row_norm;
-        labels[row] = leader;
+    // If the `second` score is not above the limit, this holds for the centroids that are.
+    __device__ void record(int row, int label, double limit, float second, double row_term) const {
+        labels[row] = label;
         upper[row] = above(limit + row_term);
         lower[row] = below((second > limit ? second : limit) + row_term);
-        return limit;
     }
 };
