@@ -22,9 +22,12 @@ from kmeans.kernels.interface import BOUNDS_SHARE, Assignment, Block
 SLAB_WORK = 2**32  # multiply-adds between two checks for a cancelled fit: about 0.1 s
 
 _NARROW = 17  # up to this many features, rows sit in the lanes
-_COARSE = 48  # from this many, 16-bit integers pay for their rounding
+_MIDDLING, _MANY_CENTROIDS = 4, 32  # unless there are so many features and centroids,
+_SPARE_BYTES = 2**24  # and the block's bounds take no more than this
+_COARSE = 48  # from this many features, 16-bit integers pay for their rounding
 _ROUGH = 128  # and bytes for theirs
 _MAX_GROUPS = 256
+_LEAST_BOUNDS = 4 * LANES  # bytes a row: one vector
 _SLAB_BOUNDS = 2**20
 _HARDLY_PRUNED = 0.8
 _RADIUS_DECAY = 0.9  # only rows in doubt are seen, so a radius is forgotten slowly
@@ -68,9 +71,11 @@ def assign(block: Block, centroids: np.ndarray, hint: Assignment | None) -> Assi
 
 def _fresh(block: Block, centroids: np.ndarray, frame: Frame) -> BoundedAssignment:
     (n, d), grouping, per_row = block.rows.shape, None, 1
-    if d > _NARROW:
-        wanted = min(max(block.rows[0].nbytes * BOUNDS_SHARE, 4 * LANES), 4 * _MAX_GROUPS)
-        is_kept = block.hint_bytes - 8 >= 4 * LANES
+    is_kept = block.hint_bytes - 8 >= _LEAST_BOUNDS
+    # Groups prune better in all but the fewest dimensions, but their bounds outweigh narrow rows.
+    groups_pay = is_kept and d >= _MIDDLING and len(centroids) >= _MANY_CENTROIDS
+    if d > _NARROW or (groups_pay and n * _LEAST_BOUNDS <= _SPARE_BYTES):
+        wanted = min(max(block.rows[0].nbytes * BOUNDS_SHARE, _LEAST_BOUNDS), 4 * _MAX_GROUPS)
         budget = min(wanted, block.hint_bytes - 8) if is_kept else wanted
         grouping = Grouping.of(centroids, frame, int(budget) // 4 // LANES * LANES)
         per_row = padded(grouping.n_groups) if is_kept else 0
@@ -98,9 +103,10 @@ def _search_balls(
     block: Block, frame: Frame, shifts: np.ndarray, result: BoundedAssignment
 ) -> None:
     k, d = result.centroids.shape
-    # Finding a cluster's rivals takes k distances, so a slab needs many rows for each cluster.
-    slab = min(max(2**14, 128 * k), max(2**10, 8 * SLAB_WORK // (k * (d + 4))), len(block.rows))
-    rows, scratch = Rows.of(block.rows), ball_search.Scratch.of(result.centroids, frame, slab)
+    slab = max(2**10, 8 * SLAB_WORK // (k * (d + 4)))
+    # Finding a cluster's rivals takes k distances, so many rows are sorted for each cluster.
+    n_sorted = min(max(2**14, 128 * k), slab, len(block.rows))
+    rows, scratch = Rows.of(block.rows), ball_search.Scratch.of(result.centroids, frame, n_sorted)
     ball_search.survey_motion(shifts, result.radii, frame, scratch)
     result.radii *= _RADIUS_DECAY
     for start, stop in block.slabs(slab):

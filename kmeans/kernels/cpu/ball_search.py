@@ -22,8 +22,8 @@ from kmeans.kernels.cpu.bounds import DOWN, UNBOUNDED, UP, Bounds
 from kmeans.kernels.cpu.distance import settle
 from kmeans.kernels.cpu.panels import aligned_empty
 from kmeans.kernels.cpu.rows import Rows
-from kmeans.kernels.cpu.screens import FAR_AWAY, Frame, blur_of, frame_row
-from kmeans.kernels.cpu.simd import WIDE, from_bits, load_wide, padded, splat_wide, store
+from kmeans.kernels.cpu.screens import FAR_AWAY, Frame, blur_of, framed, is_direct
+from kmeans.kernels.cpu.simd import LANES, WIDE, from_bits, load_wide, padded, splat_wide, store
 
 _BATCH_BYTES = 2**14
 _BEYOND_ALL = np.float32(2.0**100)  # finite, so that an infinite upper bound can be taken from it
@@ -34,8 +34,8 @@ class Scratch(NamedTuple):
     centroids: Rows
     motion: np.ndarray  # (k, 3) a centroid's shift, its neighbours' largest, and the others' gap
     framed: np.ndarray  # (d, more than k) the centroids, then far-away ones, a feature to a line
-    doubtful: np.ndarray  # (slab,) rows
-    by_label: np.ndarray  # (slab,) the same, sorted
+    doubtful: np.ndarray  # (rows sorted at once,) rows
+    by_label: np.ndarray  # the same, sorted
     ends: np.ndarray  # (k + 1,) of each label's stretch of `by_label`
     rivals: np.ndarray  # (k + 4,)
     values: np.ndarray  # (d, batch) framed rows, a feature to a line
@@ -44,7 +44,7 @@ class Scratch(NamedTuple):
     found: np.ndarray  # (3, batch) upper bound; lower bound for the other rivals, and for all
 
     @classmethod
-    def of(cls, centroids: np.ndarray, frame: Frame, slab: int) -> Scratch:
+    def of(cls, centroids: np.ndarray, frame: Frame, n_sorted: int) -> Scratch:
         k, d = centroids.shape
         lines = np.full((d, padded(k + 1, WIDE)), FAR_AWAY, np.float32)
         lines[:, :k] = (np.multiply(centroids, frame.scale, dtype=np.float64) - frame.centre[:d]).T
@@ -53,8 +53,8 @@ class Scratch(NamedTuple):
             centroids=Rows.of(centroids),
             motion=np.empty((k, 3), np.float32),
             framed=lines,
-            doubtful=np.empty(slab, np.uint32),
-            by_label=np.empty(slab, np.uint32),
+            doubtful=np.empty(n_sorted, np.uint32),
+            by_label=np.empty(n_sorted, np.uint32),
             ends=np.empty(k + 1, np.uint32),
             rivals=np.empty(k + 4, np.int32),
             values=np.zeros((d, batch), np.float32),
@@ -87,7 +87,15 @@ def search(
     scratch: Scratch,
 ) -> None:
     """Update the labels and bounds of rows `start` to `stop`, and widen `radii` to hold them."""
-    _sort_doubtful(start, stop, bounds, scratch)
+    for first in range(start, stop, len(scratch.doubtful)):
+        _sort_doubtful(first, min(first + len(scratch.doubtful), stop), bounds, scratch)
+        _search_sorted(rows, frame, radii, bounds, scratch)
+
+
+@called
+def _search_sorted(
+    rows: Rows, frame: Frame, radii: np.ndarray, bounds: Bounds, scratch: Scratch
+) -> None:
     first, batch_size = 0, scratch.values.shape[1]
     for label in range(len(radii)):
         members = scratch.by_label[first : scratch.ends[label]]
@@ -156,7 +164,10 @@ def _find_rivals(label: int, k: int, radius: float, frame: Frame, scratch: Scrat
 @called
 def _transpose(rows: Rows, batch: np.ndarray, frame: Frame, scratch: Scratch) -> None:
     for i in range(len(batch)):
-        frame_row(rows, batch[i], frame, scratch.vector)
+        row = np.int64(batch[i])
+        directly = is_direct(rows, row, frame)
+        for column in range(0, rows.d, LANES):
+            store(scratch.vector, column, framed(rows, row, column, frame, directly))
         for feature in range(rows.d):
             simd.keep_loop_rolled()
             scratch.values[feature, i] = scratch.vector[feature]

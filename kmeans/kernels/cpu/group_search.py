@@ -25,7 +25,7 @@ from kmeans.kernels.cpu.microkernel import (
 )
 from kmeans.kernels.cpu.panels import Grouping, Panels
 from kmeans.kernels.cpu.rows import Rows, prefetch
-from kmeans.kernels.cpu.screens import COARSE, FINE, ROUGH, Frame, blur_of, frame_row
+from kmeans.kernels.cpu.screens import COARSE, FINE, ROUGH, Frame, blur_of, framed, is_direct
 from kmeans.kernels.cpu.simd import LANES, from_bits, load, splat, store
 from kmeans.kernels.cpu.tile import Tile, fill_queue
 
@@ -115,15 +115,11 @@ def _tighten(
             np.uint32(bounds.labels[row]),
             tile.framed[slot if panels.screen == FINE else 0],
         )
-        frame_row(rows, row, frame, line)
-        squares = gaps = splat(np.float32(0))
-        for column in range(0, rows.d, LANES):
-            prefetch(rows, next_row, column)
-            values = load(line, column)
-            squares = simd.multiply_add(values, values, squares)
-            gap = values - load(panels.values, (label, column))
-            gaps = simd.multiply_add(gap, gap, gaps)
-        norm, own = simd.lane_sum(squares), np.sqrt(simd.lane_sum(gaps))
+        place, centroid = (np.int64(row), np.int64(next_row)), panels.values[label]
+        if is_direct(rows, place[0], frame):  # a loop for each case keeps the usual one short
+            norm, own = _measure(rows, place, frame, np.True_, centroid, line)
+        else:
+            norm, own = _measure(rows, place, frame, np.False_, centroid, line)
         tile.blurs[slot] = blur = blur_of(np.sqrt(norm), frame)
         bounds.upper[row] = upper = own * frame.up + blur
 
@@ -135,6 +131,25 @@ def _tighten(
             unit, radius = quantise(line, norm, frame, panels.screen, words, _RAISED)
             tile.margins[slot], terms = frame.error * norm, tile.terms[slot]
             terms[0], terms[1], terms[2] = unit, radius, norm - tile.margins[slot]
+
+
+@inlined
+def _measure(
+    rows: Rows, place: Any, frame: Frame, directly: Any, centroid: np.ndarray, line: np.ndarray
+) -> Any:
+    """Frame a row into `line`. Return its squared length, and its distance to `centroid`."""
+    row, next_row = place
+    squares = gaps = splat(np.float32(0))
+    for column in range(0, rows.d, LANES):
+        prefetch(rows, next_row, column)
+        values = framed(rows, row, column, frame, directly)
+        store(line, column, values)
+        gap = values - load(centroid, column)
+        squares, gaps = (
+            simd.multiply_add(values, values, squares),
+            simd.multiply_add(gap, gap, gaps),
+        )
+    return simd.lane_sum(squares), np.sqrt(simd.lane_sum(gaps))
 
 
 @inlined

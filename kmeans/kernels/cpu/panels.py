@@ -15,7 +15,7 @@ from kmeans.kernels.cpu import simd
 from kmeans.kernels.cpu.integer_screens import LARGEST_BYTE, RUN, quantise
 from kmeans.kernels.cpu.microkernel import PANEL
 from kmeans.kernels.cpu.rows import Rows
-from kmeans.kernels.cpu.screens import FAR_AWAY, FINE, ROUGH, Frame, frame_row
+from kmeans.kernels.cpu.screens import FAR_AWAY, FINE, ROUGH, Frame, framed, is_direct
 from kmeans.kernels.cpu.simd import LANES, padded
 
 
@@ -113,9 +113,10 @@ def _fill(
 ) -> None:
     for place, label in enumerate(members):
         panel, lane, squares = place // PANEL, place % PANEL, simd.splat(np.float32(0))
-        frame_row(panels.centroids, label, frame, line)
+        directly = is_direct(panels.centroids, np.int64(label), frame)
         for column in range(0, panels.centroids.d, LANES):
-            values = simd.load(line, column)
+            values = framed(panels.centroids, np.int64(label), column, frame, directly)
+            simd.store(line, column, values)
             simd.store(panels.values, (label, column), values)
             squares = simd.multiply_add(values, values, squares)
         words = (line if panels.screen == FINE else scratch)[: panels.words.shape[1]]

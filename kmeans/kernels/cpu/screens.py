@@ -27,7 +27,7 @@ from kmeans.kernels.compiling import inlined
 from kmeans.kernels.cpu import simd
 from kmeans.kernels.cpu.distance import pad_columns
 from kmeans.kernels.cpu.rows import FLOAT32, Rows, read, read_floats
-from kmeans.kernels.cpu.simd import LANES, load, store
+from kmeans.kernels.cpu.simd import LANES, load
 from kmeans.kernels.screen import frame_for, underflow_allowance
 
 SLACK = 2.0**-18  # covers a few float32 roundings, and the lane kept in a score's lowest bits
@@ -75,18 +75,20 @@ class Frame(NamedTuple):
 
 
 @inlined
-def frame_row(rows: Rows, row: int, frame: Frame, line: np.ndarray) -> None:
-    """Write a row to `line`: centred, scaled, rounded to float32, and filled up with zeros."""
-    address = rows.address + 4 * row * rows.d
-    if frame.fits_float32 and rows.code == FLOAT32 and address + 4 * rows.d <= rows.tail_start:
-        for column in range(0, rows.d, LANES):  # the last vector reads into the next row
-            values, scales = read_floats(address + 4 * column), load(frame.scales, column)
-            store(line, column, simd.multiply_add(values, scales, load(frame.offsets, column)))
-    else:
-        for column in range(0, rows.d, LANES):
-            values, centre = read(rows, row, column), load(frame.centre, column)
-            values = simd.multiply_add(values, frame.scale, centre * -1.0)
-            store(line, column, simd.to_float32(values))
+def is_direct(rows: Rows, row: int, frame: Frame) -> bool:
+    """Whether a row can be framed in float32, with its last vector reaching into the next row."""
+    has_next = rows.address + 4 * (row + 1) * rows.d <= rows.tail_start
+    return frame.fits_float32 & (rows.code == FLOAT32) & has_next
+
+
+@inlined
+def framed(rows: Rows, row: int, column: int, frame: Frame, directly: bool) -> Any:
+    """A vector of a row: centred, scaled, rounded to float32, and filled up with zeros."""
+    if directly:
+        floats = read_floats(rows.address + 4 * (row * rows.d + column))
+        return simd.multiply_add(floats, load(frame.scales, column), load(frame.offsets, column))
+    doubles, centre = read(rows, row, column), load(frame.centre, column)
+    return simd.to_float32(simd.multiply_add(doubles, frame.scale, centre * -1.0))
 
 
 @inlined
