@@ -26,6 +26,7 @@ from kmeans.kernels.cpu.screens import FAR_AWAY, Frame, blur_of, framed, is_dire
 from kmeans.kernels.cpu.simd import LANES, WIDE, from_bits, load_wide, padded, splat_wide, store
 
 _BATCH_BYTES = 2**14
+_SETTLING_COST = 12  # a canonical distance costs as much as screening so many centroids
 _BEYOND_ALL = np.float32(2.0**100)  # finite, so that an infinite upper bound can be taken from it
 _ZERO, _NO_SCORE = np.float32(0), np.int32(0x7F000000)
 
@@ -38,6 +39,7 @@ class Scratch(NamedTuple):
     by_label: np.ndarray  # the same, sorted
     ends: np.ndarray  # (k + 1,) of each label's stretch of `by_label`
     rivals: np.ndarray  # (k + 4,)
+    tied: np.ndarray  # the same, for one row in doubt
     values: np.ndarray  # (d, batch) framed rows, a feature to a line
     vector: np.ndarray  # (padded d,) one framed row
     places: np.ndarray  # (batch,) each row's best, as a position among the rivals
@@ -57,6 +59,7 @@ class Scratch(NamedTuple):
             by_label=np.empty(n_sorted, np.uint32),
             ends=np.empty(k + 1, np.uint32),
             rivals=np.empty(k + 4, np.int32),
+            tied=np.empty(k + 4, np.int32),
             values=np.zeros((d, batch), np.float32),
             vector=aligned_empty((padded(d),)),
             places=np.empty(batch, np.int32),
@@ -68,7 +71,7 @@ class Scratch(NamedTuple):
 def survey_motion(shifts: np.ndarray, radii: np.ndarray, frame: Frame, scratch: Scratch) -> None:
     """Fill `scratch.motion`. Any `radii` give true bounds, and the clusters' own give good ones."""
     for label in range(len(shifts)):
-        n_rivals, horizon = _find_rivals(label, len(shifts), radii[label], frame, scratch)
+        n_rivals, horizon = _find_rivals(label, radii[label], frame, scratch)
         drift = _ZERO
         for rival in scratch.rivals[:n_rivals]:
             drift = max(drift, shifts[rival] if rival != label else _ZERO)
@@ -106,12 +109,12 @@ def _search_sorted(
         for row in members:
             radius = max(radius, bounds.upper[row])
         radii[label] = max(radii[label], radius)
-        n_rivals, horizon = _find_rivals(label, len(radii), radius, frame, scratch)
+        n_rivals, horizon = _find_rivals(label, radius, frame, scratch)
         for offset in range(0, len(members), batch_size):
             batch = members[offset : offset + batch_size]
             _transpose(rows, batch, frame, scratch)
             _score(len(batch), n_rivals, frame, scratch)
-            _decide(rows, batch, n_rivals, horizon, bounds, scratch)
+            _decide(rows, batch, n_rivals, horizon, frame, bounds, scratch)
 
 
 @called
@@ -138,26 +141,35 @@ def _sort_doubtful(start: int, stop: int, bounds: Bounds, scratch: Scratch) -> N
         ends[own] += 1
 
 
+@inlined
+def _find_rivals(label: int, radius: float, frame: Frame, scratch: Scratch) -> Any:
+    return _find_near(scratch.framed, label, 2 * radius * UP, frame, scratch, scratch.rivals)
+
+
 @called
-def _find_rivals(label: int, k: int, radius: float, frame: Frame, scratch: Scratch) -> Any:
-    """List the centroids within twice `radius` of `label`. Count them; bound the others' gap."""
+def _find_near(
+    points: np.ndarray, index: int, reach: float, frame: Frame, scratch: Scratch, out: np.ndarray
+) -> Any:
+    """List the centroids within `reach` of a column of `points`. Count them; bound the others."""
     lines, norm, count, horizon = scratch.framed, _ZERO, 0, splat_wide(_BEYOND_ALL)
     for feature in range(len(lines)):
         simd.keep_loop_rolled()
-        norm += lines[feature, label] * lines[feature, label]
-    blur, reach = blur_of(np.sqrt(norm), frame), 2 * radius * UP
+        norm += points[feature, index] * points[feature, index]
+    blur, k = blur_of(np.sqrt(norm), frame), len(scratch.motion)
     for first in range(0, k, WIDE):
         scores = splat_wide(_ZERO)
         for feature in range(len(lines)):
-            scores = _add_square(scores, load_wide(lines, (feature, first)) - lines[feature, label])
+            scores = _add_square(
+                scores, load_wide(lines, (feature, first)) - points[feature, index]
+            )
         gaps = simd.sqrt(scores) * frame.down - blur
         horizon = simd.minimum(simd.if_less(reach, gaps, gaps, UNBOUNDED), horizon)
         near = simd.lanes_at_most(gaps, reach) & (1 << min(k - first, WIDE)) - 1
         while near:
-            scratch.rivals[count] = first + trailing_zeros(near)
+            out[count] = first + trailing_zeros(near)
             near, count = near & near - 1, count + 1
     for padding in range(count, count + 3):
-        scratch.rivals[padding] = k
+        out[padding] = k
     return count, simd.lane_minimum(horizon)
 
 
@@ -216,13 +228,24 @@ def _compete(best: Any, scores: Any, place: int) -> Any:
 
 @called
 def _decide(
-    rows: Rows, batch: np.ndarray, n_rivals: int, horizon: float, bounds: Bounds, scratch: Scratch
+    rows: Rows,
+    batch: np.ndarray,
+    n_rivals: int,
+    horizon: float,
+    frame: Frame,
+    bounds: Bounds,
+    scratch: Scratch,
 ) -> None:
     for i in range(len(batch)):
         row, upper, lower = batch[i], scratch.found[0, i], scratch.found[1, i]
         label = scratch.rivals[np.uint32(scratch.places[i])]
         if lower <= upper:
-            label = settle(rows, np.int64(row), scratch.centroids, scratch.rivals[:n_rivals])
+            tied = scratch.rivals[:n_rivals]
+            if n_rivals * _SETTLING_COST > len(scratch.motion):
+                reach = np.float64(upper)
+                count, _ = _find_near(scratch.values, i, reach, frame, scratch, scratch.tied)
+                tied = scratch.tied[:count]
+            label = settle(rows, np.int64(row), scratch.centroids, tied)
             lower = scratch.found[2, i]
         if horizon < _BEYOND_ALL:
             lower = min(lower, horizon - bounds.upper[row])

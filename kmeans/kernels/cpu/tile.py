@@ -13,7 +13,7 @@ from kmeans.kernels.cpu.screens import FINE
 from kmeans.kernels.cpu.simd import LANES, load, padded, store
 
 _TILE_BYTES, _MAX_TILE_ROWS = 2**19, 1024
-_ROWS_PER_PANEL = 32  # more would only fill the queues, which few groups do anyway
+_ROWS_PER_PANEL = 128  # more would only fill the queues, which few groups do anyway
 
 # For each set of lanes, given as bits: its lanes first, and how many they are.
 _IS_CHOSEN = np.arange(2**LANES)[:, np.newaxis] >> np.arange(LANES) & 1
