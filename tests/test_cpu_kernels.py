@@ -53,7 +53,9 @@ def test_labels_stay_exact_however_the_centroids_move(points, k, seed):
     ("n", "d", "k"),
     [
         pytest.param(40000, 2, 50, id="balls-in-several-slabs"),
-        pytest.param(3000, 11, 700, id="balls-with-few-rows"),
+        pytest.param(3000, 3, 700, id="balls-with-few-rows"),
+        pytest.param(3000, 11, 20, id="wide-balls"),
+        pytest.param(3000, 11, 700, id="narrow-groups"),
         pytest.param(5000, 20, 70, id="groups-with-gaps"),
         pytest.param(2000, 24, 300, id="large-groups"),
         pytest.param(1500, 300, 600, id="many-groups"),
@@ -167,12 +169,19 @@ def test_centroids_are_regrouped_where_nearness_prunes_nothing():
         assert np.array_equal(hint.labels, reference.labels(points, centroids))
 
 
-def test_wide_rows_keep_no_lower_bounds_if_memory_is_short():
-    points = reference.blobs(500, 64, 9)
+@pytest.mark.parametrize("d", [11, 64, 200])
+def test_hints_stay_small_if_memory_is_short(d):
+    points = reference.blobs(500, d, 9)
     block = replace(block_of(points), hint_bytes=12)
-    result = kernels.assign(block, points[:20], kernels.assign(block, points[20:40], None))
+    result = kernels.assign(block, points[:80], kernels.assign(block, points[80:160], None))
     assert sum(array.nbytes for array in result.bounds) <= 12 * 500
-    assert np.array_equal(result.labels, reference.labels(points, points[:20]))
+    assert np.array_equal(result.labels, reference.labels(points, points[:80]))
+
+
+def test_only_the_first_of_many_narrow_rows_get_bounds_for_groups():
+    points = reference.blobs(500, 8, 9)
+    blocks = (replace(block_of(points), first_row=first) for first in (0, 10**8))
+    assert [kernels.assign(b, points[:80], None).bounds.lower.shape[1] for b in blocks] == [8, 1]
 
 
 @given(st.data(), strategies.points(max_rows=30))

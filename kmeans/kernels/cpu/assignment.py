@@ -21,14 +21,14 @@ from kmeans.kernels.interface import BOUNDS_SHARE, Assignment, Block
 
 SLAB_WORK = 2**32  # multiply-adds between two checks for a cancelled fit: about 0.1 s
 
-_NARROW = 17  # up to this many features, rows sit in the lanes
-_MIDDLING, _MANY_CENTROIDS = 4, 32  # unless there are so many features and centroids,
-_SPARE_BYTES = 2**24  # and the block's bounds take no more than this
+_NARROW = 17  # up to this many features, even the least bounds are a large share of a row
+_MIDDLING, _MANY_CENTROIDS = 4, 32  # from so many features and centroids, groups beat balls
+_SPARE_BYTES = 2**26  # in all blocks together, for narrow rows' bounds
 _COARSE = 48  # from this many features, 16-bit integers pay for their rounding
 _ROUGH = 128  # and bytes for theirs
 _MAX_GROUPS = 256
 _LEAST_BOUNDS = 4 * LANES  # bytes a row: one vector
-_SLAB_BOUNDS = 2**20
+_SLAB_BOUNDS = 2**20  # the most that are held at once where none are kept
 _HARDLY_PRUNED = 0.8
 _RADIUS_DECAY = 0.9  # only rows in doubt are seen, so a radius is forgotten slowly
 _ROWS_PER_GAP = 64  # finding gaps is a search of k rows, which pays only beside many more
@@ -72,9 +72,8 @@ def assign(block: Block, centroids: np.ndarray, hint: Assignment | None) -> Assi
 def _fresh(block: Block, centroids: np.ndarray, frame: Frame) -> BoundedAssignment:
     (n, d), grouping, per_row = block.rows.shape, None, 1
     is_kept = block.hint_bytes - 8 >= _LEAST_BOUNDS
-    # Groups prune better in all but the fewest dimensions, but their bounds outweigh narrow rows.
     groups_pay = is_kept and d >= _MIDDLING and len(centroids) >= _MANY_CENTROIDS
-    if d > _NARROW or (groups_pay and n * _LEAST_BOUNDS <= _SPARE_BYTES):
+    if d > _NARROW or (groups_pay and (block.first_row + n) * _LEAST_BOUNDS <= _SPARE_BYTES):
         wanted = min(max(block.rows[0].nbytes * BOUNDS_SHARE, _LEAST_BOUNDS), 4 * _MAX_GROUPS)
         budget = min(wanted, block.hint_bytes - 8) if is_kept else wanted
         grouping = Grouping.of(centroids, frame, int(budget) // 4 // LANES * LANES)

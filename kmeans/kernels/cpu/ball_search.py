@@ -176,10 +176,9 @@ def _find_near(
 @called
 def _transpose(rows: Rows, batch: np.ndarray, frame: Frame, scratch: Scratch) -> None:
     for i in range(len(batch)):
-        row = np.int64(batch[i])
-        directly = is_direct(rows, row, frame)
+        directly = is_direct(rows, batch[i], frame)
         for column in range(0, rows.d, LANES):
-            store(scratch.vector, column, framed(rows, row, column, frame, directly))
+            store(scratch.vector, column, framed(rows, batch[i], column, frame, directly))
         for feature in range(rows.d):
             simd.keep_loop_rolled()
             scratch.values[feature, i] = scratch.vector[feature]

@@ -111,15 +111,12 @@ def _tighten(
     """Frame each row, measure the distance to its own centroid, and see which groups contend."""
     for slot in range(filled):
         row, next_row = tile.rows[slot], tile.rows[min(slot + 1, filled - 1)]
-        label, line = (
-            np.uint32(bounds.labels[row]),
-            tile.framed[slot if panels.screen == FINE else 0],
-        )
-        place, centroid = (np.int64(row), np.int64(next_row)), panels.values[label]
-        if is_direct(rows, place[0], frame):  # a loop for each case keeps the usual one short
-            norm, own = _measure(rows, place, frame, np.True_, centroid, line)
+        label, line = np.uint32(bounds.labels[row]), slot if panels.screen == FINE else 0
+        centroid, values = panels.values[label], tile.framed[line]
+        if is_direct(rows, row, frame):  # a loop for each case keeps the usual one short
+            norm, own = _measure(rows, row, next_row, frame, np.True_, centroid, values)
         else:
-            norm, own = _measure(rows, place, frame, np.False_, centroid, line)
+            norm, own = _measure(rows, row, next_row, frame, np.False_, centroid, values)
         tile.blurs[slot] = blur = blur_of(np.sqrt(norm), frame)
         bounds.upper[row] = upper = own * frame.up + blur
 
@@ -128,27 +125,30 @@ def _tighten(
         tile.best[slot] = np.int64(_NO_SCORE) << 32
         if panels.screen != FINE and is_queued:
             words = tile.words[slot, : panels.words.shape[1]]
-            unit, radius = quantise(line, norm, frame, panels.screen, words, _RAISED)
+            unit, radius = quantise(values, norm, frame, panels.screen, words, _RAISED)
             tile.margins[slot], terms = frame.error * norm, tile.terms[slot]
             terms[0], terms[1], terms[2] = unit, radius, norm - tile.margins[slot]
 
 
 @inlined
 def _measure(
-    rows: Rows, place: Any, frame: Frame, directly: Any, centroid: np.ndarray, line: np.ndarray
+    rows: Rows,
+    row: int,
+    next_row: int,
+    frame: Frame,
+    directly: Any,
+    centroid: np.ndarray,
+    line: np.ndarray,
 ) -> Any:
     """Frame a row into `line`. Return its squared length, and its distance to `centroid`."""
-    row, next_row = place
     squares = gaps = splat(np.float32(0))
     for column in range(0, rows.d, LANES):
         prefetch(rows, next_row, column)
         values = framed(rows, row, column, frame, directly)
         store(line, column, values)
         gap = values - load(centroid, column)
-        squares, gaps = (
-            simd.multiply_add(values, values, squares),
-            simd.multiply_add(gap, gap, gaps),
-        )
+        squares = simd.multiply_add(values, values, squares)
+        gaps = simd.multiply_add(gap, gap, gaps)
     return simd.lane_sum(squares), np.sqrt(simd.lane_sum(gaps))
 
 
@@ -156,13 +156,14 @@ def _measure(
 def _mark_contenders(
     slot: int, row: int, label: int, upper: float, motion: Motion, lower: np.ndarray, tile: Tile
 ) -> bool:
+    """Say whether any group comes within the row's new `upper` bound."""
     found = 0
-    for line in range(len(tile.contenders)):
-        bounds = load(lower, (row, line * LANES))
+    for first in range(0, len(motion.drifts), LANES):
+        bounds = load(lower, (row, first))
         if len(motion.gaps):
-            bounds = simd.maximum(load(motion.gaps, (label, line * LANES)) - upper, bounds)
-            store(lower, (row, line * LANES), bounds)
-        tile.contenders[line, slot] = contenders = simd.lanes_at_most(bounds, upper)
+            bounds = simd.maximum(load(motion.gaps, (label, first)) - upper, bounds)
+            store(lower, (row, first), bounds)
+        tile.contenders[first // LANES, slot] = contenders = simd.lanes_at_most(bounds, upper)
         found |= contenders
     return found != 0
 
@@ -209,12 +210,7 @@ def _score(
 
 @called
 def _decide(
-    filled: int,
-    frame: Frame,
-    panels: Panels,
-    grouping: Grouping,
-    bounds: Bounds,
-    tile: Tile,
+    filled: int, frame: Frame, panels: Panels, grouping: Grouping, bounds: Bounds, tile: Tile
 ) -> None:
     """Give each scored row the centroid that is likely its nearest."""
     for slot in range(filled):
@@ -224,18 +220,18 @@ def _decide(
             continue
         label = np.uint32(grouping.members[np.uint32(tile.places[group, position])])
         former = np.uint32(bounds.labels[row])
-        if label != former:
-            # The true score is within a margin of the score plus that margin.
-            margin = tile.terms[slot, 1] * panels.margins[label, 0]
-            margin += tile.margins[slot] + panels.margins[label, 1]
-            likely = np.int32(best >> 32).view(np.float32) + margin
-            if likely >= tile.own[slot] * tile.own[slot]:
-                continue
-            bounds.labels[row] = label
+        second = np.sqrt(tile.seconds[group, position]) * frame.down - blur
+        if label == former:
+            bounds.lower[row, group] = second
+            continue
+        # An integer screen's score lies up to two margins below the truth.
+        margin = tile.terms[slot, 1] * panels.margins[label, 0]
+        margin += tile.margins[slot] + panels.margins[label, 1]
+        likely = np.int32(best >> 32).view(np.float32) + margin
+        if likely < tile.own[slot] * tile.own[slot]:
+            bounds.labels[row], home = label, grouping.group_of[former]
             bounds.upper[row] = np.sqrt(np.float32(likely + margin)) * frame.up + blur
-        bounds.lower[row, group] = np.sqrt(tile.seconds[group, position]) * frame.down - blur
-        if label != former:
-            home = grouping.group_of[former]
+            bounds.lower[row, group] = second
             bounds.lower[row, home] = min(bounds.lower[row, home], tile.own[slot] - blur)
 
 

@@ -30,7 +30,7 @@ HAS_ROUGH_SCREEN = INSTRUCTION_SET == "avx2" and PANEL == LANES
 _WORDS, _FLOATS = ir.VectorType(ir.IntType(32), PANEL), ir.VectorType(ir.FloatType(), PANEL)
 _HALVES, _BYTES = ir.VectorType(ir.IntType(16), 2 * PANEL), ir.VectorType(ir.IntType(8), 4 * PANEL)
 _TWO_VECTORS = types.UniTuple(Vector(types.int32), 2)
-_ZERO = cgutils.intp_t(0)
+_INDEX = cgutils.intp_t
 
 
 @intrinsic
@@ -39,11 +39,11 @@ def fine_scores(_: Any, panel: Any, rows: Any, slots: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         def add_square(total: Any, value: Any, column: Any) -> Any:
-            gap = builder.fsub(builder.bitcast(value, _FLOATS), builder.bitcast(column, _FLOATS))
+            gap = builder.fsub(value, builder.bitcast(column, _FLOATS))
             return simd.emit_multiply_add(builder, gap, gap, total)
 
         panel, rows, slots = _arrays(context, builder, signature, values)
-        starts, words = _rows_in(builder, rows, slots), (_ZERO, _length(builder, panel))
+        starts, words = _rows_in(builder, rows, slots), (_INDEX(0), _length(builder, panel))
         scores = _accumulate(builder, panel, starts, words, _FLOATS(None), add_square)
         return context.make_tuple(builder, _TWO_VECTORS, _tournament(builder, scores))
 
@@ -51,29 +51,27 @@ def fine_scores(_: Any, panel: Any, rows: Any, slots: Any) -> Any:
 
 
 def _integer_scores(dot_products: Callable[..., list[Any]]) -> Any:
-    """The same, as dot * unit * unit + r * r + term + term, from (3, PANEL) and (rows, 3) terms."""
+    """Make the same intrinsic for an integer screen, which also takes terms for both sides.
+
+    Those are (3, PANEL) and (rows, 3), and a score is dot * unit * unit + r * r + term + term.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         panel, rows, slots, panel_terms, row_terms = _arrays(context, builder, signature, values)
         scores, dots = [], dot_products(builder, panel, _rows_in(builder, rows, slots), panel_terms)
-        units, radii, terms = (
-            _line(builder, panel_terms, cgutils.intp_t(i), _FLOATS) for i in range(3)
-        )
+        units, radii, terms = (_line(builder, panel_terms, _INDEX(i), _FLOATS) for i in range(3))
         for dot, triple in zip(dots, _rows_in(builder, row_terms, slots), strict=True):
-            unit, radius, term = (
-                repeat(builder, builder.load(cgutils.gep(builder, triple, i)), PANEL)
-                for i in range(3)
-            )
+            unit, radius, term = (_everywhere(builder, triple, _INDEX(i)) for i in range(3))
             product = builder.fmul(builder.sitofp(dot, _FLOATS), units)
             score = simd.emit_multiply_add(builder, radii, radius, builder.fadd(terms, term))
             score = simd.emit_multiply_add(builder, product, unit, score)
             scores.append(greater(builder, builder.bitcast(score, _WORDS), _WORDS(None)))
         return context.make_tuple(builder, _TWO_VECTORS, _tournament(builder, scores))
 
-    def scores(_: Any, panel: Any, rows: Any, slots: Any, panel_terms: Any, row_terms: Any) -> Any:
+    def typed(_: Any, panel: Any, rows: Any, slots: Any, panel_terms: Any, row_terms: Any) -> Any:
         return _TWO_VECTORS(panel, rows, slots, panel_terms, row_terms), generate
 
-    return intrinsic(scores)
+    return intrinsic(typed)
 
 
 @_integer_scores
@@ -83,7 +81,7 @@ def coarse_scores(builder: Any, panel: Any, starts: list[Any], terms: Any) -> li
         products = builder.mul(_widen(builder, value), _widen(builder, column))
         return builder.add(total, _add_pairs(builder, products))
 
-    words = _ZERO, _length(builder, panel)
+    words = _INDEX(0), _length(builder, panel)
     return _accumulate(builder, panel, starts, words, _WORDS(None), add_products)
 
 
@@ -98,10 +96,10 @@ def rough_scores(builder: Any, panel: Any, starts: list[Any], terms: Any) -> lis
     kind, name = ir.FunctionType(_HALVES, [_BYTES, _BYTES]), "llvm.x86.avx2.pmadd.ub.sw"
     multiply_pairs = cgutils.get_or_insert_function(builder.module, kind, name)
     dots = [cgutils.alloca_once_value(builder, _WORDS(None)) for _ in starts]
-    n_words, run = _length(builder, panel), cgutils.intp_t(RUN)
-    with cgutils.for_range_slice(builder, _ZERO, n_words, run) as (first, number):
-        words = first, _sooner(builder, builder.add(first, run), n_words)
-        initial = _line(builder, terms, builder.add(number, number.type(3)), _HALVES)
+    n_words, run = _length(builder, panel), _INDEX(RUN)
+    with cgutils.for_range_slice(builder, _INDEX(0), n_words, run) as (first, number):
+        words = first, lesser(builder, builder.add(first, run), n_words)
+        initial = _line(builder, terms, builder.add(number, _INDEX(3)), _HALVES)
         sums = _accumulate(builder, panel, starts, words, initial, add_products)
         for dot, halves in zip(dots, sums, strict=True):
             both = _add_pairs(builder, _widen(builder, halves))
@@ -118,17 +116,17 @@ def _add_pairs(builder: Any, values: Any) -> Any:
     return builder.add(even, odd)
 
 
-def _sooner(builder: Any, a: Any, b: Any) -> Any:
-    return builder.select(builder.icmp_signed("<", a, b), a, b)
-
-
 def _length(builder: Any, array: Any) -> Any:
     return builder.extract_value(array.shape, 0)
 
 
 def _line(builder: Any, array: Any, index: Any, kind: Any) -> Any:
-    offset = builder.mul(index, cgutils.intp_t(PANEL))
+    offset = builder.mul(index, _INDEX(PANEL))
     return simd.read_vector(builder, builder.gep(array.data, [offset]), kind)
+
+
+def _everywhere(builder: Any, pointer: Any, index: Any) -> Any:
+    return repeat(builder, builder.load(builder.gep(pointer, [index])), PANEL)
 
 
 def _arrays(context: Any, builder: Any, signature: Any, values: Any) -> list[Any]:
@@ -147,10 +145,10 @@ def _accumulate(
     builder: Any, panel: Any, starts: list[Any], words: Any, initial: Any, step: Callable[..., Any]
 ) -> list[Any]:
     totals = [cgutils.alloca_once_value(builder, initial) for _ in starts]
-    with cgutils.for_range_slice(builder, *words, cgutils.intp_t(1)) as (word, _):
+    with cgutils.for_range_slice(builder, *words, _INDEX(1)) as (word, _):
         column = _line(builder, panel, word, _WORDS)
         for start, total in zip(starts, totals, strict=True):
-            value = repeat(builder, builder.load(builder.gep(start, [word])), PANEL)
+            value = _everywhere(builder, start, word)
             builder.store(step(builder.load(total), value, column), total)
     return [builder.load(total) for total in totals]
 

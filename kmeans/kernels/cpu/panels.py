@@ -97,7 +97,7 @@ class Panels(NamedTuple):
         )
         scratch = empty_line(d)
         views = scratch.view(np.int8), terms.view(np.int16)
-        _fill(panels, frame, grouping.members[:k], empty_line(d), scratch, *views)
+        _fill(panels, frame, grouping.members[:k].astype(np.uint32), empty_line(d), scratch, *views)
         return panels
 
 
@@ -111,11 +111,12 @@ def _fill(
     as_bytes: np.ndarray,
     starts: np.ndarray,
 ) -> None:
+    """`as_bytes` is `scratch` as int8, and `starts` is the panels' terms as int16."""
     for place, label in enumerate(members):
         panel, lane, squares = place // PANEL, place % PANEL, simd.splat(np.float32(0))
-        directly = is_direct(panels.centroids, np.int64(label), frame)
+        directly = is_direct(panels.centroids, label, frame)
         for column in range(0, panels.centroids.d, LANES):
-            values = framed(panels.centroids, np.int64(label), column, frame, directly)
+            values = framed(panels.centroids, label, column, frame, directly)
             simd.store(line, column, values)
             simd.store(panels.values, (label, column), values)
             squares = simd.multiply_add(values, values, squares)
@@ -128,7 +129,7 @@ def _fill(
             panels.margins[label, 0], panels.margins[label, 1] = 2 * radius, error
         for word in range(len(words)):
             panels.words[panel, word, lane] = words[word]
-        if panels.screen == ROUGH:
+        if panels.screen == ROUGH:  # take off what raising the rows' bytes adds to each sum
             for pair in range(2 * len(words)):
                 both = as_bytes[2 * pair] + as_bytes[2 * pair + 1]
                 starts[panel, 3 + pair // (2 * RUN), 2 * lane + pair % 2] -= LARGEST_BYTE * both

@@ -27,7 +27,7 @@ from kmeans.kernels.compiling import inlined
 from kmeans.kernels.cpu import simd
 from kmeans.kernels.cpu.distance import pad_columns
 from kmeans.kernels.cpu.rows import FLOAT32, Rows, read, read_floats
-from kmeans.kernels.cpu.simd import LANES, load
+from kmeans.kernels.cpu.simd import load
 from kmeans.kernels.screen import frame_for, underflow_allowance
 
 SLACK = 2.0**-18  # covers a few float32 roundings, and the lane kept in a score's lowest bits
@@ -77,7 +77,7 @@ class Frame(NamedTuple):
 @inlined
 def is_direct(rows: Rows, row: int, frame: Frame) -> bool:
     """Whether a row can be framed in float32, with its last vector reaching into the next row."""
-    has_next = rows.address + 4 * (row + 1) * rows.d <= rows.tail_start
+    has_next = rows.address + 4 * (np.int64(row) + 1) * rows.d <= rows.tail_start
     return frame.fits_float32 & (rows.code == FLOAT32) & has_next
 
 

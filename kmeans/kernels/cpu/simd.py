@@ -58,7 +58,7 @@ def repeat(builder: Any, scalar: Any, lanes: int) -> Any:
 
 
 def _compare(builder: Any, relation: str, a: Any, b: Any) -> Any:
-    is_integer = isinstance(a.type.element, ir.IntType)
+    is_integer = isinstance(getattr(a.type, "element", a.type), ir.IntType)
     return (builder.icmp_signed if is_integer else builder.fcmp_ordered)(relation, a, b)
 
 
