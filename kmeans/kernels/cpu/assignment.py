@@ -76,7 +76,9 @@ def _fresh(block: Block, centroids: np.ndarray, frame: Frame) -> BoundedAssignme
     if d > _NARROW or (groups_pay and (block.first_row + n) * _LEAST_BOUNDS <= _SPARE_BYTES):
         wanted = min(max(block.rows[0].nbytes * BOUNDS_SHARE, _LEAST_BOUNDS), 4 * _MAX_GROUPS)
         budget = min(wanted, block.hint_bytes - 8) if is_kept else wanted
-        grouping = Grouping.of(centroids, frame, int(budget) // 4 // LANES * LANES)
+        # With neither bounds nor gaps nothing is pruned, and sorting by length is quicker.
+        by_length = not is_kept and n < _ROWS_PER_GAP * len(centroids)
+        grouping = Grouping.of(centroids, frame, int(budget) // 4 // LANES * LANES, by_length)
         per_row = padded(grouping.n_groups) if is_kept else 0
     bounds = Bounds.unknown(n, per_row)
     radii = np.zeros(len(centroids), np.float32)

@@ -75,7 +75,7 @@ class Frame(NamedTuple):
 
 
 @inlined
-def is_direct(rows: Rows, row: int, frame: Frame) -> bool:
+def is_direct(rows: Rows, row: int, frame: Frame) -> Any:
     """Whether a row can be framed in float32, with its last vector reaching into the next row."""
     has_next = rows.address + 4 * (np.int64(row) + 1) * rows.d <= rows.tail_start
     return frame.fits_float32 & (rows.code == FLOAT32) & has_next
