@@ -22,10 +22,11 @@ from kmeans.kernels.cpu.bounds import DOWN, UNBOUNDED, UP, Bounds
 from kmeans.kernels.cpu.distance import settle
 from kmeans.kernels.cpu.panels import aligned_empty
 from kmeans.kernels.cpu.rows import Rows
-from kmeans.kernels.cpu.screens import FAR_AWAY, Frame, blur_of, framed
+from kmeans.kernels.cpu.screens import FAR_AWAY, Frame, blur_of, framed, is_direct
 from kmeans.kernels.cpu.simd import LANES, WIDE, from_bits, load_wide, padded, splat_wide, store
 
 _BATCH_BYTES = 2**14
+_SETTLING_COST = 12  # a canonical distance costs as much as screening so many centroids
 _BEYOND_ALL = np.float32(2.0**100)  # finite, so that an infinite upper bound can be taken from it
 _ZERO, _NO_SCORE = np.float32(0), np.int32(0x7F000000)
 
@@ -34,17 +35,18 @@ class Scratch(NamedTuple):
     centroids: Rows
     motion: np.ndarray  # (k, 3) a centroid's shift, its neighbours' largest, and the others' gap
     framed: np.ndarray  # (d, more than k) the centroids, then far-away ones, a feature to a line
-    doubtful: np.ndarray  # (slab,) rows
-    by_label: np.ndarray  # (slab,) the same, sorted
+    doubtful: np.ndarray  # (rows sorted at once,) rows
+    by_label: np.ndarray  # the same, sorted
     ends: np.ndarray  # (k + 1,) of each label's stretch of `by_label`
     rivals: np.ndarray  # (k + 4,)
+    tied: np.ndarray  # the same, for one row in doubt
     values: np.ndarray  # (d, batch) framed rows, a feature to a line
     vector: np.ndarray  # (padded d,) one framed row
     places: np.ndarray  # (batch,) each row's best, as a position among the rivals
     found: np.ndarray  # (3, batch) upper bound; lower bound for the other rivals, and for all
 
     @classmethod
-    def of(cls, centroids: np.ndarray, frame: Frame, slab: int) -> Scratch:
+    def of(cls, centroids: np.ndarray, frame: Frame, n_sorted: int) -> Scratch:
         k, d = centroids.shape
         lines = np.full((d, padded(k + 1, WIDE)), FAR_AWAY, np.float32)
         lines[:, :k] = (np.multiply(centroids, frame.scale, dtype=np.float64) - frame.centre[:d]).T
@@ -53,10 +55,11 @@ class Scratch(NamedTuple):
             centroids=Rows.of(centroids),
             motion=np.empty((k, 3), np.float32),
             framed=lines,
-            doubtful=np.empty(slab, np.uint32),
-            by_label=np.empty(slab, np.uint32),
+            doubtful=np.empty(n_sorted, np.uint32),
+            by_label=np.empty(n_sorted, np.uint32),
             ends=np.empty(k + 1, np.uint32),
             rivals=np.empty(k + 4, np.int32),
+            tied=np.empty(k + 4, np.int32),
             values=np.zeros((d, batch), np.float32),
             vector=aligned_empty((padded(d),)),
             places=np.empty(batch, np.int32),
@@ -68,7 +71,7 @@ class Scratch(NamedTuple):
 def survey_motion(shifts: np.ndarray, radii: np.ndarray, frame: Frame, scratch: Scratch) -> None:
     """Fill `scratch.motion`. Any `radii` give true bounds, and the clusters' own give good ones."""
     for label in range(len(shifts)):
-        n_rivals, horizon = _find_rivals(label, len(shifts), radii[label], frame, scratch)
+        n_rivals, horizon = _find_rivals(label, radii[label], frame, scratch)
         drift = _ZERO
         for rival in scratch.rivals[:n_rivals]:
             drift = max(drift, shifts[rival] if rival != label else _ZERO)
@@ -87,7 +90,15 @@ def search(
     scratch: Scratch,
 ) -> None:
     """Update the labels and bounds of rows `start` to `stop`, and widen `radii` to hold them."""
-    _sort_doubtful(start, stop, bounds, scratch)
+    for first in range(start, stop, len(scratch.doubtful)):
+        _sort_doubtful(first, min(first + len(scratch.doubtful), stop), bounds, scratch)
+        _search_sorted(rows, frame, radii, bounds, scratch)
+
+
+@called
+def _search_sorted(
+    rows: Rows, frame: Frame, radii: np.ndarray, bounds: Bounds, scratch: Scratch
+) -> None:
     first, batch_size = 0, scratch.values.shape[1]
     for label in range(len(radii)):
         members = scratch.by_label[first : scratch.ends[label]]
@@ -98,12 +109,12 @@ def search(
         for row in members:
             radius = max(radius, bounds.upper[row])
         radii[label] = max(radii[label], radius)
-        n_rivals, horizon = _find_rivals(label, len(radii), radius, frame, scratch)
+        n_rivals, horizon = _find_rivals(label, radius, frame, scratch)
         for offset in range(0, len(members), batch_size):
             batch = members[offset : offset + batch_size]
             _transpose(rows, batch, frame, scratch)
             _score(len(batch), n_rivals, frame, scratch)
-            _decide(rows, batch, n_rivals, horizon, bounds, scratch)
+            _decide(rows, batch, n_rivals, horizon, frame, bounds, scratch)
 
 
 @called
@@ -130,34 +141,44 @@ def _sort_doubtful(start: int, stop: int, bounds: Bounds, scratch: Scratch) -> N
         ends[own] += 1
 
 
+@inlined
+def _find_rivals(label: int, radius: float, frame: Frame, scratch: Scratch) -> Any:
+    return _find_near(scratch.framed, label, 2 * radius * UP, frame, scratch, scratch.rivals)
+
+
 @called
-def _find_rivals(label: int, k: int, radius: float, frame: Frame, scratch: Scratch) -> Any:
-    """List the centroids within twice `radius` of `label`. Count them; bound the others' gap."""
+def _find_near(
+    points: np.ndarray, index: int, reach: float, frame: Frame, scratch: Scratch, out: np.ndarray
+) -> Any:
+    """List the centroids within `reach` of a column of `points`. Count them; bound the others."""
     lines, norm, count, horizon = scratch.framed, _ZERO, 0, splat_wide(_BEYOND_ALL)
     for feature in range(len(lines)):
         simd.keep_loop_rolled()
-        norm += lines[feature, label] * lines[feature, label]
-    blur, reach = blur_of(np.sqrt(norm), frame), 2 * radius * UP
+        norm += points[feature, index] * points[feature, index]
+    blur, k = blur_of(np.sqrt(norm), frame), len(scratch.motion)
     for first in range(0, k, WIDE):
         scores = splat_wide(_ZERO)
         for feature in range(len(lines)):
-            scores = _add_square(scores, load_wide(lines, (feature, first)) - lines[feature, label])
+            scores = _add_square(
+                scores, load_wide(lines, (feature, first)) - points[feature, index]
+            )
         gaps = simd.sqrt(scores) * frame.down - blur
         horizon = simd.minimum(simd.if_less(reach, gaps, gaps, UNBOUNDED), horizon)
         near = simd.lanes_at_most(gaps, reach) & (1 << min(k - first, WIDE)) - 1
         while near:
-            scratch.rivals[count] = first + trailing_zeros(near)
+            out[count] = first + trailing_zeros(near)
             near, count = near & near - 1, count + 1
     for padding in range(count, count + 3):
-        scratch.rivals[padding] = k
+        out[padding] = k
     return count, simd.lane_minimum(horizon)
 
 
 @called
 def _transpose(rows: Rows, batch: np.ndarray, frame: Frame, scratch: Scratch) -> None:
     for i in range(len(batch)):
+        directly = is_direct(rows, batch[i], frame)
         for column in range(0, rows.d, LANES):
-            store(scratch.vector, column, simd.to_float32(framed(rows, batch[i], column, frame)))
+            store(scratch.vector, column, framed(rows, batch[i], column, frame, directly))
         for feature in range(rows.d):
             simd.keep_loop_rolled()
             scratch.values[feature, i] = scratch.vector[feature]
@@ -206,13 +227,24 @@ def _compete(best: Any, scores: Any, place: int) -> Any:
 
 @called
 def _decide(
-    rows: Rows, batch: np.ndarray, n_rivals: int, horizon: float, bounds: Bounds, scratch: Scratch
+    rows: Rows,
+    batch: np.ndarray,
+    n_rivals: int,
+    horizon: float,
+    frame: Frame,
+    bounds: Bounds,
+    scratch: Scratch,
 ) -> None:
     for i in range(len(batch)):
         row, upper, lower = batch[i], scratch.found[0, i], scratch.found[1, i]
         label = scratch.rivals[np.uint32(scratch.places[i])]
         if lower <= upper:
-            label = settle(rows, np.int64(row), scratch.centroids, scratch.rivals[:n_rivals])
+            tied = scratch.rivals[:n_rivals]
+            if n_rivals * _SETTLING_COST > len(scratch.motion):
+                reach = np.float64(upper)
+                count, _ = _find_near(scratch.values, i, reach, frame, scratch, scratch.tied)
+                tied = scratch.tied[:count]
+            label = settle(rows, np.int64(row), scratch.centroids, tied)
             lower = scratch.found[2, i]
         if horizon < _BEYOND_ALL:
             lower = min(lower, horizon - bounds.upper[row])

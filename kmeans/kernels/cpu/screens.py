@@ -1,4 +1,4 @@
-"""The CPU's two screens, and their errors. Both work in the frame of `kmeans.kernels.screen`.
+"""The frame of `kmeans.kernels.screen`, and the fine screen. `integer_screens` has two more.
 
 There a row is a, a centroid b, and their true distance r = |a - b|. With u = 2**-24:
 
@@ -11,12 +11,6 @@ too, changes it by less than sqrt(d) * 2**-62. So for the score S,
 
 where up and down are 1 ± ((d + 8)u + SLACK), and blur = 4u|a| + sqrt(d) * 2**-61. The error is
 linear in the distance, so it stays small beside tight clusters that lie far from the centre.
-
-**The coarse screen** scales each of a and b to the length 32000 and rounds it to 16-bit integers,
-whose dot product is exact in 32 bits and takes half the instructions. Rounding moves a vector by
-at most p = sqrt(d) / 64000 of its length, which changes 2a.b by at most (2p + p²)(|a|² + |b|²).
-With 64u for the float32 steps around it, that is the bound of `kmeans.kernels.screen` with
-e = 2p(1 + p) + 64u. Vectors shorter than 2**-60 count as that long, which its t covers.
 
 Every term above is twice what is needed, or has SLACK beside it. That margin far exceeds the
 canonical distance's own error, so bounds that do not overlap order canonical distances too.
@@ -32,10 +26,12 @@ import numpy as np
 from kmeans.kernels.compiling import inlined
 from kmeans.kernels.cpu import simd
 from kmeans.kernels.cpu.distance import pad_columns
-from kmeans.kernels.cpu.rows import Rows, read
+from kmeans.kernels.cpu.rows import FLOAT32, Rows, read, read_floats
+from kmeans.kernels.cpu.simd import load
 from kmeans.kernels.screen import frame_for, underflow_allowance
 
 SLACK = 2.0**-18  # covers a few float32 roundings, and the lane kept in a score's lowest bits
+FINE, COARSE, ROUGH = 1, 2, 4  # the screens, by the features that share a 32-bit word
 COARSE_LENGTH = 32000
 FAR_AWAY = 2.0**50  # a coordinate for the places that hold no centroid
 
@@ -45,45 +41,57 @@ _BLUR_PER_LENGTH = np.float32(2.0**-22)
 class Frame(NamedTuple):
     scale: float
     centre: np.ndarray  # (d,), padded to whole vectors
+    fits_float32: bool  # whether the next two are exact, so that float32 rows need no widening
+    scales: np.ndarray  # the scale for each feature, and zero for the padding
+    offsets: np.ndarray  # minus the centre
     up: np.float32
     down: np.float32
     least_blur: np.float32
-    coarse_error: float  # e
+    coarse_radius: np.float32  # the coarse screen's r for a vector of length 1
+    error: float  # the integer screens' e
     least_margin: float  # t
 
     @classmethod
     def of(cls, centroids: np.ndarray, magnitude: float) -> Frame:
         (scale, centre), d = frame_for(centroids, magnitude), centroids.shape[1]
         relative, rounding = (d + 8) * 2.0**-24 + SLACK, math.sqrt(d) / (2 * COARSE_LENGTH)
+        centre = pad_columns(centre[np.newaxis])[0]
+        scales, offsets = np.zeros(len(centre), np.float32), -centre.astype(np.float32)
+        if fits_float32 := 2.0**-126 <= scale <= 2.0**127 and np.array_equal(offsets, -centre):
+            scales[:d] = scale
         return cls(
             scale=scale,
-            centre=pad_columns(centre[np.newaxis])[0],
+            centre=centre,
+            fits_float32=fits_float32,
+            scales=scales,
+            offsets=offsets,
             up=np.float32(1 + relative),
             down=np.float32(1 - relative),
             least_blur=np.float32(math.sqrt(d) * 2.0**-61),
-            coarse_error=2 * rounding * (1 + rounding) + 2.0**-18,
+            coarse_radius=np.float32(math.sqrt(2 * rounding * (1 + rounding))),
+            error=(d / 4 + 64) * 2.0**-24,
             least_margin=underflow_allowance(d),
         )
 
 
 @inlined
-def framed(rows: Rows, row: int, column: int, frame: Frame) -> Any:
-    """A vector of a row's values, centred and scaled in float64."""
-    values, centre = read(rows, row, column), simd.load(frame.centre, column)
-    return simd.multiply_add(values, frame.scale, centre * -1.0)
+def is_direct(rows: Rows, row: int, frame: Frame) -> Any:
+    """Whether a row can be framed in float32, with its last vector reaching into the next row."""
+    has_next = rows.address + 4 * (np.int64(row) + 1) * rows.d <= rows.tail_start
+    return frame.fits_float32 & (rows.code == FLOAT32) & has_next
+
+
+@inlined
+def framed(rows: Rows, row: int, column: int, frame: Frame, directly: bool) -> Any:
+    """A vector of a row: centred, scaled, rounded to float32, and filled up with zeros."""
+    if directly:
+        floats = read_floats(rows.address + 4 * (row * rows.d + column))
+        return simd.multiply_add(floats, load(frame.scales, column), load(frame.offsets, column))
+    doubles, centre = read(rows, row, column), load(frame.centre, column)
+    return simd.to_float32(simd.multiply_add(doubles, frame.scale, centre * -1.0))
 
 
 @inlined
 def blur_of(length: Any, frame: Frame) -> Any:
     """For a row of that `length`, or for a vector of rows."""
     return length * _BLUR_PER_LENGTH + frame.least_blur
-
-
-@inlined
-def coarsen(values: np.ndarray, norm: float, integers: np.ndarray, columns: int) -> Any:
-    """Round framed `values` of squared length `norm` to `integers`. Return what 1 stands for."""
-    unit = np.float32(max(np.sqrt(norm), 2.0**-60) / COARSE_LENGTH)
-    for column in range(0, columns, simd.LANES):
-        scaled = simd.load(values, column) * (np.float32(1) / unit)
-        simd.store(integers, column, simd.round_to_int16(scaled))
-    return unit
