@@ -50,12 +50,13 @@ class Changes:
 
 def _narrowed(limb: DeviceArray) -> np.ndarray:
     largest = max(int(limb.max()), -int(limb.min())) if limb.size else 0
-    return to_host(limb.astype(np.min_scalar_type(-largest - 1), order="C"))
+    return to_host(limb.astype(np.min_scalar_type(-largest - 1), order="C", copy=False))
 
 
 def _widened(*fields: Any) -> Changes:
     n_changed, clusters, counts, weights, limbs = fields
-    return Changes(n_changed, clusters, counts, weights, np.stack(limbs, axis=1, dtype=np.int64))
+    sums = np.stack(limbs, axis=1, dtype=np.int64) if len(limbs) > 1 else limbs[0][:, np.newaxis]
+    return Changes(n_changed, clusters, counts, weights, sums.astype(np.int64, copy=False))
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import numpy as np
 
 from kmeans.kernels.cpu import assignment, distance, sums
 from kmeans.kernels.cpu.means import CpuMeans
+from kmeans.kernels.cpu.panels import aligned_empty
 from kmeans.kernels.cpu.rows import Rows
 from kmeans.kernels.cpu.simd import padded
 from kmeans.kernels.cpu.target import INSTRUCTION_SET
@@ -94,7 +95,8 @@ class CpuKernels:
         """
         d = block.rows.shape[1]
         weights = np.empty(0) if block.weights is None else block.weights
-        result = np.zeros((n_sums, grid.n_limbs, padded(d)), np.int64)
+        result = aligned_empty((n_sums, grid.n_limbs, padded(d)), np.int64)
+        result.fill(0)
         sums.move_sums(Rows.of(block.rows), weights, moved, sources, targets, grid.rounders, result)
         return np.ascontiguousarray(result[:, :, :d])
 

@@ -18,6 +18,8 @@ from kmeans.kernels.cpu.rows import Rows
 from kmeans.kernels.cpu.screens import FAR_AWAY, FINE, ROUGH, Frame, framed, is_direct
 from kmeans.kernels.cpu.simd import LANES, padded
 
+_HUGE_PAGE = 2**21
+
 
 class Grouping(NamedTuple):
     """Which centroid sits where. It lasts as long as the bounds that refer to it."""
@@ -143,8 +145,13 @@ def empty_line(d: int) -> np.ndarray:
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: type = np.float32) -> np.ndarray:
-    """An array that starts on a cache line, so that no vector straddles two."""
-    size = math.prod(shape)
-    memory: np.ndarray = np.empty(size + 64, dtype)
-    skipped = -memory.ctypes.data % 64 // memory.itemsize
-    return memory[skipped : skipped + size].reshape(shape)
+    """An array that starts on a cache line, so that no vector straddles two.
+
+    A large one lies in whole huge pages, which NumPy asks for from 4 MB on. Dask's workers hand
+    freed memory back at once, and faulting small pages in again was a tenth of their time.
+    """
+    n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+    step = _HUGE_PAGE if n_bytes > _HUGE_PAGE // 4 else 64
+    memory = np.empty(padded(n_bytes, step) + step, np.uint8)
+    skipped = -memory.ctypes.data % step
+    return memory[skipped : skipped + n_bytes].view(dtype).reshape(shape)

@@ -81,7 +81,8 @@ def _holds(bounds: Bounds, expected: np.ndarray, distances: np.ndarray) -> bool:
     if not np.all((labels >= 0) & (labels < distances.shape[1])):
         return False
     rows = np.arange(len(labels)) % len(distances)
-    own, (first, second) = distances[rows, labels], np.sort(distances)[rows, :2].T
+    own, ranked = distances[rows, labels], np.sort(distances)
+    first, second = ranked[rows, 0], ranked[rows, 1]
     other = np.where(own == first, second, first)
     is_nearest = own <= other * (1 + 1e-12)  # NumPy sums in another order
     return bool(np.all((labels == expected) & is_nearest & (own <= upper) & (lower <= other)))

@@ -17,7 +17,6 @@ from kmeans.kernels.gpu.transfer import converted, upload
 from kmeans.kernels.interface import Block, DeviceArray, are_equal
 from kmeans.kernels.screen import MEDIAN_SAMPLE
 
-
 _PER_THREAD_STREAM = 2  # CUDA's one handle for each thread's own default stream
 
 _lock = threading.Lock()
