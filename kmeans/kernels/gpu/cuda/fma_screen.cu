@@ -148,10 +148,10 @@ struct FmaScreen {
 };
 
 // `width` is 4, 8 or 16, and above d.
-KERNEL screen_short_rows(const Value* rows, i64 d, double scale, const Real* centre, double e,
-                         double t, i64 width, const float* table, const float* biases, i64 k,
-                         const int* open_rows, const int* n_open, int* labels, float* upper,
-                         float* lower, int* lists) {
+KERNEL_OF(BLOCK_SIZE, 3)
+screen_short_rows(const Value* rows, i64 d, double scale, const Real* centre, double e, double t,
+                  i64 width, const float* table, const float* biases, i64 k, const int* open_rows,
+                  const int* n_open, int* labels, float* upper, float* lower, int* lists) {
     const FmaScreen screen{
         rows, {d, scale, centre}, table, biases, int(k), {e, t}, {labels, upper, lower}, lists};
     for (i64 i = thread_number(); i < *n_open; i += thread_count()) {

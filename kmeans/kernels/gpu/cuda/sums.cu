@@ -23,9 +23,10 @@ __device__ inline i64 take_digit(double& value, double rounder) {
 // Move each of n rows whose label has changed from its old cluster's sum to its new one's.
 // A copy is the (k, 2) rows that each cluster gained and lost, and then its (k, n_limbs, d) sums.
 // `weights` is null if every weight is 1, and `old_labels` if no row was in a cluster.
-KERNEL move_sums(i64 team_size, const Value* __restrict__ rows, i64 n, i64 d, const double* weights,
-                 const int* old_labels, const int* labels, const double* __restrict__ rounders,
-                 i64 n_limbs, i64 k, i64* copies, i64 n_copies) {
+KERNEL_OF(BLOCK_SIZE, 3)
+move_sums(i64 team_size, const Value* __restrict__ rows, i64 n, i64 d, const double* weights,
+          const int* old_labels, const int* labels, const double* __restrict__ rounders,
+          i64 n_limbs, i64 k, i64* copies, i64 n_copies) {
     const Team team(team_size);
     i64* counts = copies + team.number() % n_copies * k * (2 + n_limbs * d);
     i64* sums = counts + 2 * k;

@@ -10,6 +10,8 @@ constexpr int BLOCK_SIZE = 256, LARGEST_BLOCK = 1024;  // both as in launch.py
 // The bound makes the compiler use no more registers than such a block may have.
 #define KERNEL_OF(...) extern "C" __global__ void __launch_bounds__(__VA_ARGS__)
 #define KERNEL KERNEL_OF(BLOCK_SIZE)
+// A second bound is the blocks that should share a multiprocessor. Left to choose that, the
+// compiler spills some kernels' registers to fit one more.
 
 __device__ inline float infinity() { return __int_as_float(0x7f800000); }
 
