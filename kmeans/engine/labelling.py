@@ -88,7 +88,8 @@ class _Job:
     skipped: float | tuple[float, ...]  # the result for a row that is left out
 
     def empty(self, like: DeviceArray) -> DeviceArray:
-        return np.empty_like(like, self.dtype, subok=False, shape=(0, *self.row_shape))
+        plain = like if is_cupy(like) else np.asarray(like)  # a result has no mask
+        return np.empty_like(plain, self.dtype, shape=(0, *self.row_shape))
 
     def reported(self, kernels: Kernels, squares: DeviceArray) -> DeviceArray:
         """The metric's distances, from canonical ones."""

@@ -26,7 +26,8 @@ def test_spilled_blocks_give_the_same_bits():
     chunks = da.from_array(host, (2**17, 64), name=False)
     with clusters.local(1, 1, LocalCUDACluster, device_memory_limit="70MiB") as client:
         points = client.persist(chunks.map_blocks(cupy.asarray, meta=cupy.empty((0, 0), "f4")))
-        wait(points)
+        with client.as_current():
+            wait(points)
         model = kmeans.fit(points, 20, client=client, device="gpu", **options)
         assert all(client.run(count_spilled).values())
     assert reference.bits(model) == reference.bits(kmeans.fit(host, 20, device="cpu", **options))

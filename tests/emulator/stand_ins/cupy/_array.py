@@ -138,6 +138,8 @@ def on_device(memory, device=None):
 
 def call_on_device(function, *args, **kwargs):
     """Call a NumPy `function` with device arrays. Even a scalar result stays on the device."""
+    if kwargs.get("subok") is not None:
+        raise TypeError("CuPy does not support subok")
     with np.errstate(all="ignore"):  # a GPU raises no floating-point flags
         result = function(*_unwrap(args), **{name: _unwrap(kwargs[name]) for name in kwargs})
     return _wrap(result)
