@@ -181,8 +181,8 @@ def test_a_block_of_more_than_2_to_the_31_values():
     labels = kernels.assign(block, centroids, None).labels
     assert np.flatnonzero(labels).tolist() == [n - 2, n - 1]
     assert kernels.distances(block, centroids, labels)[-3:].tolist() == [0, d, d]
-    last, grid = np.array([n - 2, n - 1]), Grid.covering(0, 8, n)
-    assert (kernels.move_sums(block, last, labels[:2] - 1, labels[:2], 1, grid) == 400).all()
+    grid = Grid.covering(0, 8, n)
+    assert (kernels.changes(block, labels * 0, labels, 2, grid, grid).sums[1] == 400).all()
 
     model = kmeans.fit(rows, 2, init=centroids, max_iter=1)
     assert (model.counts.tolist(), model.centroids[1, -1]) == ([n - 2, 2], 200)

@@ -1,18 +1,27 @@
 """The CPU kernels against the reference. test_cpu_builds.py runs this file for other processors."""
 
+import ctypes
 import math
+import mmap
+import sys
 from dataclasses import replace
 from fractions import Fraction
+from unittest import mock
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from kmeans.kernels.cpu import assignment
 from kmeans.kernels.cpu.backend import CpuKernels
+from kmeans.kernels.cpu.ball_search import BallSearch
+from kmeans.kernels.cpu.full_search import FullSearch
+from kmeans.kernels.cpu.grouped import GroupSearch
 from kmeans.kernels.cpu.microkernel import HAS_ROUGH_SCREEN
 from kmeans.kernels.cpu.screens import COARSE, FINE, ROUGH
 from kmeans.kernels.cpu.simd import padded
+from kmeans.kernels.cpu.sums import Moves
 from kmeans.kernels.cpu.target import INSTRUCTION_SET
 from kmeans.kernels.integer_sums import Extent, Grid
 from kmeans.kernels.interface import STORAGE_DTYPES, Block, working_dtype
@@ -26,6 +35,12 @@ def block_of(points, weights=None):
     return Block(rows, kernels.extent(rows).largest, weights)
 
 
+@pytest.fixture(scope="class", params=[FullSearch, BallSearch, GroupSearch])
+def search(request):
+    with mock.patch.object(assignment, "_kind_of_search", return_value=request.param):
+        yield request.param
+
+
 @given(strategies.points(max_rows=12), st.integers(1, 9))
 def test_distances_follow_the_definition_to_the_bit(points, k):
     centroids = (points[np.arange(k) % len(points)] * 0.3).astype(working_dtype(points.dtype))
@@ -36,8 +51,8 @@ def test_distances_follow_the_definition_to_the_bit(points, k):
     assert np.array_equal(own, expected[np.arange(len(points)), labels])
 
 
-@given(strategies.points(), st.integers(1, 70), st.integers(0, 99))
-def test_labels_stay_exact_however_the_centroids_move(points, k, seed):
+@given(points=strategies.points(), k=st.integers(1, 70), seed=st.integers(0, 99))
+def test_labels_stay_exact_however_the_centroids_move(search, points, k, seed):
     rng, block, hint = np.random.default_rng(seed), block_of(points), None
     dtype = working_dtype(points.dtype)
     centroids = points[rng.integers(len(points), size=k)].astype(dtype)
@@ -52,14 +67,16 @@ def test_labels_stay_exact_however_the_centroids_move(points, k, seed):
 @pytest.mark.parametrize(
     ("n", "d", "k"),
     [
-        pytest.param(40000, 2, 50, id="balls-in-several-slabs"),
-        pytest.param(3000, 3, 700, id="balls-with-few-rows"),
-        pytest.param(3000, 11, 20, id="wide-balls"),
+        pytest.param(3001, 2, 5, id="all-of-few"),
+        pytest.param(3001, 23, 98, id="all-of-many"),
+        pytest.param(1501, 75, 37, id="all-for-wide-rows"),
+        pytest.param(40000, 2, 57, id="balls-in-several-slabs"),
+        pytest.param(3000, 3, 1100, id="balls-after-two-guesses"),
         pytest.param(3000, 11, 700, id="narrow-groups"),
-        pytest.param(5000, 20, 70, id="groups-with-gaps"),
+        pytest.param(8000, 20, 120, id="groups-with-gaps"),
         pytest.param(2000, 24, 300, id="large-groups"),
         pytest.param(1500, 300, 600, id="many-groups"),
-        pytest.param(4000, 75, 37, id="coarse-with-gaps"),
+        pytest.param(4000, 75, 41, id="coarse-with-gaps"),
         pytest.param(700, 1024, 40, id="coarse-in-several-tiles"),
     ],
 )
@@ -77,7 +94,7 @@ def test_labels_stay_exact_under_every_kind_of_pruning(n, d, k, dtype):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("d", [2, 30, 300])
-def test_rows_on_the_border_between_two_centroids(dtype, d):
+def test_rows_on_the_border_between_two_centroids(search, dtype, d):
     rng = np.random.default_rng(0)
     centroids = rng.normal(size=(40, d)).astype(dtype)
     nearest = reference.squared_distances(centroids, centroids).argsort(axis=1)[:, 1]
@@ -88,7 +105,7 @@ def test_rows_on_the_border_between_two_centroids(dtype, d):
 
 
 @pytest.mark.parametrize("d", [3, 20, 64])
-def test_a_centroid_that_lands_on_another_takes_its_rows_if_its_index_is_lower(d):
+def test_a_centroid_that_lands_on_another_takes_its_rows_if_its_index_is_lower(search, d):
     rng = np.random.default_rng(0)
     centroids = 10 * rng.standard_normal((32, d), np.float32)
     block = block_of(np.repeat(centroids, 128, axis=0) + 0.1 * reference.blobs(4096, d, 1))
@@ -100,7 +117,7 @@ def test_a_centroid_that_lands_on_another_takes_its_rows_if_its_index_is_lower(d
 
 
 @pytest.mark.parametrize(("d", "k"), [(3, 33), (30, 33), (64, 33), (150, 333)])
-def test_bounds_hold_the_true_distances_between_them(d, k):
+def test_bounds_hold_the_true_distances_between_them(search, d, k):
     """Labels alone would not show a bound that is a little too tight."""
     rng = np.random.default_rng(0)
     points = reference.blobs(3000, d, 9) * rng.lognormal(0, 2, (3000, 1)).astype(np.float32)
@@ -110,18 +127,64 @@ def test_bounds_hold_the_true_distances_between_them(d, k):
         hint = kernels.assign(block, centroids, hint)
         true = np.sqrt(kernels.all_distances(block, centroids)) * hint.scale
         own = np.arange(len(points)), hint.labels
-        assert (hint.bounds.upper > true[own]).all()
-        true[own] = np.inf
-        groups = hint.grouping.group_of if hint.grouping else np.zeros(k, int)
-        assert (hint.bounds.lower[:, groups] <= true).all()
+        nearest, true[own] = true[own], np.inf
+        if search is FullSearch:
+            leads = hint.search.leads[: len(points)]
+            assert (leads < true.min(axis=1) - nearest).all()
+            assert np.mean(leads > 0) > 0.9
+            continue
+        assert (hint.search.bounds.upper > nearest).all()
+        groups = hint.search.grouping.group_of if search is GroupSearch else np.zeros(k, int)
+        assert (hint.search.bounds.lower[:, groups] <= true).all()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it takes mprotect")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.uint8])
+@pytest.mark.parametrize(("n", "d"), [(1, 1), (35, 1), (64, 3), (33, 21), (64, 25), (47, 201)])
+def test_nothing_is_read_beyond_the_rows(search, dtype, n, d):
+    size = n * d * np.dtype(dtype).itemsize
+    end = padded(size, mmap.PAGESIZE)
+    memory = np.frombuffer(mmap.mmap(-1, end + mmap.PAGESIZE), np.uint8)
+    fence = ctypes.c_void_p(memory.ctypes.data + end), ctypes.c_size_t(mmap.PAGESIZE)
+    assert ctypes.CDLL(None).mprotect(*fence, 0) == 0
+    points = memory[end - size : end].view(dtype).reshape(n, d)
+    points[:] = np.random.default_rng(0).integers(200, size=(n, d))
+    centroids = (
+        np.random.default_rng(1).uniform(0, 200, (70, d)).astype(working_dtype(points.dtype))
+    )
+    labels = kernels.assign(block_of(points), centroids, None).labels
+    assert np.array_equal(labels, reference.labels(points, centroids))
+
+
+@pytest.mark.parametrize("d", [20, 64])
+def test_a_guess_prunes_the_first_search_where_gaps_are_wide(d):
+    rng = np.random.default_rng(0)
+    points = (rng.uniform(0, 300, (13000, 1)) + rng.normal(size=(13000, d))).astype(np.float32)
+    result = kernels.assign(block_of(points), points[:200], None)
+    assert result.search.screened < 0.4
+    expected = kernels.all_distances(block_of(points), points[:200]).argmin(axis=1)
+    assert np.array_equal(result.labels, expected)
+
+
+@given(st.integers(1, 40), st.integers(1, 9), st.booleans(), st.integers(0, 99))
+def test_changes_name_just_the_clusters_that_gain_or_lose(n, k, is_first, seed):
+    rng, grid = np.random.default_rng(seed), Grid.covering(0, 8, n)
+    old, others = rng.integers(k, size=(2, n), dtype=np.int32)
+    new, points = np.where(rng.random(n) < 0.3, others, old), np.arange(n, dtype="f4")[:, None]
+    changes = kernels.changes(block_of(points), None if is_first else old, new, k, grid, grid)
+    gains = np.eye(k, dtype=int)[new] - (0 if is_first else np.eye(k, dtype=int)[old])
+    assert changes.n_changed == gains.any(axis=1).sum()
+    assert np.array_equal(changes.clusters, np.flatnonzero(gains.any(axis=0)))
+    assert np.array_equal(changes.counts, gains.sum(axis=0)[changes.clusters])
+    assert np.array_equal(changes.sums[:, 0], (gains.T @ points)[changes.clusters])
 
 
 def test_the_coarse_screen_gives_way_where_it_decides_too_little():
     spread = reference.blobs(3000, 64, 9)
     tight = spread * np.float32(1e-3) + 5 * (np.arange(3000, dtype=np.float32) % 3)[:, None]
     found = [kernels.assign(block_of(x), x[:90], None) for x in (spread, tight)]
-    assert found[0].screens == (COARSE if INSTRUCTION_SET.startswith("avx") else FINE,)
-    assert found[1].screens == (FINE,)
+    assert found[0].search.screens == (COARSE if INSTRUCTION_SET.startswith("avx") else FINE,)
+    assert found[1].search.screens == (FINE,)
     assert np.array_equal(found[1].labels, reference.labels(tight, tight[:90]))
 
 
@@ -134,12 +197,12 @@ def test_the_rough_screen_gives_way_where_it_rules_out_too_little():
     tight = spread + 6 * (np.arange(2000, dtype=np.float32) % 3)[:, None]
     for points, screens in ((spread, (ROUGH, COARSE)), (tight, (COARSE,))):
         result = kernels.assign(block_of(points), points[:90], None)
-        assert result.screens == screens
+        assert result.search.screens == screens
         assert np.array_equal(result.labels, reference.labels(points, points[:90]))
 
 
 @needs_bytes
-@pytest.mark.parametrize("d", [128, 161, 700])
+@pytest.mark.parametrize("d", [128, 161, 700, 1100])
 @pytest.mark.parametrize("scale", [1, 1e-30, 1e-33])
 def test_rough_bounds_hold_for_vectors_that_fill_the_integers(d, scale):
     """Equal and opposite vectors give the largest sums, and spikes the largest bytes."""
@@ -156,16 +219,16 @@ def test_rough_bounds_hold_for_vectors_that_fill_the_integers(d, scale):
     assert np.array_equal(result.labels, squares.argmin(axis=1))
     true = np.sqrt(squares) * result.scale
     true[np.arange(len(points)), result.labels] = np.inf
-    assert (result.bounds.lower[:, result.grouping.group_of] <= true).all()
+    assert (result.search.bounds.lower[:, result.search.grouping.group_of] <= true).all()
 
 
 def test_centroids_are_regrouped_where_nearness_prunes_nothing():
     points = np.random.default_rng(0).standard_normal((800, 200), np.float32)
     block, hint = block_of(points), None
-    for step, by_length in enumerate([False, False, True, True]):
+    for step, by_length in enumerate([False, True, True]):
         centroids = points[:83] * np.float32(0.5**step)
         hint = kernels.assign(block, centroids, hint)
-        assert hint.grouping.by_length == by_length
+        assert hint.search.grouping.by_length == by_length
         assert np.array_equal(hint.labels, reference.labels(points, centroids))
 
 
@@ -173,15 +236,16 @@ def test_centroids_are_regrouped_where_nearness_prunes_nothing():
 def test_hints_stay_small_if_memory_is_short(d):
     points = reference.blobs(500, d, 9)
     block = replace(block_of(points), hint_bytes=12)
-    result = kernels.assign(block, points[:80], kernels.assign(block, points[80:160], None))
-    assert sum(array.nbytes for array in result.bounds) <= 12 * 500
-    assert np.array_equal(result.labels, reference.labels(points, points[:80]))
+    result = kernels.assign(block, points[:130], kernels.assign(block, points[130:260], None))
+    assert sum(array.nbytes for array in result.search.bounds) <= 12 * 500
+    assert np.array_equal(result.labels, reference.labels(points, points[:130]))
 
 
 def test_only_the_first_of_many_narrow_rows_get_bounds_for_groups():
     points = reference.blobs(500, 8, 9)
     blocks = (replace(block_of(points), first_row=first) for first in (0, 10**8))
-    assert [kernels.assign(b, points[:80], None).bounds.lower.shape[1] for b in blocks] == [8, 1]
+    searches = [kernels.assign(block, points[:130], None).search for block in blocks]
+    assert [search.bounds.lower.shape[1] for search in searches] == [8, 1]
 
 
 @given(st.data(), strategies.points(max_rows=30))
@@ -193,7 +257,8 @@ def test_sums_are_exact(data, points):
         weights = None  # a product's last bits would lie below every float64
     grid = Grid.covering(extent.low - (0 if weights is None else 52), extent.high + 1, n)
     targets, sources = np.zeros(n, np.int32), np.where(np.arange(n) % 2, 1, -1).astype(np.int32)
-    sums = kernels.move_sums(block_of(points, weights), np.arange(n), sources, targets, 2, grid)
+    moves = Moves(np.arange(n, dtype=np.int32), sources, targets, 2)
+    sums = kernels.move_sums(block_of(points, weights), moves, grid)
 
     exact = np.vectorize(Fraction)(points.astype(object))
     if weights is not None:

@@ -12,7 +12,7 @@ import numpy as np
 
 from kmeans.algorithms.sampling import Sample
 from kmeans.kernels.compiling import kernel
-from kmeans.kernels.cpu.means import paired_distances
+from kmeans.kernels.cpu.distance import paired_distances
 from kmeans.kernels.devices import kernels_for
 from kmeans.kernels.interface import Block
 

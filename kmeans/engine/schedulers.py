@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -102,6 +103,7 @@ class Threads:
     ) -> None:
         self._n_threads = int(n_threads or dask.config.get("num_workers", None) or CPU_COUNT)
         self._raise_if_cancelled = raise_if_cancelled
+        self._pool = ThreadPoolExecutor(self._n_threads, "kmeans")  # its threads end with it
 
     def threads(self) -> dict[str, int]:
         return {THIS_PROCESS: self._n_threads}
@@ -132,7 +134,9 @@ class Threads:
         self._raise_if_cancelled()
         if len(graph) == 1:  # handing a lone task to a thread would only slow a small fit down
             return [graph[keys[0]]({})]
-        return list(dask.threaded.get(graph, keys, num_workers=self._n_threads))
+        if len(graph) == len(keys):  # with nothing to order, Dask's loop would be a sixth of it
+            return list(self._pool.map(lambda key: graph[key]({}), keys))
+        return list(dask.threaded.get(graph, keys, pool=self._pool))
 
     def everywhere(self, function: Callable[..., Any], *args: Any) -> dict[str, Any]:
         return {THIS_PROCESS: function(*args)}

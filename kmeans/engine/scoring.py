@@ -9,6 +9,7 @@ import numpy as np
 
 from kmeans.engine.points import DaskPoints, apply_pass
 from kmeans.kernels.cpu.backend import CpuKernels
+from kmeans.kernels.cpu.sums import Moves
 from kmeans.kernels.integer_sums import Grid, as_float
 from kmeans.kernels.interface import Block, to_host
 from kmeans.kernels.partials import Cover
@@ -36,7 +37,7 @@ def _of_block(
     labels, block, host = passes.labels(centroids), passes.block, CpuKernels()
     squares = to_host(passes.kernels.distances(block, means, labels))
     weights = None if block.weights is None else to_host(block.weights)
-    lengths, n = Block(np.sqrt(squares).reshape(-1, 1), reach, weights), len(squares)
-    moves = np.arange(n), np.full(n, -1, np.int32), to_host(labels), len(centroids)
+    lengths = Block(np.sqrt(squares).reshape(-1, 1), reach, weights)
+    moves = Moves.into(to_host(labels), len(centroids))
     total = host.total(squares if weights is None else squares * weights)
-    return Cover(host.move_sums(lengths, *moves, grid), total)
+    return Cover(host.move_sums(lengths, moves, grid), total)

@@ -63,7 +63,7 @@ def are_equal(centroids: np.ndarray, others: np.ndarray) -> bool:
     """Mostly without reading them all, which for a GPU would be a good part of an epoch."""
     if centroids is others:
         return True
-    return all(np.array_equal(centroids[:, :stop], others[:, :stop]) for stop in (1, None))
+    return centroids[:, 0].tobytes() == others[:, 0].tobytes() and np.array_equal(centroids, others)
 
 
 @dataclass(frozen=True)

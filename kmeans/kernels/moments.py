@@ -15,6 +15,7 @@ from fractions import Fraction
 import numpy as np
 
 from kmeans.kernels.cpu.backend import CpuKernels
+from kmeans.kernels.cpu.sums import Moves
 from kmeans.kernels.integer_sums import LOWEST_BIT, Extent, Grid
 from kmeans.kernels.interface import Block
 from kmeans.kernels.norms import exponents_along
@@ -79,8 +80,8 @@ def _column_sums(
         weights = np.ldexp(weights, -weight_exponent)
         low += _lowest_bit(kernels.extent(weights.reshape(-1, 1)))
     grid = Grid.covering(low, 1, n)
-    into_one = np.arange(n), np.full(n, -1, np.int32), np.zeros(n, np.int32), 1
-    (limbs,) = kernels.move_sums(Block(values, 1.0, weights), *into_one, grid)
+    into_one = Moves.into(np.zeros(n, np.int32), 1)
+    (limbs,) = kernels.move_sums(Block(values, 1.0, weights), into_one, grid)
     sums = sum(limb << (i * grid.width) for i, limb in enumerate(limbs.astype(object)))
     return sums << np.asarray(_POINT + grid.low + weight_exponent + exponents, object)
 

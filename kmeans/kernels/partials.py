@@ -21,8 +21,7 @@ class Changes:
     sums: DeviceArray  # (m, limbs, d) int64; a GPU keeps many until they leave its process
 
     def __add__(self, other: Changes) -> Changes:
-        clusters = np.union1d(self.clusters, other.clusters)
-        mine, theirs = (np.searchsorted(clusters, side.clusters) for side in (self, other))
+        clusters = np.flatnonzero(np.bincount(np.concatenate([self.clusters, other.clusters])))
 
         def merged(left: DeviceArray, right: DeviceArray) -> DeviceArray:
             if not (is_cupy(left) and is_cupy(right)):
@@ -30,8 +29,8 @@ class Changes:
             if len(left) == len(right) == len(clusters):
                 return finished(left + right)
             result = np.zeros_like(left, shape=(len(clusters), *left.shape[1:]))
-            result[mine] = left
-            result[theirs] += right
+            result[clusters.searchsorted(self.clusters)] = left
+            result[clusters.searchsorted(other.clusters)] += right
             return finished(result)
 
         return Changes(

@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from kmeans.kernels.cpu import assignment, distance, sums
+from kmeans.kernels.cpu.bounds import SLAB_WORK
 from kmeans.kernels.cpu.means import CpuMeans
-from kmeans.kernels.cpu.panels import aligned_empty
+from kmeans.kernels.cpu.memory import aligned_empty
 from kmeans.kernels.cpu.rows import Rows
 from kmeans.kernels.cpu.simd import padded
 from kmeans.kernels.cpu.target import INSTRUCTION_SET
@@ -44,7 +45,7 @@ class CpuKernels:
     def all_distances(self, block: Block, centroids: np.ndarray) -> np.ndarray:
         centroids = distance.pad_columns(centroids)
         result = np.empty((len(block.rows), len(centroids)))
-        for start, stop in block.slabs(max(1, assignment.SLAB_WORK // centroids.size)):
+        for start, stop in block.slabs(max(1, SLAB_WORK // centroids.size)):
             distance.all_distances(Rows.of(block.rows[start:stop]), centroids, result[start:stop])
         return result
 
@@ -57,47 +58,25 @@ class CpuKernels:
         grid: Grid,
         weight_grid: Grid,
     ) -> Changes:
-        old = np.full(len(new), -1, np.int32) if old is None else old
-        moved = np.flatnonzero(old != new)
-        sources, targets = old[moved], new[moved]
-        gained = np.bincount(targets, minlength=k)
-        lost = np.bincount(sources + 1, minlength=k + 1)[1:]
-
-        clusters = np.flatnonzero(gained + lost)
-        positions = np.full(k + 1, -1, np.int32)  # the extra entry maps label -1 to -1
-        positions[clusters] = np.arange(len(clusters))
-        moves = (moved, positions[sources], positions[targets], len(clusters))
-
-        counts = (gained - lost)[clusters]
+        moves, clusters, counts = sums.moves_between(old, new, k)
         if block.weights is None:
             weights = counts.reshape(-1, 1, 1)
         else:
-            weights = self.move_sums(block.weights_as_rows(), *moves, weight_grid)
-        return Changes(len(moved), clusters, counts, weights, self.move_sums(block, *moves, grid))
+            weights = self.move_sums(block.weights_as_rows(), moves, weight_grid)
+        return Changes(
+            len(moves.rows), clusters, counts, weights, self.move_sums(block, moves, grid)
+        )
 
     def means(self, k: int, d: int, grid: Grid, magnitude: float) -> Means:
         return CpuMeans(k, d, grid)
 
-    def move_sums(
-        self,
-        block: Block,
-        moved: np.ndarray,
-        sources: np.ndarray,
-        targets: np.ndarray,
-        n_sums: int,
-        grid: Grid,
-    ) -> np.ndarray:
-        """Move weighted rows between sums that start at zero.
-
-        Row ``moved[i]`` (int64) times its weight is subtracted from sum ``sources[i]`` (int32;
-        -1 for none) and added to sum ``targets[i]`` (int32). The result is
-        `(n_sums, grid.n_limbs, d)` int64, split as `integer_sums` describes.
-        """
+    def move_sums(self, block: Block, moves: sums.Moves, grid: Grid) -> np.ndarray:
+        """Move weighted rows between `(n_sums, grid.n_limbs, d)` int64 sums that start at zero."""
         d = block.rows.shape[1]
         weights = np.empty(0) if block.weights is None else block.weights
-        result = aligned_empty((n_sums, grid.n_limbs, padded(d)), np.int64)
+        result = aligned_empty((moves.n_sums, grid.n_limbs, padded(d)), np.int64)
         result.fill(0)
-        sums.move_sums(Rows.of(block.rows), weights, moved, sources, targets, grid.rounders, result)
+        sums.move_sums(Rows.of(block.rows), weights, moves, grid.rounders, result)
         return np.ascontiguousarray(result[:, :, :d])
 
     def total(self, values: np.ndarray) -> int:

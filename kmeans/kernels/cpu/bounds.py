@@ -22,6 +22,7 @@ import numpy as np
 from kmeans.kernels.cpu.screens import SLACK
 
 UP, DOWN = np.float32(1 + SLACK), np.float32(1 - SLACK)
+SLAB_WORK = 2**32  # multiply-adds between two checks for a cancelled fit: about 0.1 s
 UNBOUNDED = np.float32(np.inf)
 
 
@@ -34,3 +35,7 @@ class Bounds(NamedTuple):
     def unknown(cls, n: int, per_row: int) -> Bounds:
         upper = np.full(n, UNBOUNDED)
         return cls(np.zeros(n, np.int32), upper, np.zeros((n, per_row), np.float32))
+
+    def with_new_labels(self) -> Bounds:
+        """The same bounds over a copy of the labels, which the last search's caller still needs."""
+        return self._replace(labels=self.labels.copy())

@@ -72,3 +72,10 @@ def all_distances(rows: Rows, centroids: np.ndarray, out: np.ndarray) -> None:
                     to_e = _add_squares(to_e, values - load(centroids, (e, column)))
                 out[row, a], out[row, b] = lane_sum(to_a), lane_sum(to_b)
                 out[row, c], out[row, e] = lane_sum(to_c), lane_sum(to_e)
+
+
+def paired_distances(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The canonical distance from each row to its counterpart, or to a lone other."""
+    labels, result = np.arange(len(rows), dtype=np.int32) % len(others), np.empty(len(rows))
+    distances(*(Rows.of(np.ascontiguousarray(x)) for x in (rows, others)), labels, result)
+    return result

@@ -15,7 +15,7 @@ The lengths that set a unit or an r have t added, which makes up for underflow.
 half the instructions of float32. |δv| <= p|v| for p = sqrt(d) / 64000, so r(v)² <= 2p(1 + p)|v|².
 
 **The rough screen** takes half of those again: it multiplies bytes, and adds the products in 16
-bits for `RUN` words at a time. The instruction wants one side unsigned, so rows are raised by 90
+bits for `RUN` vectors at a time. The instruction wants one side unsigned, so rows are raised by 90
 and the sums start that much lower. No byte is beyond ±90, so no pair of products saturates. No
 stretch that meets in one sum is longer than 176 + sqrt(2 RUN)/2 < 181, so the sum ends within 16
 bits, however it wraps on the way. |δv| is measured, and comes to about 1.5% of |v|. That can rule
@@ -73,13 +73,13 @@ def _to_halves(line: np.ndarray, factor: float, words: np.ndarray) -> None:
 def _rough_unit(line: np.ndarray, n: int, least_norm: float) -> Any:
     longest, largest = least_norm, splat(np.float32(0))
     for half in (0, 2 * n):  # a word's low two bytes meet in one sum, and its high two in another
-        for first in range(half, half + n, RUN):
+        for first in range(half, half + n, RUN * LANES):
             squares = splat(np.float32(0))
-            for column in range(first, min(first + RUN, half + n), LANES):
+            for column in range(first, min(first + RUN * LANES, half + n), LANES):
                 a, b = load(line, column), load(line, column + n)
                 a, b = a * a, b * b
                 squares, largest = squares + (a + b), simd.maximum(simd.maximum(a, b), largest)
-            longest = max(longest, simd.lane_sum(squares) + least_norm)
+            longest = max(longest, simd.lane_maximum(squares) + least_norm)
     highest = simd.lane_maximum(largest) + least_norm
     return np.float32(np.sqrt(max(longest / _ROUGH_LENGTH**2, highest / LARGEST_BYTE**2)))
 

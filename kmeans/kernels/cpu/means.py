@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from kmeans.kernels.cpu import distance
-from kmeans.kernels.cpu.rows import Rows
+from kmeans.kernels.cpu.distance import paired_distances
 from kmeans.kernels.integer_sums import Grid
 from kmeans.kernels.interface import DeviceArray, to_host
 from kmeans.kernels.quotients import add_and_divide
@@ -29,10 +28,3 @@ class CpuMeans:
 
     def distances(self, centroids: np.ndarray | None, others: np.ndarray) -> np.ndarray:
         return paired_distances(self.values if centroids is None else centroids, others)
-
-
-def paired_distances(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """The canonical distance from each row to its counterpart, or to a lone other."""
-    labels, result = np.arange(len(rows), dtype=np.int32) % len(others), np.empty(len(rows))
-    distance.distances(*(Rows.of(np.ascontiguousarray(x)) for x in (rows, others)), labels, result)
-    return result

@@ -20,6 +20,7 @@ from numba.extending import intrinsic
 
 from kmeans.kernels.cpu import simd
 from kmeans.kernels.cpu.integer_screens import RUN
+from kmeans.kernels.cpu.rows import emit_prefetch
 from kmeans.kernels.cpu.simd import LANES, Vector, constant, greater, lesser, repeat, shuffle
 from kmeans.kernels.cpu.target import INSTRUCTION_SET
 
@@ -87,24 +88,40 @@ def coarse_scores(builder: Any, panel: Any, starts: list[Any], terms: Any) -> li
 
 @_integer_scores
 def rough_scores(builder: Any, panel: Any, starts: list[Any], terms: Any) -> list[Any]:
-    """After its three lines, `terms` has one for each run: where the 16-bit sums start."""
+    """Broadcasting a word would take a third of the time, so here a vector holds one row's words.
 
-    def add_products(total: Any, value: Any, column: Any) -> Any:
-        operands = [builder.bitcast(x, _BYTES) for x in (value, column)]
-        return builder.add(total, builder.call(multiply_pairs, operands))
-
+    The panel has each centroid's next vector in turn. After its three lines, `terms` has one for
+    each run and centroid: where the 16-bit sums start.
+    """
     kind, name = ir.FunctionType(_HALVES, [_BYTES, _BYTES]), "llvm.x86.avx2.pmadd.ub.sw"
     multiply_pairs = cgutils.get_or_insert_function(builder.module, kind, name)
-    dots = [cgutils.alloca_once_value(builder, _WORDS(None)) for _ in starts]
-    n_words, run = _length(builder, panel), _INDEX(RUN)
-    with cgutils.for_range_slice(builder, _INDEX(0), n_words, run) as (first, number):
-        words = first, lesser(builder, builder.add(first, run), n_words)
-        initial = _line(builder, terms, builder.add(number, _INDEX(3)), _HALVES)
-        sums = _accumulate(builder, panel, starts, words, initial, add_products)
-        for dot, halves in zip(dots, sums, strict=True):
-            both = _add_pairs(builder, _widen(builder, halves))
-            builder.store(builder.add(builder.load(dot), both), dot)
-    return [builder.load(dot) for dot in dots]
+    n_words, run = _length(builder, panel), _INDEX(RUN * LANES)
+
+    def lines(array: Any, first: Any, kind: Any) -> list[Any]:
+        return [_line(builder, array, builder.add(first, _INDEX(i)), kind) for i in range(PANEL)]
+
+    def dot_products(row: Any, next_row: Any) -> Any:
+        dots = cgutils.alloca_once_value(builder, _WORDS(None))
+        with cgutils.for_range_slice(builder, _INDEX(0), n_words, run) as (first, number):
+            initial = lines(
+                terms, builder.add(builder.mul(number, _INDEX(PANEL)), _INDEX(3)), _HALVES
+            )
+            totals = [cgutils.alloca_once_value(builder, value) for value in initial]
+            stop = lesser(builder, builder.add(first, run), n_words)
+            with cgutils.for_range_slice(builder, first, stop, _INDEX(LANES)) as (word, _):
+                simd.emit_keep_loop_rolled(builder)
+                emit_prefetch(builder, builder.gep(next_row, [word]))
+                values = simd.read_vector(builder, builder.gep(row, [word]), _BYTES)
+                for total, others in zip(totals, lines(panel, word, _BYTES), strict=True):
+                    products = builder.call(multiply_pairs, [values, others])
+                    builder.store(builder.add(builder.load(total), products), total)
+            sums = [_add_pairs(builder, _widen(builder, builder.load(total))) for total in totals]
+            builder.store(
+                builder.add(builder.load(dots), simd.sums_of(builder, sums, builder.add)), dots
+            )
+        return builder.load(dots)
+
+    return list(map(dot_products, starts, [*starts[1:], starts[0]]))
 
 
 def _widen(builder: Any, words: Any) -> Any:
@@ -153,15 +170,6 @@ def _accumulate(
     return [builder.load(total) for total in totals]
 
 
-# Each round halves the lanes that a row holds, and packs two vectors into one. These are the
-# two lanes that meet for each new lane, in patterns that are single instructions on x86.
-_ROUNDS = (
-    ((0, 1, 8, 9, 4, 5, 12, 13), (2, 3, 10, 11, 6, 7, 14, 15)),
-    ((0, 2, 8, 10, 4, 6, 12, 14), (1, 3, 9, 11, 5, 7, 13, 15)),
-    ((0, 1, 2, 3, 8, 9, 10, 11), (4, 5, 6, 7, 12, 13, 14, 15)),
-)
-
-
 def _tournament(builder: Any, scores: list[Any]) -> tuple[Any, Any]:
     def tagged(score: Any) -> Any:
         rest = builder.and_(builder.bitcast(score, _WORDS), _WORDS(-PANEL))
@@ -178,6 +186,6 @@ def _tournament(builder: Any, scores: list[Any]) -> tuple[Any, Any]:
     players: list[tuple[Any, Any]] = [(tagged(score), None) for score in scores]
     if PANEL > LANES:
         players = [play(row, row, (range(LANES), range(LANES, PANEL))) for row in players]
-    for sides in _ROUNDS:
+    for sides in simd.ROUNDS:
         players = [play(players[i], players[i + 1], sides) for i in range(0, len(players), 2)]
     return players[0]

@@ -5,7 +5,6 @@ A group is what gets pruned. The layout changes how much is pruned, never a labe
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -13,12 +12,11 @@ import numpy as np
 from kmeans.kernels.compiling import kernel
 from kmeans.kernels.cpu import simd
 from kmeans.kernels.cpu.integer_screens import LARGEST_BYTE, RUN, quantise
+from kmeans.kernels.cpu.memory import aligned_empty
 from kmeans.kernels.cpu.microkernel import PANEL
 from kmeans.kernels.cpu.rows import Rows
 from kmeans.kernels.cpu.screens import FAR_AWAY, FINE, ROUGH, Frame, framed, is_direct
 from kmeans.kernels.cpu.simd import LANES, padded
-
-_HUGE_PAGE = 2**21
 
 
 class Grouping(NamedTuple):
@@ -39,11 +37,11 @@ class Grouping(NamedTuple):
         There the long ones are the small clusters, which move most and are near to few rows.
         Kept together, they do not drag down the bounds of the short ones, which every row is near.
         """
-        k, d = centroids.shape
+        k = len(centroids)
         n_panels = padded(k, PANEL) // PANEL
         panels_per_group = padded(n_panels, max_groups) // max_groups
         group_size = panels_per_group * PANEL
-        centred = np.multiply(centroids, frame.scale, dtype=np.float64) - frame.centre[:d]
+        centred = frame.centred(centroids)
         if by_length:
             order = np.argsort(np.einsum("ij,ij->i", centred, centred))
         else:
@@ -78,16 +76,16 @@ class Panels(NamedTuple):
     centroids: Rows
     values: np.ndarray  # (k, padded d) float32
     words: np.ndarray  # (panels, words, PANEL) float32, or integers in that guise
-    terms: np.ndarray  # (panels, 3 + runs, PANEL): -2 unit, -2r, (1 - e)|b|² - t, and rough starts
+    terms: np.ndarray  # (panels, lines, PANEL): -2 unit, -2r, (1 - e)|b|² - t, and rough starts
     margins: np.ndarray  # (k, 2): 2r, and e|b|² + t
 
     @classmethod
     def of(cls, centroids: np.ndarray, frame: Frame, grouping: Grouping, screen: int) -> Panels:
         (k, d), n_panels = centroids.shape, len(grouping.members) // PANEL
         n_words = padded(d, ROUGH * LANES if screen == ROUGH else screen) // screen
-        n_runs = padded(n_words, RUN) // RUN if screen == ROUGH else 0
+        n_starts = padded(n_words, RUN * LANES) // RUN if screen == ROUGH else 0
         words = aligned_empty((n_panels, n_words, PANEL))
-        terms = np.zeros((n_panels, 3 + n_runs, PANEL), np.float32)
+        terms = np.zeros((n_panels, 3 + n_starts, PANEL), np.float32)
         words[-1], terms[-1, 2] = FAR_AWAY if screen == FINE else 0, 2.0**126
         panels = cls(
             screen,
@@ -129,12 +127,16 @@ def _fill(
             error, terms = frame.error * norm + frame.least_margin, panels.terms[panel]
             terms[0, lane], terms[1, lane], terms[2, lane] = -2 * unit, -2 * radius, norm - error
             panels.margins[label, 0], panels.margins[label, 1] = 2 * radius, error
-        for word in range(len(words)):
-            panels.words[panel, word, lane] = words[word]
-        if panels.screen == ROUGH:  # take off what raising the rows' bytes adds to each sum
-            for pair in range(2 * len(words)):
-                both = as_bytes[2 * pair] + as_bytes[2 * pair + 1]
-                starts[panel, 3 + pair // (2 * RUN), 2 * lane + pair % 2] -= LARGEST_BYTE * both
+        if panels.screen != ROUGH:
+            for word in range(len(words)):
+                panels.words[panel, word, lane] = words[word]
+            continue
+        for word in range(0, len(words), LANES):
+            simd.store(panels.words, (panel, word + lane, 0), simd.load(words, word))
+            start = starts[panel, 3 + word // (RUN * LANES) * LANES + lane]
+            pairs = as_bytes[4 * word :]
+            for i in range(2 * LANES):  # take off what raising the rows' bytes adds to each sum
+                start[i] -= LARGEST_BYTE * (pairs[2 * i] + pairs[2 * i + 1])
 
 
 def empty_line(d: int) -> np.ndarray:
@@ -142,16 +144,3 @@ def empty_line(d: int) -> np.ndarray:
     line = aligned_empty((d + ROUGH * LANES,))
     line[:] = 0
     return line
-
-
-def aligned_empty(shape: tuple[int, ...], dtype: type = np.float32) -> np.ndarray:
-    """An array that starts on a cache line, so that no vector straddles two.
-
-    A large one lies in whole huge pages, which NumPy asks for from 4 MB on. Dask's workers hand
-    freed memory back at once, and faulting small pages in again was a tenth of their time.
-    """
-    n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
-    step = _HUGE_PAGE if n_bytes > _HUGE_PAGE // 4 else 64
-    memory = np.empty(padded(n_bytes, step) + step, np.uint8)
-    skipped = -memory.ctypes.data % step
-    return memory[skipped : skipped + n_bytes].view(dtype).reshape(shape)

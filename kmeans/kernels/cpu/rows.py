@@ -14,51 +14,49 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic
 
 from kmeans.kernels.compiling import inlined
-from kmeans.kernels.cpu.simd import LANES, Vector, constant, read_vector, repeat
+from kmeans.kernels.cpu.simd import LANES, Vector, constant, first_lanes, read_vector
 from kmeans.kernels.interface import STORAGE_DTYPES
 
-FLOAT32 = STORAGE_DTYPES.index(np.dtype(np.float32))
+_CODES = {dtype: code for code, dtype in enumerate(STORAGE_DTYPES)}
+FLOAT32 = _CODES[np.dtype(np.float32)]
 
 _DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
 
 
 class Rows(NamedTuple):
-    """Where a C-contiguous 2-D array lies. The caller keeps that array alive."""
+    """A C-contiguous 2-D array, as bytes."""
 
-    address: int
+    memory: np.ndarray
+    tail: np.ndarray  # the last vector's worth, then zeros: for reads that would cross the end
     code: int
     itemsize: int
     d: int
-    # A vector read at `tail_start` or later could cross the array's end, so it is read from
-    # `tail`, a padded copy, `tail_offset` bytes away.
-    tail_start: int
-    tail_offset: int
-    tail: np.ndarray
 
     @classmethod
     def of(cls, array: np.ndarray) -> Rows:
-        last = array.reshape(-1)[-LANES:].view(np.uint8)
-        tail = np.concatenate([last, np.zeros(LANES * array.itemsize, np.uint8)])
-        tail_start = last.ctypes.data
-        return cls(
-            address=array.ctypes.data,
-            code=STORAGE_DTYPES.index(array.dtype),
-            itemsize=array.itemsize,
-            d=array.shape[1],
-            tail_start=tail_start,
-            tail_offset=tail.ctypes.data - tail_start,
-            tail=tail,
-        )
+        memory, size = np.frombuffer(array.data.toreadonly(), np.uint8), LANES * array.itemsize
+        tail = np.frombuffer(memory[-size:].tobytes().rjust(size) + bytes(size), np.uint8)
+        return cls(memory, tail, _CODES[array.dtype], array.itemsize, array.shape[1])
+
+
+@inlined
+def address_of(rows: Rows, row: int, column: int) -> Any:
+    return np.int64(rows.memory.ctypes.data) + (np.int64(row) * rows.d + column) * rows.itemsize
+
+
+@inlined
+def tail_start(rows: Rows) -> Any:
+    return address_of(rows, 0, -LANES) + len(rows.memory)
 
 
 @inlined
 def read(rows: Rows, row: int, column: int) -> Any:
     """`LANES` values of a row from `column` on, with zeros past the row's end."""
-    address = rows.address + (row * rows.d + column) * rows.itemsize
+    address = address_of(rows, row, column)
     if column + LANES <= rows.d:
         return _widen(address, rows.code)
-    if address >= rows.tail_start:
-        address += rows.tail_offset
+    if address >= tail_start(rows):
+        address += np.int64(rows.tail.ctypes.data) - tail_start(rows)
     return _keep_first(_widen(address, rows.code), rows.d - column)
 
 
@@ -74,21 +72,31 @@ def read_floats(_: Any, address: Any) -> Any:
 
 
 @inlined
+def rows_ahead(rows: Rows) -> int:
+    """How far ahead to prefetch, so that about 2 KB are on their way."""
+    return 1 + 2048 // (64 + rows.d * rows.itemsize)
+
+
+@inlined
 def prefetch(rows: Rows, row: int, column: int) -> None:
     """Start fetching a value that will be read soon. It need not exist."""
-    _prefetch(rows.address + (row * rows.d + column) * rows.itemsize)
+    _prefetch(address_of(rows, row, column))
 
 
 @intrinsic
 def _prefetch(_: Any, address: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        word = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        pointer = builder.inttoptr(values[0], cgutils.voidptr_t)
-        builder.call(function, [pointer, word(0), word(3), word(1)])  # to read, soon, as data
+        emit_prefetch(builder, builder.inttoptr(values[0], cgutils.voidptr_t))
 
     return types.void(types.intp), generate
+
+
+def emit_prefetch(builder: Any, pointer: Any) -> None:
+    word = ir.IntType(32)
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    pointer = builder.bitcast(pointer, cgutils.voidptr_t)
+    builder.call(function, [pointer, word(0), word(3), word(1)])  # to read, soon, as data
 
 
 @intrinsic
@@ -147,8 +155,6 @@ def _halves_to_floats(builder: Any, halves: Any) -> Any:
 @intrinsic
 def _keep_first(_: Any, vector: Any, count: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        lanes = constant(values[1].type, range(LANES))
-        kept = builder.icmp_signed("<", lanes, repeat(builder, values[1], LANES))
-        return builder.select(kept, values[0], ir.Constant(_DOUBLES, None))
+        return builder.select(first_lanes(builder, values[1]), values[0], _DOUBLES(None))
 
     return vector(vector, types.int64), generate

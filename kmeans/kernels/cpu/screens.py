@@ -10,7 +10,8 @@ too, changes it by less than sqrt(d) * 2**-62. So for the score S,
     sqrt(S) * down - blur  <  r  <  sqrt(S) * up + blur
 
 where up and down are 1 ± ((d + 8)u + SLACK), and blur = 4u|a| + sqrt(d) * 2**-61. The error is
-linear in the distance, so it stays small beside tight clusters that lie far from the centre.
+linear in the distance, so it stays small beside tight clusters that lie far from the centre. Inputs
+that are float32 already need no centre and no rounding, and then the blur has no first term.
 
 Every term above is twice what is needed, or has SLACK beside it. That margin far exceeds the
 canonical distance's own error, so bounds that do not overlap order canonical distances too.
@@ -19,6 +20,7 @@ canonical distance's own error, so bounds that do not overlap order canonical di
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,8 +28,9 @@ import numpy as np
 from kmeans.kernels.compiling import inlined
 from kmeans.kernels.cpu import simd
 from kmeans.kernels.cpu.distance import pad_columns
-from kmeans.kernels.cpu.rows import FLOAT32, Rows, read, read_floats
+from kmeans.kernels.cpu.rows import FLOAT32, Rows, address_of, read, read_floats, tail_start
 from kmeans.kernels.cpu.simd import load
+from kmeans.kernels.interface import Block, working_dtype
 from kmeans.kernels.screen import frame_for, underflow_allowance
 
 SLACK = 2.0**-18  # covers a few float32 roundings, and the lane kept in a score's lowest bits
@@ -41,6 +44,7 @@ _BLUR_PER_LENGTH = np.float32(2.0**-22)
 class Frame(NamedTuple):
     scale: float
     centre: np.ndarray  # (d,), padded to whole vectors
+    is_identity: bool  # whether framing leaves the rows and centroids exactly as they are
     fits_float32: bool  # whether the next two are exact, so that float32 rows need no widening
     scales: np.ndarray  # the scale for each feature, and zero for the padding
     offsets: np.ndarray  # minus the centre
@@ -53,7 +57,22 @@ class Frame(NamedTuple):
 
     @classmethod
     def of(cls, centroids: np.ndarray, magnitude: float) -> Frame:
-        (scale, centre), d = frame_for(centroids, magnitude), centroids.shape[1]
+        return cls.around(*frame_for(centroids, magnitude))
+
+    @classmethod
+    def for_differences(cls, centroids: np.ndarray, block: Block) -> Frame:
+        """For the fine screen alone, which takes float32 of any usual size as it is."""
+        largest = max(block.magnitude, float(np.abs(centroids).max()))
+        if (
+            centroids.dtype == working_dtype(block.rows.dtype) == np.float32
+            and 2**-20 < largest < 2**40
+        ):
+            return _identity(centroids.shape[1])
+        return cls.of(centroids, block.magnitude)
+
+    @classmethod
+    def around(cls, scale: float, centre: np.ndarray, is_identity: bool = False) -> Frame:
+        d = len(centre)
         relative, rounding = (d + 8) * 2.0**-24 + SLACK, math.sqrt(d) / (2 * COARSE_LENGTH)
         centre = pad_columns(centre[np.newaxis])[0]
         scales, offsets = np.zeros(len(centre), np.float32), -centre.astype(np.float32)
@@ -62,6 +81,7 @@ class Frame(NamedTuple):
         return cls(
             scale=scale,
             centre=centre,
+            is_identity=is_identity,
             fits_float32=fits_float32,
             scales=scales,
             offsets=offsets,
@@ -73,11 +93,20 @@ class Frame(NamedTuple):
             least_margin=underflow_allowance(d),
         )
 
+    def centred(self, vectors: np.ndarray) -> np.ndarray:
+        """Scaled too, but still in float64."""
+        return np.multiply(vectors, self.scale, dtype=np.float64) - self.centre[: vectors.shape[1]]
+
+
+@lru_cache(8)
+def _identity(d: int) -> Frame:
+    return Frame.around(1.0, np.zeros(d), is_identity=True)
+
 
 @inlined
 def is_direct(rows: Rows, row: int, frame: Frame) -> Any:
     """Whether a row can be framed in float32, with its last vector reaching into the next row."""
-    has_next = rows.address + 4 * (np.int64(row) + 1) * rows.d <= rows.tail_start
+    has_next = address_of(rows, row, rows.d) <= tail_start(rows)
     return frame.fits_float32 & (rows.code == FLOAT32) & has_next
 
 
@@ -85,7 +114,7 @@ def is_direct(rows: Rows, row: int, frame: Frame) -> Any:
 def framed(rows: Rows, row: int, column: int, frame: Frame, directly: bool) -> Any:
     """A vector of a row: centred, scaled, rounded to float32, and filled up with zeros."""
     if directly:
-        floats = read_floats(rows.address + 4 * (row * rows.d + column))
+        floats = read_floats(address_of(rows, row, 0) + 4 * column)
         return simd.multiply_add(floats, load(frame.scales, column), load(frame.offsets, column))
     doubles, centre = read(rows, row, column), load(frame.centre, column)
     return simd.to_float32(simd.multiply_add(doubles, frame.scale, centre * -1.0))

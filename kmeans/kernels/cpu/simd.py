@@ -57,6 +57,12 @@ def repeat(builder: Any, scalar: Any, lanes: int) -> Any:
     return shuffle(builder, single, single, [0] * lanes)
 
 
+def first_lanes(builder: Any, count: Any) -> Any:
+    """IR for a flag in each lane: whether it is among the first `count`."""
+    lanes, count = constant(ir.IntType(32), range(LANES)), builder.trunc(count, ir.IntType(32))
+    return builder.icmp_signed("<", lanes, repeat(builder, count, LANES))
+
+
 def _compare(builder: Any, relation: str, a: Any, b: Any) -> Any:
     is_integer = isinstance(getattr(a.type, "element", a.type), ir.IntType)
     return (builder.icmp_signed if is_integer else builder.fcmp_ordered)(relation, a, b)
@@ -135,6 +141,12 @@ def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
 
 
 @intrinsic
+def add_square(_: Any, total: Any, a: Any) -> Any:
+    """total + a * a, likewise."""
+    return _lanewise(lambda builder, total, a: emit_multiply_add(builder, a, a, total), total, a)
+
+
+@intrinsic
 def sqrt(_: Any, a: Any) -> Any:
     return _lanewise(_llvm("sqrt"), a)
 
@@ -175,6 +187,23 @@ def lanes_at_most(_: Any, a: Any, b: Any) -> Any:
     return _lanewise(emit, a, b, result=types.int64)
 
 
+# Three rounds fold eight vectors into one, with a lane for each. A round packs two vectors into
+# one. These are the two lanes that meet for each new lane, in patterns that x86 does in one step.
+ROUNDS = (
+    ((0, 1, 8, 9, 4, 5, 12, 13), (2, 3, 10, 11, 6, 7, 14, 15)),
+    ((0, 2, 8, 10, 4, 6, 12, 14), (1, 3, 9, 11, 5, 7, 13, 15)),
+    ((0, 1, 2, 3, 8, 9, 10, 11), (4, 5, 6, 7, 12, 13, 14, 15)),
+)
+
+
+def sums_of(builder: Any, vectors: list[Any], add: Callable[..., Any]) -> Any:
+    """IR for a vector whose lane i is the sum of all the lanes of ``vectors[i]``."""
+    for sides in ROUNDS:
+        pairs = zip(vectors[::2], vectors[1::2], strict=True)
+        vectors = [add(*(shuffle(builder, *pair, side) for side in sides)) for pair in pairs]
+    return vectors[0]
+
+
 def _reduction(combine: Callable[..., Any]) -> Any:
     """An intrinsic that folds a vector's upper half onto its lower until one lane is left."""
 
@@ -205,17 +234,18 @@ def _conversion(instruction: Callable[..., Any], dtypes: Mapping[Any, Any]) -> A
 _BITS = {types.float64: types.int64, types.float32: types.int32}
 to_bits = _conversion(ir.IRBuilder.bitcast, _BITS)
 from_bits = _conversion(ir.IRBuilder.bitcast, {bits: floats for floats, bits in _BITS.items()})
+to_int64 = _conversion(ir.IRBuilder.zext, {types.uint32: types.int64})
 to_float32 = _conversion(ir.IRBuilder.fptrunc, {types.float64: types.float32})
 
 
-def _splatter(lanes: int) -> Any:
+def splatter(lanes: int) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return repeat(builder, values[0], lanes)
 
     return intrinsic(lambda _, scalar: (Vector(scalar, lanes)(scalar), generate))
 
 
-splat, splat_wide = _splatter(LANES), _splatter(WIDE)  # (scalar): it, in every lane
+splat, splat_wide = splatter(LANES), splatter(WIDE)  # (scalar): it, in every lane
 
 
 def pointer_to(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -235,7 +265,7 @@ def read_vector(builder: Any, pointer: Any, kind: Any) -> Any:
     return builder.load(builder.bitcast(pointer, kind.as_pointer()), align=1)
 
 
-def _keep_loop_rolled(builder: Any) -> None:
+def emit_keep_loop_rolled(builder: Any) -> None:
     """An empty instruction that LLVM cannot see into, so it neither unrolls nor vectorises.
 
     Most loops here run a few times, and the checks around an unrolled one would cost more.
@@ -246,19 +276,39 @@ def _keep_loop_rolled(builder: Any) -> None:
 
 @intrinsic
 def keep_loop_rolled(_: Any) -> Any:
-    return types.void(), lambda context, builder, signature, values: _keep_loop_rolled(builder)
+    return types.void(), lambda context, builder, signature, values: emit_keep_loop_rolled(builder)
 
 
-def _loader(lanes: int) -> Any:
+def loader(lanes: int) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        _keep_loop_rolled(builder)
+        emit_keep_loop_rolled(builder)
         pointer = pointer_to(context, builder, signature, values)
         return read_vector(builder, pointer, context.get_value_type(signature.return_type))
 
     return intrinsic(lambda _, array, index: (Vector(array.dtype, lanes)(array, index), generate))
 
 
-load, load_wide = _loader(LANES), _loader(WIDE)  # (array, index): the values from there on
+load, load_wide = loader(LANES), loader(WIDE)  # (array, index): the values from there on
+
+
+@intrinsic
+def take(_: Any, table: Any, indices: Any, first: Any) -> Any:
+    """``table[indices[first : first + LANES]]``. Single loads beat x86's gather instruction."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        entries, numbers = (
+            context.make_array(kind)(context, builder, value).data
+            for kind, value in zip((table, indices), values, strict=False)
+        )
+        result = context.get_value_type(signature.return_type)(None)
+        for lane in map(cgutils.intp_t, range(LANES)):
+            index = builder.load(builder.gep(numbers, [builder.add(values[2], lane)]))
+            result = builder.insert_element(
+                result, builder.load(builder.gep(entries, [index])), lane
+            )
+        return result
+
+    return Vector(table.dtype)(table, indices, types.intp), generate
 
 
 @intrinsic

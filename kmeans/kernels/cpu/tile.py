@@ -8,17 +8,14 @@ import numpy as np
 
 from kmeans.kernels.compiling import called
 from kmeans.kernels.cpu import simd
-from kmeans.kernels.cpu.panels import Panels, aligned_empty, empty_line
+from kmeans.kernels.cpu.memory import aligned_empty
+from kmeans.kernels.cpu.panels import Panels, empty_line
+from kmeans.kernels.cpu.queues import append_chosen
 from kmeans.kernels.cpu.screens import FINE
 from kmeans.kernels.cpu.simd import LANES, load, padded, store
 
 _TILE_BYTES, _MAX_TILE_ROWS = 2**19, 1024
 _ROWS_PER_PANEL = 128  # more would only fill the queues, which few groups do anyway
-
-# For each set of lanes, given as bits: its lanes first, and how many they are.
-_IS_CHOSEN = np.arange(2**LANES)[:, np.newaxis] >> np.arange(LANES) & 1
-_CHOSEN = np.argsort(-_IS_CHOSEN, axis=1, kind="stable").astype(np.uint32)
-_N_CHOSEN = _IS_CHOSEN.sum(axis=1, dtype=np.uint8)
 
 
 class Tile(NamedTuple):
@@ -69,12 +66,11 @@ class Tile(NamedTuple):
 
 @called
 def fill_queue(group: int, filled: int, tile: Tile) -> int:
-    """Queue the slots that `group` contends for, with no branch to mispredict. Count them."""
+    """Queue the slots that `group` contends for. Count them."""
     contenders, bit, length = tile.contenders[group // LANES], np.int32(1 << group % LANES), 0
     store(contenders, filled, simd.splat(np.int32(0)))
     for first in range(0, filled, LANES):
-        chosen = np.uint64(simd.lanes_at_most(bit, load(contenders, first) & bit))
-        store(tile.queue, length, load(_CHOSEN, (chosen, 0)) + first)
-        length += _N_CHOSEN[chosen]
+        chosen = simd.lanes_at_most(bit, load(contenders, first) & bit)
+        length = append_chosen(tile.queue, length, chosen, first)
     store(tile.queue, length, simd.splat(tile.queue[0]))  # fill up the last vector
     return length

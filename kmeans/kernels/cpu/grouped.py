@@ -1,0 +1,153 @@
+"""Steer `group_search`: how many groups a block keeps bounds for, and which screens pay."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from kmeans.kernels.cpu import group_search
+from kmeans.kernels.cpu.bounds import SLAB_WORK, Bounds
+from kmeans.kernels.cpu.full_search import FullSearch
+from kmeans.kernels.cpu.group_search import Motion
+from kmeans.kernels.cpu.microkernel import HAS_ROUGH_SCREEN
+from kmeans.kernels.cpu.panels import Grouping, Panels
+from kmeans.kernels.cpu.rows import Rows
+from kmeans.kernels.cpu.screens import COARSE, FINE, ROUGH, Frame
+from kmeans.kernels.cpu.simd import LANES, padded
+from kmeans.kernels.cpu.target import INSTRUCTION_SET
+from kmeans.kernels.cpu.tile import Tile
+from kmeans.kernels.interface import BOUNDS_SHARE, Block
+
+LEAST_BOUNDS = 4 * LANES  # bytes a row: one vector
+
+_COARSE = 48  # from this many features, 16-bit integers pay for their rounding
+_ROUGH = 128  # and bytes for theirs
+_MAX_GROUPS = 256
+_SLAB_BOUNDS = 2**20  # the most that are held at once where none are kept
+_WELL_PRUNED, _HARDLY_PRUNED = 0.4, 0.8  # shares of all distances
+_SAMPLE = 256  # rows
+_GUESSING_STRIDE = 8
+_ROWS_PER_GAP = 64  # finding gaps is a search of k rows, which pays only beside many more
+_ROUGH_ROW_COST = 32  # a row's rounding to bytes costs what they save on so many distances
+_RESCREENING_COST = 3  # and so does a distance that the coarse screen must repeat
+_SETTLING_COST = 16  # a canonical distance costs what the coarse screen saves on so many
+_FEW = 10_000  # distances that prove nothing about a screen
+
+
+def keeps_bounds(block: Block) -> bool:
+    return block.hint_bytes - 8 >= LEAST_BOUNDS
+
+
+class GroupSearch:
+    """See `kmeans.kernels.cpu.assignment.Search`."""
+
+    def __init__(self, block: Block, centroids: np.ndarray, frame: Frame) -> None:
+        n, is_kept = len(block.rows), keeps_bounds(block)
+        wanted = min(max(block.rows[0].nbytes * BOUNDS_SHARE, LEAST_BOUNDS), 4 * _MAX_GROUPS)
+        budget = min(wanted, block.hint_bytes - 8) if is_kept else wanted
+        # With neither bounds nor gaps nothing is pruned, and sorting by length is quicker.
+        by_length = not is_kept and n < _ROWS_PER_GAP * len(centroids)
+        self.grouping = Grouping.of(centroids, frame, int(budget) // 4 // LANES * LANES, by_length)
+        self.bounds = Bounds.unknown(n, padded(self.grouping.n_groups) if is_kept else 0)
+        self.screens = _screens(*centroids.shape)  # those that pay, in the order of their use
+        self.screened = 1.0  # the share of all distances, in the last search
+
+    def update(
+        self, block: Block, centroids: np.ndarray, frame: Frame, shifts: np.ndarray | None
+    ) -> np.ndarray:
+        (n, d), k = block.rows.shape, len(centroids)
+        epoch = self._epoch(n, centroids, frame, shifts)
+        if shifts is None:
+            self._guess(block, epoch)
+        else:
+            self.bounds = self.bounds.with_new_labels()
+            if self._nearness_fails(block, epoch):
+                self.grouping = Grouping.of(
+                    centroids, frame, self.grouping.n_groups, by_length=True
+                )
+                self.bounds.lower[:] = 0
+                epoch = self._epoch(n, centroids, frame, shifts)
+
+        width, screened = padded(self.grouping.n_groups), 0
+        slab = max(2**10, min(SLAB_WORK // (k * padded(d, 32)), _SLAB_BOUNDS // width))
+        for start, stop in block.slabs(slab):
+            bounds = Bounds(*(array[start:stop] for array in self.bounds))
+            screened += self._search(block.rows[start:stop], bounds, epoch)
+        self.screened = screened / (n * len(self.grouping.members))
+        return self.bounds.labels
+
+    def _epoch(
+        self, n: int, centroids: np.ndarray, frame: Frame, shifts: np.ndarray | None
+    ) -> _Epoch:
+        k = len(centroids)
+        shifts = np.zeros(k, np.float32) if shifts is None else shifts
+        epoch = _Epoch(centroids, frame, self.grouping, Motion.of(shifts, self.grouping))
+        if n >= _ROWS_PER_GAP * k:
+            # With the centroids as the rows, the lower bounds that come out are the gaps.
+            gaps = Bounds.unknown(k, padded(self.grouping.n_groups))
+            epoch.search(centroids, gaps, self.screens[-1])
+            gaps.lower[gaps.labels != np.arange(k)] = 0  # those leave out an equal centroid
+            epoch.motion = epoch.motion._replace(gaps=gaps.lower)
+        return epoch
+
+    def _guess(self, block: Block, epoch: _Epoch) -> None:
+        """Gaps prune only around a near centroid. If they are wide, find one among a few."""
+        gaps = epoch.motion.gaps[:, : self.grouping.n_groups]
+        if len(gaps) and np.mean(gaps <= 2 * gaps.min(axis=1, keepdims=True)) < _WELL_PRUNED:
+            few = self.grouping.members[: len(gaps) : _GUESSING_STRIDE * self.screens[0]]
+            centroids = epoch.centroids[few]
+            frame = Frame.for_differences(centroids, block)
+            nearest = FullSearch(block, centroids, frame).update(block, centroids, frame, None)
+            few.take(nearest, out=self.bounds.labels, mode="clip")
+
+    def _nearness_fails(self, block: Block, epoch: _Epoch) -> bool:
+        """Whether groups of nearby centroids pruned little last time, and would again."""
+        if self.grouping.by_length or self.screened <= _HARDLY_PRUNED:
+            return False
+        sample = slice(None, None, max(1, len(block.rows) // _SAMPLE))
+        rows, *bounds = (array[sample].copy() for array in (block.rows, *self.bounds))
+        screened = self._search(rows, Bounds(*bounds), epoch)
+        return screened > _HARDLY_PRUNED * len(rows) * len(self.grouping.members)
+
+    def _search(self, rows: np.ndarray, bounds: Bounds, epoch: _Epoch) -> int:
+        """Count the distances that were screened, and drop a screen that did not pay."""
+        if bounds.lower.shape[1] == 0:  # none are kept, so only the gaps prune
+            lower = np.zeros((len(rows), padded(self.grouping.n_groups)), np.float32)
+            bounds = bounds._replace(lower=lower)
+        scored, settled = epoch.search(rows, bounds, self.screens[0])
+        if self.screens[0] == ROUGH:
+            rescored, settled = epoch.search(rows, bounds, self.screens[1], again=True)
+            if rescored * _RESCREENING_COST + len(rows) * _ROUGH_ROW_COST > scored + _FEW:
+                self.screens = self.screens[1:]
+        if settled * _SETTLING_COST > scored + _FEW:
+            self.screens = (FINE,)
+        return scored
+
+
+@dataclass
+class _Epoch:
+    """One set of centroids, which is packed for each screen when that is first used."""
+
+    centroids: np.ndarray
+    frame: Frame
+    grouping: Grouping
+    motion: Motion
+    packed: dict[int, tuple[Panels, Tile]] = field(default_factory=dict)
+
+    def search(
+        self, rows: np.ndarray, bounds: Bounds, screen: int, again: bool = False
+    ) -> tuple[int, int]:
+        if screen not in self.packed:
+            panels = Panels.of(self.centroids, self.frame, self.grouping, screen)
+            self.packed[screen] = panels, Tile.empty(panels, self.grouping.n_groups)
+        (panels, tile), motion = self.packed[screen], self.motion.ended() if again else self.motion
+        return group_search.search(
+            Rows.of(rows), self.frame, panels, self.grouping, motion, bounds, tile
+        )
+
+
+def _screens(k: int, d: int) -> tuple[int, ...]:
+    if HAS_ROUGH_SCREEN and d >= _ROUGH and k > 2 * _ROUGH_ROW_COST:
+        return ROUGH, COARSE
+    return (COARSE if d >= _COARSE and INSTRUCTION_SET in ("avx2", "avx512") else FINE,)
