@@ -45,25 +45,29 @@ def four_columns(_: Any, addresses: Any, column: Any) -> Any:
 
 
 @intrinsic
-def squared_distances(_: Any, addresses: Any, centroid: Any, d: Any, soon: Any) -> Any:
-    """From `LANES` rows to a padded `centroid`. Meanwhile the rows at `soon` are prefetched."""
+def squared_distances(_: Any, addresses: Any, centroids: Any, d: Any, soon: Any) -> Any:
+    """From four rows to each of two padded `centroids`. The rows at `soon` are prefetched."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         def add_squares(column: Any, is_within: Any = None) -> None:
-            for address in cgutils.unpack_tuple(builder, values[3]):
-                emit_prefetch(builder, builder.gep(_pointer(builder, address), [column]))
-            target = _read(builder, targets.data, column)
-            for start, total in zip(starts, totals, strict=True):
-                gap = builder.fsub(target, _read(builder, start, column))
-                gap = gap if is_within is None else builder.select(is_within, gap, _FLOATS(None))
-                builder.store(simd.emit_multiply_add(builder, gap, gap, builder.load(total)), total)
+            for start in coming:
+                emit_prefetch(builder, builder.gep(start, [column]))
+            both = [_read(builder, start, column) for start in targets]
+            for i, start in enumerate(starts):
+                row = _read(builder, start, column)
+                row = row if is_within is None else builder.select(is_within, row, _FLOATS(None))
+                for target, total in zip(both, totals[i::4], strict=True):
+                    gap = builder.fsub(row, target)
+                    builder.store(
+                        simd.emit_multiply_add(builder, gap, gap, builder.load(total)), total
+                    )
 
-        rows, targets = (
-            context.make_array(kind)(context, builder, value)
-            for kind, value in zip((addresses, centroid), values, strict=False)
+        starts = _starts(builder, context.make_array(addresses)(context, builder, values[0]), 4)
+        targets, coming = (
+            [_pointer(builder, address) for address in cgutils.unpack_tuple(builder, values[i])]
+            for i in (1, 3)
         )
-        starts = _starts(builder, rows, LANES)
-        totals = [cgutils.alloca_once_value(builder, _FLOATS(None)) for _ in starts]
+        totals = [cgutils.alloca_once_value(builder, _FLOATS(None)) for _ in range(LANES)]
         whole = builder.and_(values[2], _INDEX(-LANES))
         with cgutils.for_range_slice(builder, _INDEX(0), whole, _INDEX(LANES)) as (column, _):
             simd.emit_keep_loop_rolled(builder)
@@ -71,9 +75,12 @@ def squared_distances(_: Any, addresses: Any, centroid: Any, d: Any, soon: Any) 
         with builder.if_then(builder.icmp_signed("<", whole, values[2])):
             add_squares(whole, simd.first_lanes(builder, builder.sub(values[2], whole)))
 
-        return simd.sums_of(builder, [builder.load(total) for total in totals], builder.fadd)
+        sums = simd.sums_of(builder, [builder.load(total) for total in totals], builder.fadd)
+        halves = [shuffle(builder, sums, sums, range(i, i + 4)) for i in (0, 4)]
+        return context.make_tuple(builder, signature.return_type, halves)
 
-    return Vector(types.float32)(addresses, centroid, types.intp, soon), generate
+    result = types.UniTuple(Vector(types.float32, 4), 2)
+    return result(addresses, centroids, types.intp, soon), generate
 
 
 def _pointer(builder: Any, address: Any) -> Any:

@@ -47,7 +47,7 @@ class Lanes(NamedTuple):
             aligned_empty((k + BATCH, padded(d))),
             aligned_empty((_WIDE_ROW + k + 3, BATCH)),
         )
-        vectors[:k, :d] = frame.centred(centroids)
+        vectors[:k, d:], vectors[:k, :d] = 0, frame.centred(centroids)
         return cls(
             centroids=Rows.of(centroids),
             framed=vectors[:k],
@@ -130,13 +130,16 @@ def _stage(rows: Rows, batch: np.ndarray, frame: Frame, lanes: Lanes) -> None:
 
 @inlined
 def _score_wide(d: int, rivals: np.ndarray, n_rivals: int, lanes: Lanes) -> None:
-    for first in range(0, BATCH, LANES):
+    n_turns = (n_rivals + 1) // 2
+    for first in range(0, BATCH, 4):
         own, coming = lanes.addresses[first:], lanes.addresses[first + LANES :]
-        for place in range(n_rivals):
-            # Each rival's turn fetches one or two of the next rows, so the memory is never idle.
-            soon = coming[place % LANES], coming[min(place + n_rivals, LANES - 1)]
-            scores = squared_distances(own, lanes.framed[rivals[place]], d, soon)
-            store(lanes.scores, (place, first), scores)
+        for turn in range(n_turns):
+            two = rivals[2 * turn :]
+            centroids = lanes.framed[two[0]].ctypes.data, lanes.framed[two[1]].ctypes.data
+            # Each turn fetches one or two of the coming rows, so that the memory is never idle.
+            soon = coming[np.uint64(turn & 3)], coming[np.uint64(min(turn + n_turns, 3))]
+            for i, scores in enumerate(squared_distances(own, centroids, d, soon)):
+                store(lanes.scores, (2 * turn + i, first), scores)
 
 
 @inlined
