@@ -8,6 +8,7 @@ import time
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -40,10 +41,12 @@ class Card:
 
     @classmethod
     def measured(cls, size: int = 8192) -> Card:
-        large = cupy.zeros((4 * size, size), "f4")
+        large, target = (cupy.zeros((4 * size, size), "f4") for _ in range(2))
+        # `large.copy` is an elementwise kernel, which reaches about half of an H100's bandwidth.
+        memcpy = partial(target.data.copy_from_device, large.data, large.nbytes)
         matrix = cupy.random.default_rng(0).standard_normal((size, size), "f4").astype("f2")
         product = min(timed(lambda: matrix @ matrix)[0] for _ in range(5))
-        copy = min(timed(large.copy)[0] for _ in range(5))
+        copy = min(timed(memcpy)[0] for _ in range(5))
         return cls(2 * size**3 / product, 2 * large.nbytes / copy)
 
     def share(self, points: Any, k: int, epochs: int, seconds: float) -> str:

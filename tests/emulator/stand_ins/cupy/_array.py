@@ -1,5 +1,6 @@
 """The device array. It is no NumPy array, and refuses to mix with one."""
 
+import ctypes
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,6 +29,9 @@ class MemoryPointer:
     @property
     def ptr(self):
         return self.mem.ctypes.data
+
+    def copy_from_device(self, src, size):
+        ctypes.memmove(self.ptr, src.ptr, size)
 
 
 class ndarray(NDArrayOperatorsMixin):
