@@ -5,10 +5,12 @@ import pickle
 import signal
 import subprocess
 
+import dask
 import dask.array as da
 import numpy as np
 import psutil
 import pytest
+from dask.task_spec import Task
 from distributed import Client, get_task_stream
 
 import kmeans
@@ -48,6 +50,19 @@ def test_all_of_eight_workers_work():
             assert len(workers_that_assigned(client, points)) == 8
         model = kmeans.fit(POINTS, 5, client=client)
     assert reference.bits(model) == reference.bits(kmeans.fit(POINTS, 5))
+
+
+@pytest.mark.parametrize("is_annotated", [False, True])
+def test_a_pin_is_a_loose_restriction_whatever_the_caller_annotates(client, is_annotated):
+    def restrictions(dask_scheduler):
+        task = dask_scheduler.tasks[key]
+        return list(task.worker_restrictions), task.loose_restrictions
+
+    (first, second), cluster, key = client.nthreads(), Cluster(client), f"pinned-{is_annotated}"
+    with dask.annotate(**({"workers": [first]} if is_annotated else {})):
+        cluster.get({key: Task(key, int)}, [key], {key: second})
+    assert client.run_on_scheduler(restrictions) == ([second], True)
+    cluster.release()
 
 
 def test_chunks_that_start_on_one_worker_are_spread_and_left_intact(client):

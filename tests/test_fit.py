@@ -1,7 +1,9 @@
 import logging
 import subprocess
 import sys
+from unittest import mock
 
+import dask.array as da
 import numpy as np
 import pytest
 from sklearn.cluster import KMeans
@@ -9,6 +11,7 @@ from sklearn.cluster import KMeans
 import kmeans
 from kmeans.algorithms import seeding
 from kmeans.engine import hints
+from kmeans.engine.schedulers import Threads
 from kmeans.kernels.randomness import Stream
 from tests import reference
 
@@ -115,6 +118,13 @@ def test_progress(progress, terminal, shown, capsys, monkeypatch):
     output = capsys.readouterr()
     assert output.out == "mine\nmine\n"
     assert "Stopped at epoch 2" in output.err if shown else output.err == ""
+
+
+def test_threads_compute_lazy_points_under_the_callers_error_state():
+    lazy = da.log(da.from_array(np.maximum(POINTS, 0), (750, 5))).clip(-9, 9)
+    blocks = mock.patch.object(Threads, "least_work", 0)
+    with blocks, np.errstate(divide="raise"), pytest.raises(FloatingPointError):
+        kmeans.fit(lazy, 2, persist=False)
 
 
 def test_importing_loads_nothing_heavy():

@@ -110,9 +110,9 @@ class Cluster:
         # The centroids travel in the graph, so that no lost worker can take them along.
         large = {"distributed.admin.large-graph-warning-threshold": "1 TB"}
         pinned = dask.annotate(workers=partial(_pin, pins), allow_other_workers=True)
-        # As a layer, the graph is not hashed, which would take longer than sending it.
-        layered = HighLevelGraph.from_collections(fresh_name("pass"), graph)
         with dask.config.set(large), pinned:
+            # As a layer, the graph is not hashed, which would take longer than sending it.
+            layered = HighLevelGraph.from_collections(fresh_name("pass"), graph)
             futures = self.client.get(layered, keys, sync=False)
         try:
             results = self._wait(gather)

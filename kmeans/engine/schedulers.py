@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -103,7 +102,8 @@ class Threads:
     ) -> None:
         self._n_threads = int(n_threads or dask.config.get("num_workers", None) or CPU_COUNT)
         self._raise_if_cancelled = raise_if_cancelled
-        self._pool = ThreadPoolExecutor(self._n_threads, "kmeans")  # its threads end with it
+        # Its threads end with it.
+        self._pool = dask.threaded.ContextAwareThreadPoolExecutor(self._n_threads, "kmeans")
 
     def threads(self) -> dict[str, int]:
         return {THIS_PROCESS: self._n_threads}
