@@ -17,7 +17,7 @@ from kmeans.kernels.cpu import assignment
 from kmeans.kernels.cpu.backend import CpuKernels
 from kmeans.kernels.cpu.ball_search import BallSearch
 from kmeans.kernels.cpu.full_search import FullSearch
-from kmeans.kernels.cpu.grouped import GroupSearch
+from kmeans.kernels.cpu.group_search import GroupSearch
 from kmeans.kernels.cpu.microkernel import HAS_ROUGH_SCREEN
 from kmeans.kernels.cpu.screens import COARSE, FINE, ROUGH
 from kmeans.kernels.cpu.simd import padded
@@ -70,7 +70,7 @@ def test_labels_stay_exact_however_the_centroids_move(search, points, k, seed):
         pytest.param(3001, 2, 5, id="all-of-few"),
         pytest.param(3001, 23, 98, id="all-of-many"),
         pytest.param(1501, 75, 37, id="all-for-wide-rows"),
-        pytest.param(40000, 2, 57, id="balls-in-several-slabs"),
+        pytest.param(40000, 2, 57, id="balls-in-several-sorts"),
         pytest.param(3000, 3, 1100, id="balls-after-two-guesses"),
         pytest.param(3000, 11, 700, id="narrow-groups"),
         pytest.param(8000, 20, 120, id="groups-with-gaps"),
@@ -102,6 +102,29 @@ def test_rows_on_the_border_between_two_centroids(search, dtype, d):
     points = (borders * (1 + np.finfo(dtype).eps * rng.normal(size=borders.shape))).astype(dtype)
     expected = kernels.all_distances(block_of(points), centroids).argmin(axis=1)
     assert np.array_equal(kernels.assign(block_of(points), centroids, None).labels, expected)
+
+
+def test_labels_stay_exact_over_several_slabs(search, monkeypatch):
+    monkeypatch.setattr(sys.modules[search.__module__], "SLAB_WORK", 2**14)
+    points = reference.blobs(2501, 5, 9)
+    block, hint = block_of(points), None
+    for step in range(4):
+        centroids = points[:13] + np.float32(0.1 * step) * points[13:26]
+        hint = kernels.assign(block, centroids, hint)
+        assert np.array_equal(hint.labels, reference.labels(points, centroids))
+
+
+@pytest.mark.parametrize("limit", [2.0**-20, 2.0**40])
+@pytest.mark.parametrize("d", [3, 30])
+def test_a_hint_crosses_the_limits_of_unscaled_rows(search, limit, d):
+    rng = np.random.default_rng(0)
+    points = (rng.uniform(-0.9, 0.9, (500, d)) * limit).astype(np.float32)
+    block, centroids, hint = block_of(points), points[:20], None
+    for outlier in (0.95, 0.99, 1.01, 1.05, 0.99):
+        centroids = centroids * np.float32(0.9)
+        centroids[0, 0] = outlier * limit
+        hint = kernels.assign(block, centroids, hint)
+        assert np.array_equal(hint.labels, reference.labels(points, centroids))
 
 
 @pytest.mark.parametrize("d", [3, 20, 64])

@@ -11,7 +11,7 @@ from kmeans.kernels.cpu.ball_search import BallSearch
 from kmeans.kernels.cpu.bounds import UP
 from kmeans.kernels.cpu.distance import paired_distances
 from kmeans.kernels.cpu.full_search import FullSearch
-from kmeans.kernels.cpu.grouped import LEAST_BOUNDS, GroupSearch, keeps_bounds
+from kmeans.kernels.cpu.group_search import LEAST_BOUNDS, GroupSearch, keeps_bounds
 from kmeans.kernels.cpu.screens import Frame
 from kmeans.kernels.interface import Assignment, Block
 
@@ -44,6 +44,7 @@ def assign(block: Block, centroids: np.ndarray, hint: Assignment | None) -> Assi
         frame = Frame.of(centroids, block.magnitude)
     else:
         frame = Frame.for_differences(centroids, block)
+    # Bounds are on true distances, so they outlast a change of the frame's centre.
     if isinstance(hint, BoundedAssignment) and hint.scale == frame.scale:
         lengths = np.sqrt(paired_distances(centroids, hint.centroids)) * frame.scale
         search, shifts = hint.search, lengths.astype(np.float32) * UP + frame.least_blur

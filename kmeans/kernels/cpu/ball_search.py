@@ -38,9 +38,7 @@ class BallSearch:
 
     def __init__(self, block: Block, centroids: np.ndarray, frame: Frame) -> None:
         self.bounds = Bounds.unknown(len(block.rows), 1)
-        self._radii = np.zeros(
-            len(centroids), np.float32
-        )  # about how far each cluster's rows reach
+        self._radii = np.zeros(len(centroids), np.float32)  # about how far each cluster reaches
 
     def update(
         self, block: Block, centroids: np.ndarray, frame: Frame, shifts: np.ndarray | None

@@ -2,6 +2,9 @@
 
 So a row needs one bound only, its *lead*: Hamerly's lower bound less his upper bound. When the
 centroids move, that falls by at most the own centroid's shift plus the largest of the others'.
+
+A positive lead vouches for the label, as in `bounds`. `UP` covers the rounding of a fall, and
+`DOWN` that of the subtraction which gave the lead. Any other lead is found anew before it is used.
 """
 
 from __future__ import annotations
@@ -34,11 +37,12 @@ class FullSearch:
     ) -> np.ndarray:
         (k, d), falls = centroids.shape, np.zeros(len(centroids), np.float32)
         if shifts is not None:
-            *_, second, largest = 0, *np.sort(shifts)[-2:]
+            second, largest = np.sort(shifts)[-2:] if k > 1 else (0, 0)
             falls[:] = (shifts + np.where(shifts < largest, largest, second)) * UP
             self._labels = self._labels.copy()
         rows, lanes = Rows.of(block.rows), Lanes.of(centroids, frame, _WINDOW)
         scratch = np.zeros(_WINDOW + 2 * BATCH, np.uint32), np.arange(k + 3, dtype=np.uint32) % k
+        # Slabs are whole vectors, or the rows after a slab's end would fall twice.
         for start, stop in block.slabs(padded(SLAB_WORK // ((k + 4) * (d + 4)))):
             _search(rows, start, stop, frame, falls, self._labels, self.leads, *scratch, lanes)
         return self._labels[: len(block.rows)]

@@ -1,267 +1,153 @@
-"""The search for wide rows: prune groups by their bounds, screen the rest, settle near ties.
-
-Rows that their bounds cannot vouch for are gathered into a tile that fits the cache, and join the
-queue of each group that might hold their centroid. Each group then scores just its queue. Every
-step is a loop of its own over many rows, so that the processor can overlap them.
-"""
+"""Steer `group_kernel`: how many groups a block keeps bounds for, and which screens pay."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from kmeans.kernels.compiling import called, inlined, kernel
-from kmeans.kernels.cpu import simd
-from kmeans.kernels.cpu.bounds import DOWN, UNBOUNDED, UP, Bounds
-from kmeans.kernels.cpu.distance import settle
-from kmeans.kernels.cpu.integer_screens import LARGEST_BYTE, quantise
-from kmeans.kernels.cpu.microkernel import (
-    HAS_ROUGH_SCREEN,
-    PANEL,
-    coarse_scores,
-    fine_scores,
-    rough_scores,
-)
+from kmeans.kernels.cpu import group_kernel
+from kmeans.kernels.cpu.bounds import SLAB_WORK, Bounds
+from kmeans.kernels.cpu.full_search import FullSearch
+from kmeans.kernels.cpu.group_kernel import Motion
+from kmeans.kernels.cpu.microkernel import HAS_ROUGH_SCREEN
 from kmeans.kernels.cpu.panels import Grouping, Panels
-from kmeans.kernels.cpu.rows import Rows, prefetch
-from kmeans.kernels.cpu.screens import COARSE, FINE, ROUGH, Frame, blur_of, framed, is_direct
-from kmeans.kernels.cpu.simd import LANES, from_bits, load, splat, store
-from kmeans.kernels.cpu.tile import Tile, fill_queue
+from kmeans.kernels.cpu.rows import Rows
+from kmeans.kernels.cpu.screens import COARSE, FINE, ROUGH, Frame
+from kmeans.kernels.cpu.simd import LANES, padded
+from kmeans.kernels.cpu.target import INSTRUCTION_SET
+from kmeans.kernels.cpu.tile import Tile
+from kmeans.kernels.interface import BOUNDS_SHARE, Block
 
-_NO_SCORE = np.int32(2**31 - 1)
-_RAISED = np.float32(LARGEST_BYTE)
+LEAST_BOUNDS = 4 * LANES  # bytes a row: one vector
 
-
-class Motion(NamedTuple):
-    """How the centroids have moved since the bounds were true, and where they now stand."""
-
-    shifts: np.ndarray  # (k,) at least each centroid's shift
-    drifts: np.ndarray  # (padded groups,) at least each group's largest shift
-    gaps: np.ndarray  # (k or 0, padded groups) at most the distance to a group's other members
-
-    @classmethod
-    def of(cls, shifts: np.ndarray, grouping: Grouping) -> Motion:
-        # A drift of minus infinity lifts the bounds of the padding groups out of the way.
-        drifts = np.full(simd.padded(grouping.n_groups), -UNBOUNDED)
-        np.maximum.at(drifts, grouping.group_of, shifts)
-        return cls(shifts, drifts, np.zeros((0, len(drifts)), np.float32))
-
-    def ended(self) -> Motion:
-        """For bounds that have been brought up to date."""
-        return Motion(np.zeros_like(self.shifts), np.minimum(self.drifts, 0), self.gaps)
+_COARSE = 48  # from this many features, 16-bit integers pay for their rounding
+_ROUGH = 128  # and bytes for theirs
+_MAX_GROUPS = 256
+_SLAB_BOUNDS = 2**20  # the most that are held at once where none are kept
+_WELL_PRUNED, _HARDLY_PRUNED = 0.4, 0.8  # shares of all distances
+_SAMPLE = 256  # rows
+_GUESSING_STRIDES = {FINE: 8, COARSE: 16, ROUGH: 32}  # a faster screen leaves a guess less to save
+_ROWS_PER_GAP = 64  # finding gaps is a search of k rows, which pays only beside many more
+_ROUGH_ROW_COST = 32  # a row's rounding to bytes costs what they save on so many distances
+_RESCREENING_COST = 3  # and so does a distance that the coarse screen must repeat
+_SETTLING_COST = 16  # a canonical distance costs what the coarse screen saves on so many
+_FEW = 10_000  # distances that prove nothing about a screen
 
 
-@kernel
-def search(
-    rows: Rows,
-    frame: Frame,
-    panels: Panels,
-    grouping: Grouping,
-    motion: Motion,
-    bounds: Bounds,
-    tile: Tile,
-) -> tuple[int, int]:
-    """Update the rows' bounds. Count the distances that were screened, and settled."""
-    row, stop, scored, settled = np.int64(0), len(bounds.labels), 0, 0
-    while row < stop:
-        row, filled = _age(row, stop, motion, bounds, tile.rows)
-        _tighten(rows, filled, frame, panels, motion, bounds, tile)
-        for group in range(grouping.n_groups):
-            length = fill_queue(group, filled, tile)
-            _score(group, length, frame, panels, grouping, bounds.lower, tile)
-            scored += length * grouping.panels_per_group * PANEL
-        _decide(filled, frame, panels, grouping, bounds, tile)
-        if panels.screen != ROUGH:  # which leaves its doubts to the next screen
-            settled += _settle_doubts(rows, filled, panels, grouping, bounds, tile)
-    return scored, settled
+def keeps_bounds(block: Block) -> bool:
+    return block.hint_bytes - 8 >= LEAST_BOUNDS
 
 
-@called
-def _age(row: int, stop: int, motion: Motion, bounds: Bounds, doubtful: np.ndarray) -> Any:
-    """Loosen bounds until a tile of rows is in doubt. Return the next row, and their count."""
-    count = 0
-    while row < stop and count < len(doubtful):
-        index = np.uint64(row)
-        label = np.uint32(bounds.labels[index])
-        bounds.upper[index] = upper = (bounds.upper[index] + motion.shifts[label]) * UP
-        lowest = splat(UNBOUNDED)
-        for group in range(0, len(motion.drifts), LANES):
-            lower = load(bounds.lower, (row, group)) * DOWN - load(motion.drifts, group)
-            if len(motion.gaps):
-                lower = simd.maximum(load(motion.gaps, (label, group)) - upper, lower)
-            store(bounds.lower, (row, group), lower)
-            lowest = simd.minimum(lower, lowest)
-        doubtful[np.uint64(count)] = row
-        count += simd.lanes_at_most(lowest, upper) != 0
-        row += 1
-    return row, count
+class GroupSearch:
+    """See `kmeans.kernels.cpu.assignment.Search`."""
 
+    def __init__(self, block: Block, centroids: np.ndarray, frame: Frame) -> None:
+        n, is_kept = len(block.rows), keeps_bounds(block)
+        wanted = min(max(block.rows[0].nbytes * BOUNDS_SHARE, LEAST_BOUNDS), 4 * _MAX_GROUPS)
+        budget = min(wanted, block.hint_bytes - 8) if is_kept else wanted
+        # With neither bounds nor gaps nothing is pruned, and sorting by length is quicker.
+        by_length = not is_kept and n < _ROWS_PER_GAP * len(centroids)
+        self.grouping = Grouping.of(centroids, frame, int(budget) // 4 // LANES * LANES, by_length)
+        self.bounds = Bounds.unknown(n, padded(self.grouping.n_groups) if is_kept else 0)
+        self.screens = _screens(*centroids.shape)  # those that pay, in the order of their use
+        self.screened = 1.0  # the share of all distances, in the last search
 
-@called
-def _tighten(
-    rows: Rows,
-    filled: int,
-    frame: Frame,
-    panels: Panels,
-    motion: Motion,
-    bounds: Bounds,
-    tile: Tile,
-) -> None:
-    """Frame each row, measure the distance to its own centroid, and see which groups contend."""
-    for slot in range(filled):
-        row, next_row = tile.rows[slot], tile.rows[min(slot + 1, filled - 1)]
-        label, line = np.uint32(bounds.labels[row]), slot if panels.screen == FINE else 0
-        centroid, values = panels.values[label], tile.framed[line]
-        if is_direct(rows, row, frame):  # a loop for each case keeps the usual one short
-            norm, own = _measure(rows, row, next_row, frame, np.True_, centroid, values)
+    def update(
+        self, block: Block, centroids: np.ndarray, frame: Frame, shifts: np.ndarray | None
+    ) -> np.ndarray:
+        (n, d), k = block.rows.shape, len(centroids)
+        epoch = self._epoch(n, centroids, frame, shifts)
+        if shifts is None:
+            self._guess(block, epoch)
         else:
-            norm, own = _measure(rows, row, next_row, frame, np.False_, centroid, values)
-        tile.blurs[slot] = blur = blur_of(np.sqrt(norm), frame)
-        bounds.upper[row] = upper = own * frame.up + blur
+            self.bounds = self.bounds.with_new_labels()
+            if self._nearness_fails(block, epoch):
+                self.grouping = Grouping.of(
+                    centroids, frame, self.grouping.n_groups, by_length=True
+                )
+                self.bounds.lower[:] = 0
+                epoch = self._epoch(n, centroids, frame, shifts)
 
-        is_queued = _mark_contenders(slot, row, label, upper, motion, bounds.lower, tile)
-        tile.own[slot] = own * frame.down
-        tile.best[slot] = np.int64(_NO_SCORE) << 32
-        if panels.screen != FINE and is_queued:
-            words = tile.words[slot, : panels.words.shape[1]]
-            unit, radius = quantise(values, norm, frame, panels.screen, words, _RAISED)
-            tile.margins[slot], terms = frame.error * norm, tile.terms[slot]
-            terms[0], terms[1], terms[2] = unit, radius, norm - tile.margins[slot]
+        width, screened = padded(self.grouping.n_groups), 0
+        slab = max(2**10, min(SLAB_WORK // (k * padded(d, 32)), _SLAB_BOUNDS // width))
+        for start, stop in block.slabs(slab):
+            bounds = Bounds(*(array[start:stop] for array in self.bounds))
+            screened += self._search(block.rows[start:stop], bounds, epoch)
+        self.screened = screened / (n * len(self.grouping.members))
+        return self.bounds.labels
 
+    def _epoch(
+        self, n: int, centroids: np.ndarray, frame: Frame, shifts: np.ndarray | None
+    ) -> _Epoch:
+        k = len(centroids)
+        shifts = np.zeros(k, np.float32) if shifts is None else shifts
+        epoch = _Epoch(centroids, frame, self.grouping, Motion.of(shifts, self.grouping))
+        if n >= _ROWS_PER_GAP * k:
+            # With the centroids as the rows, the lower bounds that come out are the gaps.
+            gaps = Bounds.unknown(k, padded(self.grouping.n_groups))
+            epoch.search(centroids, gaps, self.screens[-1])
+            gaps.lower[gaps.labels != np.arange(k)] = 0  # those leave out an equal centroid
+            epoch.motion = epoch.motion._replace(gaps=gaps.lower)
+        return epoch
 
-@inlined
-def _measure(
-    rows: Rows,
-    row: int,
-    next_row: int,
-    frame: Frame,
-    directly: Any,
-    centroid: np.ndarray,
-    line: np.ndarray,
-) -> Any:
-    """Frame a row into `line`. Return its squared length, and its distance to `centroid`."""
-    squares = gaps = splat(np.float32(0))
-    for column in range(0, rows.d, LANES):
-        prefetch(rows, next_row, column)
-        values = framed(rows, row, column, frame, directly)
-        store(line, column, values)
-        gap = values - load(centroid, column)
-        squares = simd.multiply_add(values, values, squares)
-        gaps = simd.multiply_add(gap, gap, gaps)
-    return simd.lane_sum(squares), np.sqrt(simd.lane_sum(gaps))
+    def _guess(self, block: Block, epoch: _Epoch) -> None:
+        """Gaps prune only around a near centroid. If they are wide, find one among a few."""
+        gaps = epoch.motion.gaps[:, : self.grouping.n_groups]
+        if len(gaps) and np.mean(gaps <= 2 * gaps.min(axis=1, keepdims=True)) < _WELL_PRUNED:
+            few = self.grouping.members[: len(gaps) : _GUESSING_STRIDES[self.screens[0]]]
+            centroids = epoch.centroids[few]
+            frame = Frame.for_differences(centroids, block)
+            nearest = FullSearch(block, centroids, frame).update(block, centroids, frame, None)
+            few.take(nearest, out=self.bounds.labels, mode="clip")
 
+    def _nearness_fails(self, block: Block, epoch: _Epoch) -> bool:
+        """Whether groups of nearby centroids pruned little last time, and would again."""
+        if self.grouping.by_length or self.screened <= _HARDLY_PRUNED:
+            return False
+        sample = slice(None, None, max(1, len(block.rows) // _SAMPLE))
+        rows, *bounds = (array[sample].copy() for array in (block.rows, *self.bounds))
+        screened = self._search(rows, Bounds(*bounds), epoch)
+        return screened > _HARDLY_PRUNED * len(rows) * len(self.grouping.members)
 
-@inlined
-def _mark_contenders(
-    slot: int, row: int, label: int, upper: float, motion: Motion, lower: np.ndarray, tile: Tile
-) -> bool:
-    """Say whether any group comes within the row's new `upper` bound."""
-    found = 0
-    for first in range(0, len(motion.drifts), LANES):
-        bounds = load(lower, (row, first))
-        if len(motion.gaps):
-            bounds = simd.maximum(load(motion.gaps, (label, first)) - upper, bounds)
-            store(lower, (row, first), bounds)
-        tile.contenders[first // LANES, slot] = contenders = simd.lanes_at_most(bounds, upper)
-        found |= contenders
-    return found != 0
-
-
-@called
-def _score(
-    group: int,
-    length: int,
-    frame: Frame,
-    panels: Panels,
-    grouping: Grouping,
-    lower: np.ndarray,
-    tile: Tile,
-) -> None:
-    """Score a group's queue. Renew each row's bound for the group, and its best so far."""
-    first_panel = group * grouping.panels_per_group
-    for position in range(0, length, LANES):
-        lowest = second = winner = splat(_NO_SCORE)
-        slots = tile.queue[position:]
-        for panel in range(
-            first_panel, min(first_panel + grouping.panels_per_group, len(panels.words))
-        ):
-            words, terms = panels.words[panel], panels.terms[panel]
-            if HAS_ROUGH_SCREEN and panels.screen == ROUGH:
-                low, next_low = rough_scores(words, tile.words, slots, terms, tile.terms)
-            elif panels.screen == COARSE:
-                low, next_low = coarse_scores(words, tile.words, slots, terms, tile.terms)
-            else:
-                low, next_low = fine_scores(words, tile.words, slots)
-            second = simd.minimum(simd.minimum(second, next_low), simd.maximum(lowest, low))
-            winner = simd.if_less(low, lowest, (low & PANEL - 1) + panel * PANEL, winner)
-            lowest = simd.minimum(lowest, low)
-        store(tile.lowest, position, lowest)
-        store(tile.roots, position, simd.sqrt(from_bits(lowest)) * frame.down)
-        store(tile.seconds, (group, position), from_bits(second))
-        store(tile.places, (group, position), winner)
-    for position in range(length):
-        slot = tile.queue[position]
-        lower[tile.rows[slot], np.uint64(group)] = tile.roots[position] - tile.blurs[slot]
-        # One integer minimum keeps both the lowest score and where it came from.
-        best = np.int64(tile.lowest[position]) << 32 | group << 16 | position
-        tile.best[slot] = min(tile.best[slot], best)
+    def _search(self, rows: np.ndarray, bounds: Bounds, epoch: _Epoch) -> int:
+        """Count the distances that were screened, and drop a screen that did not pay."""
+        if bounds.lower.shape[1] == 0:  # none are kept, so only the gaps prune
+            lower = np.zeros((len(rows), padded(self.grouping.n_groups)), np.float32)
+            bounds = bounds._replace(lower=lower)
+        scored, settled = epoch.search(rows, bounds, self.screens[0])
+        if self.screens[0] == ROUGH:
+            rescored, settled = epoch.search(rows, bounds, self.screens[1], again=True)
+            if rescored * _RESCREENING_COST + len(rows) * _ROUGH_ROW_COST > scored + _FEW:
+                self.screens = self.screens[1:]
+        if settled * _SETTLING_COST > scored + _FEW:
+            self.screens = (FINE,)
+        return scored
 
 
-@called
-def _decide(
-    filled: int, frame: Frame, panels: Panels, grouping: Grouping, bounds: Bounds, tile: Tile
-) -> None:
-    """Give each scored row the centroid that is likely its nearest."""
-    for slot in range(filled):
-        row, best, blur = tile.rows[slot], tile.best[slot], tile.blurs[slot]
-        group, position = np.uint32(best >> 16 & 0xFFFF), np.uint32(best & 0xFFFF)
-        if bounds.lower[row, group] > bounds.upper[row]:
-            continue
-        label = np.uint32(grouping.members[np.uint32(tile.places[group, position])])
-        former = np.uint32(bounds.labels[row])
-        second = np.sqrt(tile.seconds[group, position]) * frame.down - blur
-        if label == former:
-            bounds.lower[row, group] = second
-            continue
-        # An integer screen's score lies up to two margins below the truth.
-        margin = tile.terms[slot, 1] * panels.margins[label, 0]
-        margin += tile.margins[slot] + panels.margins[label, 1]
-        likely = np.int32(best >> 32).view(np.float32) + margin
-        if likely < tile.own[slot] * tile.own[slot]:
-            bounds.labels[row], home = label, grouping.group_of[former]
-            bounds.upper[row] = np.sqrt(np.float32(likely + margin)) * frame.up + blur
-            bounds.lower[row, group] = second
-            bounds.lower[row, home] = min(bounds.lower[row, home], tile.own[slot] - blur)
+@dataclass
+class _Epoch:
+    """One set of centroids, which is packed for each screen when that is first used."""
+
+    centroids: np.ndarray
+    frame: Frame
+    grouping: Grouping
+    motion: Motion
+    packed: dict[int, tuple[Panels, Tile]] = field(default_factory=dict)
+
+    def search(
+        self, rows: np.ndarray, bounds: Bounds, screen: int, again: bool = False
+    ) -> tuple[int, int]:
+        if screen not in self.packed:
+            panels = Panels.of(self.centroids, self.frame, self.grouping, screen)
+            self.packed[screen] = panels, Tile.empty(panels, self.grouping.n_groups)
+        (panels, tile), motion = self.packed[screen], self.motion.ended() if again else self.motion
+        return group_kernel.search(
+            Rows.of(rows), self.frame, panels, self.grouping, motion, bounds, tile
+        )
 
 
-@called
-def _settle_doubts(
-    rows: Rows, filled: int, panels: Panels, grouping: Grouping, bounds: Bounds, tile: Tile
-) -> int:
-    settled = 0
-    for slot in range(filled):
-        row, lowest = tile.rows[slot], splat(UNBOUNDED)
-        for first in range(0, bounds.lower.shape[1], LANES):
-            lowest = simd.minimum(load(bounds.lower, (row, first)), lowest)
-        if simd.lanes_at_most(lowest, bounds.upper[row]):
-            settled += _settle(rows, np.int64(row), panels, grouping, bounds, tile.rivals)
-    return settled
-
-
-@called
-def _settle(
-    rows: Rows, row: int, panels: Panels, grouping: Grouping, bounds: Bounds, rivals: np.ndarray
-) -> int:
-    """The label's rivals are the members of the groups that come within its upper bound."""
-    size, count = grouping.panels_per_group * PANEL, 1
-    rivals[0] = label = bounds.labels[row]
-    for group in range(grouping.n_groups):
-        if bounds.lower[row, group] <= bounds.upper[row]:
-            for place in range(group * size, min((group + 1) * size, len(panels.values))):
-                rivals[count] = grouping.members[place]
-                count += 1
-    bounds.labels[row] = settle(rows, row, panels.centroids, rivals[:count])
-    if bounds.labels[row] != label:
-        bounds.lower[row, grouping.group_of[label]] = 0  # it did not cover the former label
-    return count
+def _screens(k: int, d: int) -> tuple[int, ...]:
+    if HAS_ROUGH_SCREEN and d >= _ROUGH and k > 2 * _ROUGH_ROW_COST:
+        return ROUGH, COARSE
+    return (COARSE if d >= _COARSE and INSTRUCTION_SET in ("avx2", "avx512") else FINE,)

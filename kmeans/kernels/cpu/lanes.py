@@ -43,10 +43,8 @@ class Lanes(NamedTuple):
     @classmethod
     def of(cls, centroids: np.ndarray, frame: Frame, n_rows: int) -> Lanes:
         (k, d), size = centroids.shape, n_rows + BATCH
-        vectors, lines = (
-            aligned_empty((k + BATCH, padded(d))),
-            aligned_empty((_WIDE_ROW + k + 3, BATCH)),
-        )
+        vectors = aligned_empty((k + BATCH, padded(d)))
+        lines = aligned_empty((_WIDE_ROW + k + 3, BATCH))
         vectors[:k, d:], vectors[:k, :d] = 0, frame.centred(centroids)
         return cls(
             centroids=Rows.of(centroids),
@@ -103,11 +101,8 @@ def _locate(rows: Rows, batch: np.ndarray, frame: Frame, lanes: Lanes) -> None:
     """Fill in a batch's `addresses` and `blurs`."""
     for first in (0, BATCH):
         numbers = simd.to_int64(_load(batch, first))
-        store(
-            lanes.addresses,
-            first,
-            numbers * np.uint32(rows.d * rows.itemsize) + address_of(rows, 0, 0),
-        )
+        offsets = numbers * np.uint32(rows.d * rows.itemsize)
+        store(lanes.addresses, first, offsets + address_of(rows, 0, 0))
     if frame.is_identity and is_direct(rows, simd.lane_maximum(_load(batch, 0)), frame):
         store(lanes.blurs, 0, _splat(frame.least_blur))
     else:
@@ -179,10 +174,8 @@ def _settle(
 ) -> None:
     while doubts:
         lane, doubts = trailing_zeros(doubts), doubts & doubts - 1
-        reach, count = (
-            (np.float64(lanes.upper[first + lane]) + lanes.blurs[lane]) / frame.down,
-            0,
-        )
+        reach = (np.float64(lanes.upper[first + lane]) + lanes.blurs[lane]) / frame.down
+        count = 0
         for place in range(len(rivals)):
             if lanes.scores[place, lane] <= reach * reach:
                 lanes.tied[count] = rivals[place]

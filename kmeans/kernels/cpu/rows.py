@@ -35,7 +35,7 @@ class Rows(NamedTuple):
     @classmethod
     def of(cls, array: np.ndarray) -> Rows:
         memory, size = np.frombuffer(array.data.toreadonly(), np.uint8), LANES * array.itemsize
-        tail = np.frombuffer(memory[-size:].tobytes().rjust(size) + bytes(size), np.uint8)
+        tail = np.frombuffer(memory[-size:].tobytes().rjust(size, b"\0") + bytes(size), np.uint8)
         return cls(memory, tail, _CODES[array.dtype], array.itemsize, array.shape[1])
 
 

@@ -39,6 +39,8 @@ COARSE_LENGTH = 32000
 FAR_AWAY = 2.0**50  # a coordinate for the places that hold no centroid
 
 _BLUR_PER_LENGTH = np.float32(2.0**-22)
+_SMALL = 2.0**-20  # unscaled, smaller values would come near the least blur
+_LARGE = 2.0**40  # and larger ones near `FAR_AWAY`
 
 
 class Frame(NamedTuple):
@@ -63,10 +65,8 @@ class Frame(NamedTuple):
     def for_differences(cls, centroids: np.ndarray, block: Block) -> Frame:
         """For the fine screen alone, which takes float32 of any usual size as it is."""
         largest = max(block.magnitude, float(np.abs(centroids).max()))
-        if (
-            centroids.dtype == working_dtype(block.rows.dtype) == np.float32
-            and 2**-20 < largest < 2**40
-        ):
+        is_float32 = centroids.dtype == working_dtype(block.rows.dtype) == np.float32
+        if is_float32 and _SMALL < largest < _LARGE:
             return _identity(centroids.shape[1])
         return cls.of(centroids, block.magnitude)
 

@@ -1,4 +1,4 @@
-"""Scratch space for `group_search`, sized to stay in the caches."""
+"""Scratch space for `group_kernel`, sized to stay in the caches."""
 
 from __future__ import annotations
 
