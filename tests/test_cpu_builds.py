@@ -32,7 +32,7 @@ sys.exit(pytest.main(["-qx", "-p", "no:cacheprovider", "tests/test_cpu_kernels.p
 def fitted():
     points = reference.blobs(3000, 21, 30)
     weights = points[:, 0].astype(float) ** 2
-    return kmeans.fit(points, 110, init="k-means||", sample_weight=weights, device="cpu")
+    return kmeans.fit(points, 130, init="k-means||", sample_weight=weights, device="cpu")
 
 
 @pytest.mark.parametrize(

@@ -69,14 +69,15 @@ def test_labels_stay_exact_however_the_centroids_move(search, points, k, seed):
     [
         pytest.param(3001, 2, 5, id="all-of-few"),
         pytest.param(3001, 23, 98, id="all-of-many"),
-        pytest.param(1501, 75, 37, id="all-for-wide-rows"),
+        pytest.param(1501, 75, 37, id="all-for-transposed-wide-rows"),
+        pytest.param(1501, 75, 9, id="all-for-wide-rows"),
         pytest.param(40000, 2, 57, id="balls-in-several-sorts"),
         pytest.param(3000, 3, 1100, id="balls-after-two-guesses"),
         pytest.param(3000, 11, 700, id="narrow-groups"),
-        pytest.param(8000, 20, 120, id="groups-with-gaps"),
+        pytest.param(8400, 20, 130, id="groups-with-gaps"),
         pytest.param(2000, 24, 300, id="large-groups"),
         pytest.param(1500, 300, 600, id="many-groups"),
-        pytest.param(4000, 75, 41, id="coarse-with-gaps"),
+        pytest.param(4000, 75, 51, id="coarse-with-gaps"),
         pytest.param(700, 1024, 40, id="coarse-in-several-tiles"),
     ],
 )

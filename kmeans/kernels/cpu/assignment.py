@@ -64,4 +64,4 @@ def _kind_of_search(block: Block, k: int) -> type[Search]:
 
 def _few_centroids(d: int) -> int:
     """Up to so many, scoring them all was measured to cost less than choosing among them."""
-    return min(128, 12 + 2000 // d, 28 * d)
+    return min(128, 12 + 2700 // d, 28 * d)

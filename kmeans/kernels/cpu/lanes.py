@@ -1,7 +1,7 @@
 """Find each row's nearest among a few rivals, by the fine screen, a batch of rows at a time.
 
-Scores have a lane for each row, so no step is taken for a single one. Narrow rows are transposed
-before they are scored. Wide ones are scored as they lie, and their sums are transposed.
+Scores have a lane for each row, so no step is taken for a single one. Rows are transposed before
+they are scored, unless they are wide and their rivals few: then their sums are transposed instead.
 """
 
 from __future__ import annotations
@@ -20,7 +20,8 @@ from kmeans.kernels.cpu.rows import Rows, address_of, prefetch
 from kmeans.kernels.cpu.screens import Frame, blur_of, framed, is_direct
 from kmeans.kernels.cpu.simd import LANES, add_square, from_bits, padded, store
 
-_WIDE_ROW = 24  # features
+_NARROW_ROW, _WIDE_ROW = 24, 256  # features; in between, the rivals' number decides
+_CACHE_LINE = 16  # features
 _ZERO, _NO_SCORE = np.float32(0), np.int32(0x7F000000)
 _splat, _load = simd.splatter(BATCH), simd.loader(BATCH)
 
@@ -33,7 +34,7 @@ class Lanes(NamedTuple):
     staged: np.ndarray  # (BATCH, padded d) framed rows, if they cannot be read as they are
     addresses: np.ndarray  # (2 BATCH,) of a batch's rows or their `staged` copies, and the next's
     blurs: np.ndarray  # (BATCH,)
-    values: np.ndarray  # (features, BATCH) narrow rows
+    values: np.ndarray  # (features, BATCH) transposed rows
     scores: np.ndarray  # (k + 3, BATCH)
     tied: np.ndarray  # (k,)
     labels: np.ndarray  # (rows + BATCH,)
@@ -44,7 +45,7 @@ class Lanes(NamedTuple):
     def of(cls, centroids: np.ndarray, frame: Frame, n_rows: int) -> Lanes:
         (k, d), size = centroids.shape, n_rows + BATCH
         vectors = aligned_empty((k + BATCH, padded(d)))
-        lines = aligned_empty((_WIDE_ROW + k + 3, BATCH))
+        lines = aligned_empty((k + 3 + min(padded(d), _WIDE_ROW), BATCH))
         vectors[:k, d:], vectors[:k, :d] = 0, frame.centred(centroids)
         return cls(
             centroids=Rows.of(centroids),
@@ -52,8 +53,8 @@ class Lanes(NamedTuple):
             staged=vectors[k:],
             addresses=np.empty(2 * BATCH, np.int64),
             blurs=np.empty(BATCH, np.float32),
-            values=lines[:_WIDE_ROW],
-            scores=lines[_WIDE_ROW:],
+            values=lines[k + 3 :],
+            scores=lines[: k + 3],
             tied=np.empty(k, np.uint32),
             labels=np.empty(size, np.int32),
             upper=np.empty(size, np.float32),
@@ -70,13 +71,14 @@ def find_nearest(
     `members` goes on with two batches of any rows, and `rivals` with three of any centroids.
     """
     n_rivals = len(rivals) - 3
+    transposing_pays = rows.d < min(max(10 * (n_rivals - 4), _NARROW_ROW), _WIDE_ROW)
     for first in range(0, count, BATCH):
         batch = members[first:]
         _locate(rows, batch, frame, lanes)
-        if rows.d < _WIDE_ROW:
-            _score_narrow(rows.d, rivals, n_rivals, lanes)
+        if transposing_pays:
+            _score_transposed(rows, batch[BATCH:], rivals, n_rivals, lanes)
         else:
-            _score_wide(rows.d, rivals, n_rivals, lanes)
+            _score_in_place(rows.d, rivals, n_rivals, lanes)
 
         lowest = second = _splat(_NO_SCORE)
         winner = _splat(np.int32(0))
@@ -124,7 +126,7 @@ def _stage(rows: Rows, batch: np.ndarray, frame: Frame, lanes: Lanes) -> None:
 
 
 @inlined
-def _score_wide(d: int, rivals: np.ndarray, n_rivals: int, lanes: Lanes) -> None:
+def _score_in_place(d: int, rivals: np.ndarray, n_rivals: int, lanes: Lanes) -> None:
     n_turns = (n_rivals + 1) // 2
     for first in range(0, BATCH, 4):
         own, coming = lanes.addresses[first:], lanes.addresses[first + LANES :]
@@ -138,13 +140,22 @@ def _score_wide(d: int, rivals: np.ndarray, n_rivals: int, lanes: Lanes) -> None
 
 
 @inlined
-def _score_narrow(d: int, rivals: np.ndarray, n_rivals: int, lanes: Lanes) -> None:
-    """Four rivals at once keep eight sums in flight."""
+def _score_transposed(
+    rows: Rows, coming: np.ndarray, rivals: np.ndarray, n_rivals: int, lanes: Lanes
+) -> None:
+    """Four rivals at once keep eight sums in flight. Each turn fetches some `coming` rows."""
+    d, fetched = rows.d, 0
+    per_turn = 4 * BATCH // n_rivals + 1 if d > _CACHE_LINE // 2 else 0
     for column in range(0, d, 4):
         simd.keep_loop_rolled()
         for i, values in enumerate(four_columns(lanes.addresses, column)):
             store(lanes.values, (column + i, 0), values)
     for place in range(0, n_rivals, 4):
+        for lane in range(fetched, min(fetched + per_turn, BATCH)):
+            for column in range(0, d + _CACHE_LINE - 1, _CACHE_LINE):
+                simd.keep_loop_rolled()
+                prefetch(rows, coming[lane], column)
+        fetched += per_turn
         four = rivals[place:]
         a, b = lanes.framed[four[0]], lanes.framed[four[1]]
         c, e = lanes.framed[four[2]], lanes.framed[four[3]]
