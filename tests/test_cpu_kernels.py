@@ -72,7 +72,7 @@ def test_labels_stay_exact_however_the_centroids_move(search, points, k, seed):
         pytest.param(1501, 75, 37, id="all-for-transposed-wide-rows"),
         pytest.param(1501, 75, 9, id="all-for-wide-rows"),
         pytest.param(40000, 2, 57, id="balls-in-several-sorts"),
-        pytest.param(3000, 3, 1100, id="balls-after-two-guesses"),
+        pytest.param(3000, 3, 1100, id="balls-around-cells"),
         pytest.param(3000, 11, 700, id="narrow-groups"),
         pytest.param(8400, 20, 130, id="groups-with-gaps"),
         pytest.param(2000, 24, 300, id="large-groups"),
@@ -113,6 +113,23 @@ def test_labels_stay_exact_over_several_slabs(search, monkeypatch):
         centroids = points[:13] + np.float32(0.1 * step) * points[13:26]
         hint = kernels.assign(block, centroids, hint)
         assert np.array_equal(hint.labels, reference.labels(points, centroids))
+
+
+@pytest.mark.parametrize("d", [1, 2, 4])
+@pytest.mark.parametrize("scale", [1e-30, 1, 1e11])
+@pytest.mark.parametrize("layout", ["heavy-tailed", "all-equal", "flat", "far-off"])
+def test_a_first_search_is_exact_wherever_the_grid_lies(layout, scale, d):
+    points = np.random.default_rng(0).standard_cauchy((2000, d)).clip(-1e4, 1e4) * 1e-3
+    centroids = {
+        "heavy-tailed": points[:130],
+        "all-equal": points[[0] * 130],
+        "flat": points[:130] * np.eye(d)[0],
+        "far-off": points[:130] * 1e-3 + 10,
+    }[layout]
+    points, centroids = (np.float32(array * scale) for array in (points, centroids))
+    result = kernels.assign(block_of(points), centroids, None)
+    assert isinstance(result.search, BallSearch)
+    assert np.array_equal(result.labels, reference.labels(points, centroids))
 
 
 @pytest.mark.parametrize("limit", [2.0**-20, 2.0**40])

@@ -6,17 +6,21 @@ them, and in few dimensions those are a handful. The rows meet just those rivals
 
 Likewise a row's lower bound falls only by the largest shift near its centroid: the centroids
 beyond that neighbourhood are at least their gap, less the upper bound, away.
+
+Rows with no label yet are sorted by their cell in a grid instead. The ball's *anchor* is then the
+cell's centre, and the ball is wider by the distance from there to the nearest centroid.
 """
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from kmeans.kernels.compiling import called, kernel
-from kmeans.kernels.cpu import simd
+from kmeans.kernels.cpu import cells, simd
 from kmeans.kernels.cpu.bounds import DOWN, SLAB_WORK, UNBOUNDED, UP, Bounds
 from kmeans.kernels.cpu.gathers import BATCH
 from kmeans.kernels.cpu.lanes import Lanes, find_nearest
@@ -26,8 +30,7 @@ from kmeans.kernels.cpu.simd import WIDE, load_wide, padded, splat_wide
 from kmeans.kernels.interface import Block
 
 _WINDOW = 2**9  # rows that are searched at once
-_GUESSING_STRIDE, _FEWEST_GUESSES = 8, 16
-_GUESSING_FEATURES = 4  # with more, a ball around a guess holds most centroids
+_GRID_FEATURES = 4  # with more, a ball around a cell holds most centroids
 _RADIUS_DECAY = 0.9  # only rows in doubt are seen, so a radius is forgotten slowly
 _BEYOND_ALL = np.float32(2.0**100)  # finite, so that an infinite upper bound can be taken from it
 _ZERO = np.float32(0)
@@ -43,49 +46,52 @@ class BallSearch:
     def update(
         self, block: Block, centroids: np.ndarray, frame: Frame, shifts: np.ndarray | None
     ) -> np.ndarray:
-        (k, d), radii = centroids.shape, self._radii[: len(centroids)]
+        (k, d), radii = centroids.shape, self._radii
         slab = max(2**10, 8 * SLAB_WORK // (k * (d + 4)))
-        # Finding a cluster's rivals takes k distances, so many rows are sorted for each cluster.
+        # Finding an anchor's rivals takes k distances, so many rows are sorted for each anchor.
         n_sorted = min(max(2**14, 128 * k), slab, len(block.rows))
         rows, lanes = Rows.of(block.rows), Lanes.of(centroids, frame, _WINDOW)
-        scratch = Scratch.of(lanes.framed[:, :d], n_sorted)
+        anchors = lanes.framed
+        if shifts is None and d <= _GRID_FEATURES:
+            n_sorted = min(2 * n_sorted, slab, len(block.rows))
+            # A cell costs k distances, and a row about k / cells: the root balances the two.
+            grid = cells.Cells.around(anchors[:, :d], min(6 * math.isqrt(n_sorted), k * 3**d))
+            cells.place(rows, frame, grid, self.bounds)
+            anchors, radii = grid.centres, np.zeros(len(grid.centres), np.float32)
+        scratch = Scratch.of(lanes.framed[:, :d], anchors, n_sorted)
         if shifts is not None:
             self.bounds = self.bounds.with_new_labels()
             _survey_motion(shifts, radii, frame, scratch)
-        elif d <= _GUESSING_FEATURES and k >= _GUESSING_STRIDE * _FEWEST_GUESSES:
-            self._guess(block, np.ascontiguousarray(centroids[::_GUESSING_STRIDE]), frame)
         radii *= _RADIUS_DECAY
         for start, stop in block.slabs(slab):
             _search(rows, start, stop, frame, radii, self.bounds, scratch, lanes)
         radii[np.isinf(radii)] = 0
         return self.bounds.labels
 
-    def _guess(self, block: Block, few: np.ndarray, frame: Frame) -> None:
-        """Start from the nearest of a `few` centroids, whose ball leaves out most of the others."""
-        self.update(block, few, frame, None)
-        self.bounds.labels[:] *= _GUESSING_STRIDE
-        self.bounds.lower[:] = self._radii[:] = 0
-
 
 class Scratch(NamedTuple):
-    motion: np.ndarray  # (k, 3) a centroid's shift, its neighbours' largest, and the others' gap
+    anchors: np.ndarray  # (anchors, padded d) what the labels stand for: centroids, or cells
+    motion: np.ndarray  # (anchors, 3) a shift, the neighbours' largest, and the others' gap
     framed: np.ndarray  # (d, padded k) the centroids, then far-away ones, a feature to a line
+    scores: np.ndarray  # (padded k,) from one anchor
     doubtful: np.ndarray  # (rows sorted at once,) rows
     by_label: np.ndarray  # the same, sorted, and two batches more
-    ends: np.ndarray  # (k + 1,) of each label's stretch of `by_label`
+    ends: np.ndarray  # (anchors + 1,) of each label's stretch of `by_label`
     rivals: np.ndarray  # (k + 3,)
 
     @classmethod
-    def of(cls, framed: np.ndarray, n_sorted: int) -> Scratch:
+    def of(cls, framed: np.ndarray, anchors: np.ndarray, n_sorted: int) -> Scratch:
         k, d = framed.shape
         lines = np.full((d, padded(k, WIDE)), FAR_AWAY, np.float32)
         lines[:, :k] = framed.T
         return cls(
-            motion=np.zeros((k, 3), np.float32),
+            anchors=anchors,
+            motion=np.zeros((len(anchors), 3), np.float32),
             framed=lines,
+            scores=np.empty(lines.shape[1], np.float32),
             doubtful=np.empty(n_sorted, np.uint32),
             by_label=np.zeros(n_sorted + 2 * BATCH, np.uint32),
-            ends=np.empty(k + 1, np.uint32),
+            ends=np.empty(len(anchors) + 1, np.uint32),
             rivals=np.zeros(k + 3, np.uint32),
         )
 
@@ -173,22 +179,30 @@ def _sort_doubtful(start: int, stop: int, bounds: Bounds, scratch: Scratch) -> N
 
 @called
 def _find_rivals(label: int, radius: float, frame: Frame, scratch: Scratch) -> Any:
-    """List the centroids within twice `radius` of one. Count them, and bound the others' gap."""
-    lines, norm, count, horizon = scratch.framed, _ZERO, 0, splat_wide(_BEYOND_ALL)
+    """List the centroids that may be nearest to a point within `radius` of an anchor.
+
+    Count them, and bound the others' gap from the anchor.
+    """
+    lines, anchor, k = scratch.framed, scratch.anchors[label], len(scratch.rivals) - 3
+    norm, lowest = _ZERO, splat_wide(UNBOUNDED)
     for feature in range(len(lines)):
         simd.keep_loop_rolled()
-        norm += lines[feature, label] * lines[feature, label]
-    blur, reach, k = blur_of(np.sqrt(norm), frame), 2 * radius * UP, len(scratch.motion)
+        norm += anchor[feature] * anchor[feature]
     for first in range(0, k, WIDE):
         scores = splat_wide(_ZERO)
         for feature in range(len(lines)):
-            scores = simd.add_square(
-                scores, load_wide(lines, (feature, first)) - lines[feature, label]
-            )
-        gaps = simd.sqrt(scores) * frame.down - blur
-        horizon = simd.minimum(simd.if_less(reach, gaps, gaps, UNBOUNDED), horizon)
-        near = simd.lanes_at_most(gaps, reach) & (1 << min(k - first, WIDE)) - 1
+            scores = simd.add_square(scores, load_wide(lines, (feature, first)) - anchor[feature])
+        simd.store(scratch.scores, first, scores)
+        lowest = simd.minimum(scores, lowest)
+
+    blur, count, beyond = blur_of(np.sqrt(norm), frame), 0, splat_wide(UNBOUNDED)
+    nearest = np.sqrt(simd.lane_minimum(lowest)) * frame.up + blur
+    reach = (nearest + radius + radius + blur) * UP / frame.down
+    for first in range(0, k, WIDE):
+        scores = load_wide(scratch.scores, first)
+        beyond = simd.minimum(simd.if_less(reach * reach, scores, scores, UNBOUNDED), beyond)
+        near = simd.lanes_at_most(scores, reach * reach) & (1 << min(k - first, WIDE)) - 1
         while near:
             scratch.rivals[count] = first + trailing_zeros(near)
             near, count = near & near - 1, count + 1
-    return count, simd.lane_minimum(horizon)
+    return count, min(np.sqrt(simd.lane_minimum(beyond)) * frame.down - blur, _BEYOND_ALL)

@@ -235,6 +235,7 @@ _BITS = {types.float64: types.int64, types.float32: types.int32}
 to_bits = _conversion(ir.IRBuilder.bitcast, _BITS)
 from_bits = _conversion(ir.IRBuilder.bitcast, {bits: floats for floats, bits in _BITS.items()})
 to_int64 = _conversion(ir.IRBuilder.zext, {types.uint32: types.int64})
+to_int32 = _conversion(ir.IRBuilder.fptosi, {types.float32: types.int32})
 to_float32 = _conversion(ir.IRBuilder.fptrunc, {types.float64: types.float32})
 
 
