@@ -7,6 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks import costs, peers, quality, scale
+from benchmarks.measuring import compile_kernels, isolated
 from kmeans.kernels.devices import kernels_for
 
 MAIN = (peers.fit, peers.cluster, scale.memory, costs.startup)
@@ -33,6 +34,7 @@ def main():
 
     print(f"{os.cpu_count()} cores, {kernels_for('auto').name}, Python {platform.python_version()}")
     print(", ".join(f"{package} {version(package)}" for package in PACKAGES.split()))
+    isolated(compile_kernels)
     for part in [PARTS[name] for name in names] or MAIN:
         part(options)
 
