@@ -6,17 +6,54 @@ import multiprocessing
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 
 REPEATS, REPEAT_SECONDS = 5, 3
+TURNS, TURN_SECONDS, PATIENCE = 4, 0.5, 6
+SETTLING_SECONDS = 0.25  # OpenMP's threads spin for up to 0.2 s after their work
+
+_prepared = []  # in a contender's process: the call that it times
 
 
 def isolated(function, *args):
     """Call `function` in a new process, so that no thread pool or setting outlives it."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _quieten) as pool:
+    with _process() as pool:
         return pool.submit(function, *args).result()
+
+
+def in_turns(prepare, names, workloads):
+    """For each contender and workload, the best time of `prepare(name, workload)()`, and a result.
+
+    Each contender has a process. They take turns, so that a shared machine's slow spells hit all.
+    """
+    best = {name: [] for name in names}
+    with ExitStack() as stack:
+        pools = {name: stack.enter_context(_process()) for name in names}
+        for workload in workloads:
+            turns = {name: [] for name in names}
+            for name, pool in pools.items():
+                pool.submit(_prepare, prepare, name, workload).result()
+            for name in TURNS * list(names):
+                if sum(seconds for seconds, _ in turns[name]) < PATIENCE:
+                    time.sleep(SETTLING_SECONDS)
+                    turns[name].append(pools[name].submit(_take_turn).result())
+            for name in names:
+                best[name].append(min(turns[name], key=lambda turn: turn[0]))
+    return best
+
+
+def _prepare(prepare, name, workload):
+    _prepared[:] = [prepare(name, workload)]
+
+
+def _take_turn():
+    return timed(_prepared[0], TURN_SECONDS)
+
+
+def _process():
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _quieten)
 
 
 def _quieten():
@@ -31,10 +68,10 @@ def compile_kernels():
         kmeans.fit(np.random.default_rng(0).random((2000, d), np.float32), k, max_iter=3)
 
 
-def timed(call):
-    """The best time of up to `REPEATS` calls, as many as begin within `REPEAT_SECONDS`."""
+def timed(call, seconds=REPEAT_SECONDS):
+    """The best time of up to `REPEATS` calls, as many as begin within so many `seconds`."""
     times = []
-    while len(times) < REPEATS and sum(times) < REPEAT_SECONDS:
+    while len(times) < REPEATS and sum(times) < seconds:
         started = time.perf_counter()
         result = call()
         times.append(time.perf_counter() - started)

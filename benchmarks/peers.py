@@ -1,7 +1,18 @@
 """Whole warm calls beside the peers: the same start, cores and epochs, and a process each."""
 
+from functools import partial
+
 from benchmarks.contenders import IN_PROCESS, ON_WORKERS, OURS, PREDICTORS
-from benchmarks.measuring import geometric_mean, isolated, persisted, sse, table, timed, workers
+from benchmarks.measuring import (
+    geometric_mean,
+    in_turns,
+    isolated,
+    persisted,
+    sse,
+    table,
+    timed,
+    workers,
+)
 from benchmarks.workloads import WORKLOADS, Generated, start_for
 
 SHAPES = {
@@ -22,14 +33,15 @@ def _warm_up_rows(start):
     return max(4 * len(start), 2000)
 
 
-def _fits(name, workloads):
-    contender, results = IN_PROCESS[name], []
-    for workload in workloads:
-        points = workload.load()
-        start = start_for(points, workload.k)
-        contender(points[: _warm_up_rows(start)], start)
-        results.append(timed(lambda: contender(points, start)))
-    return results
+def _fitting(name, workload):
+    contender, points = IN_PROCESS[name], workload.load()
+    start = start_for(points, workload.k)
+    contender(points[: _warm_up_rows(start)], start)
+    return partial(contender, points, start)
+
+
+def _seconds(results):
+    return {name: [seconds for seconds, _ in runs] for name, runs in results.items()}
 
 
 def _comparison(title, workloads, times):
@@ -44,8 +56,8 @@ def _comparison(title, workloads, times):
 
 
 def _compare_fits(title, workloads):
-    results = {name: isolated(_fits, name, list(workloads.values())) for name in IN_PROCESS}
-    times = {name: [seconds for seconds, _ in runs] for name, runs in results.items()}
+    results = in_turns(_fitting, IN_PROCESS, workloads.values())
+    times = _seconds(results)
     _comparison(f"{title}: seconds for 20 epochs", workloads, times)
     return results, times
 
@@ -74,19 +86,16 @@ def shapes(options):
     _compare_fits("Other shapes", SHAPES)
 
 
-def _predictions(name):
-    times = []
-    for workload in WORKLOADS.values():
-        points = workload.load()
-        predictor = PREDICTORS[name](start_for(points, workload.k))
-        predictor(points[:2000])
-        times.append(timed(lambda: predictor(points))[0])
-    return times
+def _predicting(name, workload):
+    points = workload.load()
+    predictor = PREDICTORS[name](start_for(points, workload.k))
+    predictor(points[:2000])
+    return partial(predictor, points)
 
 
 def predict(options):
     """Labelling all the rows."""
-    times = {name: isolated(_predictions, name) for name in PREDICTORS}
+    times = _seconds(in_turns(_predicting, PREDICTORS, WORKLOADS.values()))
     _comparison("predict: seconds", WORKLOADS, times)
 
 
