@@ -39,7 +39,7 @@ def _measured(workload, copies=1, epochs=20):
     """Seconds, peak MB and the input's MB. Copies of the rows take the same path to the end."""
     points = workload.load()
     start = start_for(points, workload.k)
-    dask_kmeans(points[:2000], start[:20])
+    dask_kmeans(points[:20_000], start[:256])  # enough of both to load the same kernels
     points = np.tile(points, (copies, 1))
     with peak_memory() as peak:
         started = time.perf_counter()

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from kmeans.kernels.cpu import assignment
 from kmeans.kernels.cpu.backend import CpuKernels
-from kmeans.kernels.cpu.ball_search import BallSearch
+from kmeans.kernels.cpu.ball_search import BallSearch, Scratch
 from kmeans.kernels.cpu.full_search import FullSearch
 from kmeans.kernels.cpu.group_search import GroupSearch
 from kmeans.kernels.cpu.microkernel import HAS_ROUGH_SCREEN
@@ -130,6 +130,16 @@ def test_a_first_search_is_exact_wherever_the_grid_lies(layout, scale, d):
     result = kernels.assign(block_of(points), centroids, None)
     assert isinstance(result.search, BallSearch)
     assert np.array_equal(result.labels, reference.labels(points, centroids))
+
+
+@pytest.mark.parametrize(("core", "n_anchors"), [(50, range(200, 400)), (0.01, [125])])
+def test_centroids_are_the_anchors_where_a_dense_core_crowds_the_grid(core, n_anchors):
+    rng = np.random.default_rng(0)
+    points = np.float32(rng.uniform(-1, 1, (3000, 2)) * rng.choice([core, 50], (3000, 1)))
+    with mock.patch.object(Scratch, "of", wraps=Scratch.of) as scratch:
+        labels = kernels.assign(block_of(points), points[:1000], None).labels
+    assert len(scratch.call_args.args[1]) in n_anchors
+    assert np.array_equal(labels, reference.labels(points, points[:1000]))
 
 
 @pytest.mark.parametrize("limit", [2.0**-20, 2.0**40])

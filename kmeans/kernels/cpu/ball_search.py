@@ -8,7 +8,8 @@ Likewise a row's lower bound falls only by the largest shift near its centroid: 
 beyond that neighbourhood are at least their gap, less the upper bound, away.
 
 Rows with no label yet are sorted by their cell in a grid instead. The ball's *anchor* is then the
-cell's centre, and the ball is wider by the distance from there to the nearest centroid.
+cell's centre, and the ball is wider by the distance from there to the nearest centroid. Where a
+dense core crowds a few cells, some of the centroids are the anchors, as they follow the density.
 """
 
 from __future__ import annotations
@@ -31,6 +32,7 @@ from kmeans.kernels.interface import Block
 
 _WINDOW = 2**9  # rows that are searched at once
 _GRID_FEATURES = 4  # with more, a ball around a cell holds most centroids
+_CROWDED, _THINNING = 48, 8  # centroids to a cell, and to an anchor where cells are crowded
 _RADIUS_DECAY = 0.9  # only rows in doubt are seen, so a radius is forgotten slowly
 _BEYOND_ALL = np.float32(2.0**100)  # finite, so that an infinite upper bound can be taken from it
 _ZERO = np.float32(0)
@@ -54,10 +56,8 @@ class BallSearch:
         anchors = lanes.framed
         if shifts is None and d <= _GRID_FEATURES:
             n_sorted = min(2 * n_sorted, slab, len(block.rows))
-            # A cell costs k distances, and a row about k / cells: the root balances the two.
-            grid = cells.Cells.around(anchors[:, :d], min(6 * math.isqrt(n_sorted), k * 3**d))
-            cells.place(rows, frame, grid, self.bounds)
-            anchors, radii = grid.centres, np.zeros(len(grid.centres), np.float32)
+            anchors = self._anchor(block, centroids, frame, lanes.framed, n_sorted)
+            radii = np.zeros(len(anchors), np.float32)
         scratch = Scratch.of(lanes.framed[:, :d], anchors, n_sorted)
         if shifts is not None:
             self.bounds = self.bounds.with_new_labels()
@@ -68,9 +68,23 @@ class BallSearch:
         radii[np.isinf(radii)] = 0
         return self.bounds.labels
 
+    def _anchor(
+        self, block: Block, centroids: np.ndarray, frame: Frame, framed: np.ndarray, n_sorted: int
+    ) -> np.ndarray:
+        """Label each row with a point near it, and bound the distance. Return those points."""
+        k, d = centroids.shape
+        # A cell costs k distances, and a row about k / cells: the root balances the two.
+        grid = cells.Cells.around(framed[:, :d], min(6 * math.isqrt(n_sorted), k * 3**d))
+        if grid.crowding(framed[:, :d]) <= _CROWDED:
+            cells.place(Rows.of(block.rows), frame, grid, self.bounds)
+            return grid.centres
+        self.update(block, centroids[::_THINNING].copy(), frame, None)
+        self.bounds.lower[:] = 0
+        return framed[::_THINNING].copy()
+
 
 class Scratch(NamedTuple):
-    anchors: np.ndarray  # (anchors, padded d) what the labels stand for: centroids, or cells
+    anchors: np.ndarray  # (anchors, padded d) the points that the labels stand for
     motion: np.ndarray  # (anchors, 3) a shift, the neighbours' largest, and the others' gap
     framed: np.ndarray  # (d, padded k) the centroids, then far-away ones, a feature to a line
     scores: np.ndarray  # (padded k,) from one anchor

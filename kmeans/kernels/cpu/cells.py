@@ -50,6 +50,13 @@ class Cells(NamedTuple):
         reach = np.float32(np.linalg.norm(np.abs(corner[:d]) + shape * width))
         return cls(centres.reshape(-1, LANES), corner, last, strides, density, reach)
 
+    def crowding(self, centroids: np.ndarray) -> float:
+        """How many of the framed `centroids` share a cell, on average over them."""
+        d = centroids.shape[1]
+        places = np.clip((centroids - self.corner[:d]) * self.density, 0, self.last[:d])
+        counts = np.bincount(places.astype(int) @ self.strides[:d])
+        return float(counts @ counts / len(centroids))
+
 
 @kernel
 def place(rows: Rows, frame: Frame, cells: Cells, bounds: Bounds) -> None:
