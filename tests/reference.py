@@ -29,7 +29,10 @@ def labels(points, centroids):
     result, known = distances.argmin(axis=1), {}
     for i in np.flatnonzero(close.sum(axis=1) > 1):
         if (key := points[i].tobytes()) not in known:
-            rivals = np.flatnonzero(close[i])
+            # Of equal centroids, only the first can win.
+            rivals = sorted(
+                {centroids[j].tobytes(): j for j in np.flatnonzero(close[i])[::-1]}.values()
+            )
             known[key] = min(rivals, key=lambda j: canonical_distance(points[i], centroids[j]))
         result[i] = known[key]
     return result
