@@ -4,6 +4,7 @@ import ctypes
 import math
 import mmap
 import sys
+from collections import Counter
 from dataclasses import replace
 from fractions import Fraction
 from unittest import mock
@@ -13,13 +14,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kmeans.kernels.cpu import assignment
+from kmeans.kernels.cpu import assignment, group_kernel
 from kmeans.kernels.cpu.backend import CpuKernels
 from kmeans.kernels.cpu.ball_search import BallSearch, Scratch
 from kmeans.kernels.cpu.full_search import FullSearch
 from kmeans.kernels.cpu.group_search import GroupSearch
 from kmeans.kernels.cpu.microkernel import HAS_ROUGH_SCREEN
-from kmeans.kernels.cpu.screens import COARSE, FINE, ROUGH
+from kmeans.kernels.cpu.panels import Grouping, Panels
+from kmeans.kernels.cpu.screens import COARSE, FINE, ROUGH, Frame
 from kmeans.kernels.cpu.simd import padded
 from kmeans.kernels.cpu.sums import Moves
 from kmeans.kernels.cpu.target import INSTRUCTION_SET
@@ -245,7 +247,7 @@ needs_bytes = pytest.mark.skipif(not HAS_ROUGH_SCREEN, reason="this build has no
 @needs_bytes
 def test_the_rough_screen_gives_way_where_it_rules_out_too_little():
     spread = np.random.default_rng(0).standard_normal((2000, 150), np.float32)
-    tight = spread + 6 * (np.arange(2000, dtype=np.float32) % 3)[:, None]
+    tight = spread + 6 * (np.arange(2000, dtype=np.float32) % 2)[:, None]
     for points, screens in ((spread, (ROUGH, COARSE)), (tight, (COARSE,))):
         result = kernels.assign(block_of(points), points[:90], None)
         assert result.search.screens == screens
@@ -271,6 +273,31 @@ def test_rough_bounds_hold_for_vectors_that_fill_the_integers(d, scale):
     true = np.sqrt(squares) * result.scale
     true[np.arange(len(points)), result.labels] = np.inf
     assert (result.search.bounds.lower[:, result.search.grouping.group_of] <= true).all()
+
+
+@needs_bytes
+def test_rough_sums_end_in_range_on_the_widest_rows():
+    """Were these rows scaled to full bytes, a row's product with itself would pass 2³¹."""
+    centroids = np.repeat(np.float32([[1], [-1]]), 2**20, axis=1)
+    frame = Frame.of(centroids, 1)
+    words = Panels.of(centroids, frame, Grouping.of(centroids, frame, 8), ROUGH).words
+    assert 0 < np.square(words.view(np.int8), dtype=np.int32).sum() / 2 < 2**31
+
+
+def test_a_poor_screen_is_dropped_before_it_meets_a_whole_slab(monkeypatch):
+    points = reference.blobs(9000, 24, 9) * np.float32(1e-3)
+    points += 5 * (np.arange(9000, dtype=np.float32) % 3)[:, None]
+    rows_met, search = Counter(), group_kernel.search
+
+    def counting(rows, frame, panels, grouping, motion, bounds, tile):
+        rows_met[panels.screen] += len(bounds.labels)
+        return search(rows, frame, panels, grouping, motion, bounds, tile)
+
+    monkeypatch.setattr(group_kernel, "search", counting)
+    result = kernels.assign(block_of(points), points[:130], None)
+    assert np.array_equal(result.labels, reference.labels(points, points[:130]))
+    assert rows_met[COARSE] < 500
+    assert rows_met[FINE] >= 9000
 
 
 def test_centroids_are_regrouped_where_nearness_prunes_nothing():

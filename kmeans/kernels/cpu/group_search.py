@@ -21,12 +21,13 @@ from kmeans.kernels.interface import BOUNDS_SHARE, Block
 
 LEAST_BOUNDS = 4 * LANES  # bytes a row: one vector
 
-_COARSE = 48  # from this many features, 16-bit integers pay for their rounding
+_COARSE = 16  # from this many features, 16-bit integers pay for their rounding
 _ROUGH = 128  # and bytes for theirs
 _MAX_GROUPS = 256
 _SLAB_BOUNDS = 2**20  # the most that are held at once where none are kept
 _WELL_PRUNED, _HARDLY_PRUNED = 0.4, 0.8  # shares of all distances
-_SAMPLE = 256  # rows
+_SAMPLE, _SAMPLE_STEP = 256, 128  # a sample is so many rows, or more if they would be further apart
+_TRIAL_ROWS = 2**13  # in smaller blocks, trying the screens on a sample costs more than it saves
 _GUESSING_STRIDES = {FINE: 8, COARSE: 16, ROUGH: 32}  # a faster screen leaves a guess less to save
 _ROWS_PER_GAP = 64  # finding gaps is a search of k rows, which pays only beside many more
 _ROUGH_ROW_COST = 32  # a row's rounding to bytes costs what they save on so many distances
@@ -60,6 +61,8 @@ class GroupSearch:
         epoch = self._epoch(n, centroids, frame, shifts)
         if shifts is None:
             self._guess(block, epoch)
+            if self.screens != (FINE,) and n >= _TRIAL_ROWS:
+                self._search_sample(block, epoch)  # a poor screen is dropped before it costs much
         else:
             self.bounds = self.bounds.with_new_labels()
             if self._nearness_fails(block, epoch):
@@ -105,10 +108,13 @@ class GroupSearch:
         """Whether groups of nearby centroids pruned little last time, and would again."""
         if self.grouping.by_length or self.screened <= _HARDLY_PRUNED:
             return False
-        sample = slice(None, None, max(1, len(block.rows) // _SAMPLE))
+        return self._search_sample(block, epoch) > _HARDLY_PRUNED
+
+    def _search_sample(self, block: Block, epoch: _Epoch) -> float:
+        """Return the share of the distances that were screened. No bounds are changed."""
+        sample = slice(None, None, min(max(1, len(block.rows) // _SAMPLE), _SAMPLE_STEP))
         rows, *bounds = (array[sample].copy() for array in (block.rows, *self.bounds))
-        screened = self._search(rows, Bounds(*bounds), epoch)
-        return screened > _HARDLY_PRUNED * len(rows) * len(self.grouping.members)
+        return self._search(rows, Bounds(*bounds), epoch) / (len(rows) * len(self.grouping.members))
 
     def _search(self, rows: np.ndarray, bounds: Bounds, epoch: _Epoch) -> int:
         """Count the distances that were screened, and drop a screen that did not pay."""

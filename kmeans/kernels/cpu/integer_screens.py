@@ -14,12 +14,16 @@ The lengths that set a unit or an r have t added, which makes up for underflow.
 **The coarse screen** scales a vector to the length 32000 and rounds it to 16 bits, which takes
 half the instructions of float32. |δv| <= p|v| for p = sqrt(d) / 64000, so r(v)² <= 2p(1 + p)|v|².
 
-**The rough screen** takes half of those again: it multiplies bytes, and adds the products in 16
-bits for `RUN` vectors at a time. The instruction wants one side unsigned, so rows are raised by 90
-and the sums start that much lower. No byte is beyond ±90, so no pair of products saturates. No
-stretch that meets in one sum is longer than 176 + sqrt(2 RUN)/2 < 181, so the sum ends within 16
-bits, however it wraps on the way. |δv| is measured, and comes to about 1.5% of |v|. That can rule
-out most centroids but seldom picks one, so another screen follows it.
+**The rough screen** takes half of those again, as it multiplies bytes. The instructions want one
+side unsigned, so rows are raised by `LARGEST_BYTE` and the sums start that much lower. They may
+wrap on the way, but end in range:
+
+- VNNI adds in 32 bits, and no vector is scaled to more than the coarse screen's length.
+- AVX2 adds in 16 bits, for `RUN` vectors at a time. No byte is beyond ±90, so no pair of products
+  saturates, and no stretch that meets in one sum is longer than 176 + sqrt(2 RUN)/2 < 181.
+
+|δv| is measured, and p is its usual share of |v|. That can rule out most centroids but seldom picks
+one, so another screen follows it.
 """
 
 from __future__ import annotations
@@ -32,12 +36,13 @@ from kmeans.kernels.compiling import called, inlined
 from kmeans.kernels.cpu import simd
 from kmeans.kernels.cpu.screens import COARSE, COARSE_LENGTH, Frame
 from kmeans.kernels.cpu.simd import LANES, from_bits, load, multiply_add, splat, store, to_bits
+from kmeans.kernels.cpu.target import HAS_VNNI
 
 RUN = 32
-LARGEST_BYTE = 90
+LARGEST_BYTE = 127 if HAS_VNNI else 90
 
-_ROUGH_LENGTH = 176
-_ROUGH_P = 0.015
+_STRETCH_LENGTH = 176
+_ROUGH_P = 0.008 if HAS_VNNI else 0.015
 _ROUNDER = np.float32(1.5 * 2**23)  # adding it leaves the nearest integer in the low bits
 
 
@@ -55,10 +60,13 @@ def quantise(
         unit = np.sqrt(norm) * np.float32(1 / COARSE_LENGTH)
         _to_halves(line, np.float32(1) / unit, words)
         return unit, np.sqrt(norm) * frame.coarse_radius
-    unit = _rough_unit(line, len(words), np.float32(frame.least_margin))
+    if HAS_VNNI:
+        unit = _vnni_unit(line, len(words), norm, np.float32(frame.least_margin))
+    else:
+        unit = _avx2_unit(line, len(words), np.float32(frame.least_margin))
     moved = np.float64(_to_bytes(line, np.float32(1) / unit, raised, words)) * unit * unit
-    # 2 in place of 1 covers the roundings on the way.
-    return unit, np.float32(np.sqrt(_ROUGH_P * norm + (2 + 1 / _ROUGH_P) * moved))
+    # 3 in place of 1 covers the roundings on the way.
+    return unit, np.float32(np.sqrt(_ROUGH_P * norm + (3 + 1 / _ROUGH_P) * moved))
 
 
 @inlined
@@ -70,7 +78,16 @@ def _to_halves(line: np.ndarray, factor: float, words: np.ndarray) -> None:
 
 
 @called
-def _rough_unit(line: np.ndarray, n: int, least_norm: float) -> Any:
+def _vnni_unit(line: np.ndarray, n: int, norm: float, least_norm: float) -> Any:
+    largest = simd.splat_wide(np.float32(0))
+    for column in range(0, 4 * n, simd.WIDE):
+        largest = simd.maximum(simd.absolute(simd.load_wide(line, column)), largest)
+    highest = simd.lane_maximum(largest) ** 2 + least_norm
+    return np.float32(np.sqrt(max(norm / COARSE_LENGTH**2, highest / LARGEST_BYTE**2)))
+
+
+@called
+def _avx2_unit(line: np.ndarray, n: int, least_norm: float) -> Any:
     longest, largest = least_norm, splat(np.float32(0))
     for half in (0, 2 * n):  # a word's low two bytes meet in one sum, and its high two in another
         for first in range(half, half + n, RUN * LANES):
@@ -81,7 +98,7 @@ def _rough_unit(line: np.ndarray, n: int, least_norm: float) -> Any:
                 squares, largest = squares + (a + b), simd.maximum(simd.maximum(a, b), largest)
             longest = max(longest, simd.lane_maximum(squares) + least_norm)
     highest = simd.lane_maximum(largest) + least_norm
-    return np.float32(np.sqrt(max(longest / _ROUGH_LENGTH**2, highest / LARGEST_BYTE**2)))
+    return np.float32(np.sqrt(max(longest / _STRETCH_LENGTH**2, highest / LARGEST_BYTE**2)))
 
 
 @called

@@ -22,11 +22,11 @@ from kmeans.kernels.cpu import simd
 from kmeans.kernels.cpu.integer_screens import RUN
 from kmeans.kernels.cpu.rows import emit_prefetch
 from kmeans.kernels.cpu.simd import LANES, Vector, constant, greater, lesser, repeat, shuffle
-from kmeans.kernels.cpu.target import INSTRUCTION_SET
+from kmeans.kernels.cpu.target import HAS_VNNI, INSTRUCTION_SET
 
 PANEL = simd.WIDE
-# AVX-512 multiplies and adds int16 in one instruction, so bytes would gain it little.
-HAS_ROUGH_SCREEN = INSTRUCTION_SET == "avx2" and PANEL == LANES
+# Without VNNI, AVX-512 is left to the coarse screen.
+HAS_ROUGH_SCREEN = HAS_VNNI or (INSTRUCTION_SET == "avx2" and PANEL == LANES)
 
 _WORDS, _FLOATS = ir.VectorType(ir.IntType(32), PANEL), ir.VectorType(ir.FloatType(), PANEL)
 _HALVES, _BYTES = ir.VectorType(ir.IntType(16), 2 * PANEL), ir.VectorType(ir.IntType(8), 4 * PANEL)
@@ -86,8 +86,19 @@ def coarse_scores(builder: Any, panel: Any, starts: list[Any], terms: Any) -> li
     return _accumulate(builder, panel, starts, words, _WORDS(None), add_products)
 
 
-@_integer_scores
-def rough_scores(builder: Any, panel: Any, starts: list[Any], terms: Any) -> list[Any]:
+def _vnni_dots(builder: Any, panel: Any, starts: list[Any], terms: Any) -> list[Any]:
+    """After its three lines, `terms` has one more: where the sums start."""
+    kind, name = ir.FunctionType(_WORDS, [_WORDS] * 3), "llvm.x86.avx512.vpdpbusd.512"
+    add_products = cgutils.get_or_insert_function(builder.module, kind, name)
+    words, initial = (_INDEX(0), _length(builder, panel)), _line(builder, terms, _INDEX(3), _WORDS)
+
+    def step(total: Any, value: Any, column: Any) -> Any:
+        return builder.call(add_products, [total, builder.bitcast(value, _WORDS), column])
+
+    return _accumulate(builder, panel, starts, words, initial, step)
+
+
+def _avx2_dots(builder: Any, panel: Any, starts: list[Any], terms: Any) -> list[Any]:
     """Broadcasting a word would take a third of the time, so here a vector holds one row's words.
 
     The panel has each centroid's next vector in turn. After its three lines, `terms` has one for
@@ -122,6 +133,9 @@ def rough_scores(builder: Any, panel: Any, starts: list[Any], terms: Any) -> lis
         return builder.load(dots)
 
     return list(map(dot_products, starts, [*starts[1:], starts[0]]))
+
+
+rough_scores = _integer_scores(_vnni_dots if HAS_VNNI else _avx2_dots)
 
 
 def _widen(builder: Any, words: Any) -> Any:

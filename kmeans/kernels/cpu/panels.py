@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmeans.kernels.compiling import kernel
+from kmeans.kernels.compiling import inlined, kernel
 from kmeans.kernels.cpu import simd
 from kmeans.kernels.cpu.integer_screens import LARGEST_BYTE, RUN, quantise
 from kmeans.kernels.cpu.memory import aligned_empty
@@ -17,6 +17,7 @@ from kmeans.kernels.cpu.microkernel import PANEL
 from kmeans.kernels.cpu.rows import Rows
 from kmeans.kernels.cpu.screens import FAR_AWAY, FINE, ROUGH, Frame, framed, is_direct
 from kmeans.kernels.cpu.simd import LANES, padded
+from kmeans.kernels.cpu.target import HAS_VNNI
 
 
 class Grouping(NamedTuple):
@@ -82,8 +83,10 @@ class Panels(NamedTuple):
     @classmethod
     def of(cls, centroids: np.ndarray, frame: Frame, grouping: Grouping, screen: int) -> Panels:
         (k, d), n_panels = centroids.shape, len(grouping.members) // PANEL
-        n_words = padded(d, ROUGH * LANES if screen == ROUGH else screen) // screen
-        n_starts = padded(n_words, RUN * LANES) // RUN if screen == ROUGH else 0
+        n_words, n_starts = padded(d, screen) // screen, int(screen == ROUGH)
+        if screen == ROUGH and not HAS_VNNI:
+            n_words = padded(n_words)
+            n_starts = padded(n_words, RUN * LANES) // RUN
         words = aligned_empty((n_panels, n_words, PANEL))
         terms = np.zeros((n_panels, 3 + n_starts, PANEL), np.float32)
         words[-1], terms[-1, 2] = FAR_AWAY if screen == FINE else 0, 2.0**126
@@ -96,7 +99,7 @@ class Panels(NamedTuple):
             np.zeros((k, 2)),
         )
         scratch = empty_line(d)
-        views = scratch.view(np.int8), terms.view(np.int16)
+        views = scratch.view(np.int8), terms.view(np.int32 if HAS_VNNI else np.int16)
         _fill(panels, frame, grouping.members[:k].astype(np.uint32), empty_line(d), scratch, *views)
         return panels
 
@@ -111,7 +114,7 @@ def _fill(
     as_bytes: np.ndarray,
     starts: np.ndarray,
 ) -> None:
-    """`as_bytes` is `scratch` as int8, and `starts` is the panels' terms as int16."""
+    """`as_bytes` is `scratch` as int8, and `starts` is the panels' terms as integers."""
     for place, label in enumerate(members):
         panel, lane, squares = place // PANEL, place % PANEL, simd.splat(np.float32(0))
         directly = is_direct(panels.centroids, label, frame)
@@ -127,16 +130,35 @@ def _fill(
             error, terms = frame.error * norm + frame.least_margin, panels.terms[panel]
             terms[0, lane], terms[1, lane], terms[2, lane] = -2 * unit, -2 * radius, norm - error
             panels.margins[label, 0], panels.margins[label, 1] = 2 * radius, error
-        if panels.screen != ROUGH:
-            for word in range(len(words)):
-                panels.words[panel, word, lane] = words[word]
-            continue
-        for word in range(0, len(words), LANES):
-            simd.store(panels.words, (panel, word + lane, 0), simd.load(words, word))
-            start = starts[panel, 3 + word // (RUN * LANES) * LANES + lane]
-            pairs = as_bytes[4 * word :]
-            for i in range(2 * LANES):  # take off what raising the rows' bytes adds to each sum
-                start[i] -= LARGEST_BYTE * (pairs[2 * i] + pairs[2 * i + 1])
+        if panels.screen == ROUGH:
+            _place_bytes(words, as_bytes, lane, panels.words[panel], starts[panel, 3:])
+        else:
+            _place(words, lane, panels.words[panel])
+
+
+@inlined
+def _place(words: np.ndarray, lane: int, panel: np.ndarray) -> None:
+    for word in range(len(words)):
+        panel[word, lane] = words[word]
+
+
+@inlined
+def _place_bytes(
+    words: np.ndarray, as_bytes: np.ndarray, lane: int, panel: np.ndarray, starts: np.ndarray
+) -> None:
+    """The `starts` take off what raising the rows' bytes adds to each sum."""
+    if HAS_VNNI:
+        _place(words, lane, panel)
+        total = 0
+        for i in range(4 * len(words)):
+            total += as_bytes[i]
+        starts[0, lane] = -LARGEST_BYTE * total
+        return
+    for word in range(0, len(words), LANES):
+        simd.store(panel, (word + lane, 0), simd.load(words, word))
+        start, pairs = starts[word // (RUN * LANES) * LANES + lane], as_bytes[4 * word :]
+        for i in range(2 * LANES):
+            start[i] -= LARGEST_BYTE * (pairs[2 * i] + pairs[2 * i + 1])
 
 
 def empty_line(d: int) -> np.ndarray:
