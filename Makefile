@@ -5,10 +5,10 @@ INSTALL ?= $(BIN)/python -m pip install --quiet
 
 .PHONY: demo test lint benchmark gpu-check
 
-demo: $(VENV)/.has-core $(VENV)/.kernels
+demo: $(VENV)/.has-core
 	$(BIN)/kmeans demo
 
-test: $(VENV)/.has-test $(VENV)/.kernels
+test: $(VENV)/.has-test
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(VENV)/.has-lint $(VENV)/.has-test
@@ -16,7 +16,7 @@ lint: $(VENV)/.has-lint $(VENV)/.has-test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-benchmark: $(VENV)/.has-benchmark $(VENV)/.kernels
+benchmark: $(VENV)/.has-benchmark
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # Installs nothing, as the machine may have no network: docs/gpu.md says what it needs.
@@ -28,9 +28,4 @@ $(BIN)/python:
 
 $(VENV)/.has-%: pyproject.toml | $(BIN)/python
 	$(INSTALL) --editable '.$(if $(filter core,$*),,[$*])'
-	touch $@
-
-# Numba notices a change to a kernel's own file, but not to the files that it calls into.
-$(VENV)/.kernels: $(wildcard kmeans/kernels/*.py kmeans/kernels/cpu/*.py) | $(BIN)/python
-	find kmeans -name '*.nb[ic]' -delete
 	touch $@

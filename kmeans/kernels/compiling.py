@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import hashlib
 import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any, cast
 
 import numba
@@ -14,9 +16,15 @@ from numba.core import event
 # operation for each array in each call. Without fastmath, LLVM neither reorders nor fuses.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "fastmath": False, "no_cfunc_wrapper": True}
 
+_SOURCES = sorted(Path(__file__).parent.rglob("*.py"))
+_DIGEST = hashlib.sha256(b"".join(map(Path.read_bytes, _SOURCES))).hexdigest()[:16]
+
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile an entry point. It releases the GIL, and its machine code is cached on disk."""
+    # Numba notices changes to the kernel's own file only. After an upgrade it would run old code
+    # from the other files on new data, so the name that it caches under covers them all.
+    function.__qualname__ += f"_{_DIGEST}"
     compiled: Any = numba.njit(nogil=True, **_OPTIONS)(function)
     try:
         compiled.enable_caching()
