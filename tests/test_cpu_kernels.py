@@ -17,10 +17,12 @@ from hypothesis import strategies as st
 from kmeans.kernels.cpu import assignment, group_kernel
 from kmeans.kernels.cpu.backend import CpuKernels
 from kmeans.kernels.cpu.ball_search import BallSearch, Scratch
+from kmeans.kernels.cpu.bounds import Bounds
 from kmeans.kernels.cpu.full_search import FullSearch
-from kmeans.kernels.cpu.group_search import GroupSearch
+from kmeans.kernels.cpu.group_kernel import Motion
+from kmeans.kernels.cpu.group_search import GroupSearch, _Epoch
 from kmeans.kernels.cpu.microkernel import HAS_ROUGH_SCREEN
-from kmeans.kernels.cpu.panels import Grouping, Panels
+from kmeans.kernels.cpu.panels import Grouping
 from kmeans.kernels.cpu.screens import COARSE, FINE, ROUGH, Frame
 from kmeans.kernels.cpu.simd import padded
 from kmeans.kernels.cpu.sums import Moves
@@ -279,14 +281,17 @@ def test_rough_bounds_hold_for_vectors_that_fill_the_integers(d, scale):
 def test_rough_sums_end_in_range_on_the_widest_rows():
     """Were these rows scaled to full bytes, a row's product with itself would pass 2³¹."""
     centroids = np.repeat(np.float32([[1], [-1]]), 2**20, axis=1)
-    frame = Frame.of(centroids, 1)
-    words = Panels.of(centroids, frame, Grouping.of(centroids, frame, 8), ROUGH).words
-    assert 0 < np.square(words.view(np.int8), dtype=np.int32).sum() / 2 < 2**31
+    frame, bounds = Frame.of(centroids, 1), Bounds.unknown(2, 8)
+    grouping = Grouping.of(centroids, frame, 8)
+    epoch = _Epoch(centroids, frame, grouping, Motion.of(np.zeros(2, np.float32), grouping))
+    epoch.search(centroids, bounds, ROUGH)
+    assert bounds.labels.tolist() == [0, 1]
+    assert bounds.lower[:, 0] / frame.scale == pytest.approx([2**11] * 2, rel=0.1)
 
 
 def test_a_poor_screen_is_dropped_before_it_meets_a_whole_slab(monkeypatch):
-    points = reference.blobs(9000, 24, 9) * np.float32(1e-3)
-    points += 5 * (np.arange(9000, dtype=np.float32) % 3)[:, None]
+    points = reference.blobs(3000, 24, 9) * np.float32(1e-3)
+    points += 5 * (np.arange(3000, dtype=np.float32) % 3)[:, None]
     rows_met, search = Counter(), group_kernel.search
 
     def counting(rows, frame, panels, grouping, motion, bounds, tile):
@@ -297,7 +302,7 @@ def test_a_poor_screen_is_dropped_before_it_meets_a_whole_slab(monkeypatch):
     result = kernels.assign(block_of(points), points[:130], None)
     assert np.array_equal(result.labels, reference.labels(points, points[:130]))
     assert rows_met[COARSE] < 500
-    assert rows_met[FINE] >= 9000
+    assert rows_met[FINE] >= 3000
 
 
 def test_centroids_are_regrouped_where_nearness_prunes_nothing():

@@ -26,8 +26,8 @@ _ROUGH = 128  # and bytes for theirs
 _MAX_GROUPS = 256
 _SLAB_BOUNDS = 2**20  # the most that are held at once where none are kept
 _WELL_PRUNED, _HARDLY_PRUNED = 0.4, 0.8  # shares of all distances
-_SAMPLE, _SAMPLE_STEP = 256, 128  # a sample is so many rows, or more if they would be further apart
-_TRIAL_ROWS = 2**13  # in smaller blocks, trying the screens on a sample costs more than it saves
+_SAMPLE_SHARE, _SAMPLE_ROWS = 1 / 32, (256, 1024)  # of a block; and the least and the most
+_TRIAL_ROWS = 2**11  # in smaller blocks, trying the screens on a sample costs more than it saves
 _GUESSING_STRIDES = {FINE: 8, COARSE: 16, ROUGH: 32}  # a faster screen leaves a guess less to save
 _ROWS_PER_GAP = 64  # finding gaps is a search of k rows, which pays only beside many more
 _ROUGH_ROW_COST = 32  # a row's rounding to bytes costs what they save on so many distances
@@ -62,7 +62,7 @@ class GroupSearch:
         if shifts is None:
             self._guess(block, epoch)
             if self.screens != (FINE,) and n >= _TRIAL_ROWS:
-                self._search_sample(block, epoch)  # a poor screen is dropped before it costs much
+                self._try_on_sample(block, epoch)
         else:
             self.bounds = self.bounds.with_new_labels()
             if self._nearness_fails(block, epoch):
@@ -108,12 +108,14 @@ class GroupSearch:
         """Whether groups of nearby centroids pruned little last time, and would again."""
         if self.grouping.by_length or self.screened <= _HARDLY_PRUNED:
             return False
-        return self._search_sample(block, epoch) > _HARDLY_PRUNED
+        return self._try_on_sample(block, epoch) > _HARDLY_PRUNED
 
-    def _search_sample(self, block: Block, epoch: _Epoch) -> float:
-        """Return the share of the distances that were screened. No bounds are changed."""
-        sample = slice(None, None, min(max(1, len(block.rows) // _SAMPLE), _SAMPLE_STEP))
-        rows, *bounds = (array[sample].copy() for array in (block.rows, *self.bounds))
+    def _try_on_sample(self, block: Block, epoch: _Epoch) -> float:
+        """Drop a poor screen before it costs much. Return the share of distances screened."""
+        n = len(block.rows)
+        size = min(n, int(np.clip(n * _SAMPLE_SHARE, *_SAMPLE_ROWS)))
+        sample = np.random.default_rng(0).integers(n, size=size)  # a stride could meet a period
+        rows, *bounds = (array[sample] for array in (block.rows, *self.bounds))
         return self._search(rows, Bounds(*bounds), epoch) / (len(rows) * len(self.grouping.members))
 
     def _search(self, rows: np.ndarray, bounds: Bounds, epoch: _Epoch) -> int:

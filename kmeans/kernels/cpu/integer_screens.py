@@ -18,7 +18,8 @@ half the instructions of float32. |δv| <= p|v| for p = sqrt(d) / 64000, so r(v)
 side unsigned, so rows are raised by `LARGEST_BYTE` and the sums start that much lower. They may
 wrap on the way, but end in range:
 
-- VNNI adds in 32 bits, and no vector is scaled to more than the coarse screen's length.
+- VNNI adds in 32 bits, and no vector is scaled past the coarse screen's length. Rounding adds at
+  most sqrt(d)/2 <= 512 to that, so a length's square stays below 2**31.
 - AVX2 adds in 16 bits, for `RUN` vectors at a time. No byte is beyond ±90, so no pair of products
   saturates, and no stretch that meets in one sum is longer than 176 + sqrt(2 RUN)/2 < 181.
 
@@ -103,7 +104,7 @@ def _avx2_unit(line: np.ndarray, n: int, least_norm: float) -> Any:
 
 @called
 def _to_bytes(line: np.ndarray, factor: float, raised: Any, words: np.ndarray) -> Any:
-    """Return |δv|², in units."""
+    """Return at least |δv|², in units: lanes past the last word count a few values twice."""
     n, rounder, moved = len(words), _ROUNDER + raised, splat(np.float32(0))
     for word in range(0, n, LANES):
         so_far = splat(np.int32(0)), splat(np.float32(0))

@@ -83,10 +83,7 @@ class Panels(NamedTuple):
     @classmethod
     def of(cls, centroids: np.ndarray, frame: Frame, grouping: Grouping, screen: int) -> Panels:
         (k, d), n_panels = centroids.shape, len(grouping.members) // PANEL
-        n_words, n_starts = padded(d, screen) // screen, int(screen == ROUGH)
-        if screen == ROUGH and not HAS_VNNI:
-            n_words = padded(n_words)
-            n_starts = padded(n_words, RUN * LANES) // RUN
+        n_words, n_starts = _byte_layout(d) if screen == ROUGH else (padded(d, screen) // screen, 0)
         words = aligned_empty((n_panels, n_words, PANEL))
         terms = np.zeros((n_panels, 3 + n_starts, PANEL), np.float32)
         words[-1], terms[-1, 2] = FAR_AWAY if screen == FINE else 0, 2.0**126
@@ -142,6 +139,14 @@ def _place(words: np.ndarray, lane: int, panel: np.ndarray) -> None:
         panel[word, lane] = words[word]
 
 
+def _byte_layout(d: int) -> tuple[int, int]:
+    """The words of a centroid, and a panel's lines of starts."""
+    if HAS_VNNI:
+        return padded(d, ROUGH) // ROUGH, 1
+    n_words = padded(d, ROUGH * LANES) // ROUGH
+    return n_words, padded(n_words, RUN * LANES) // RUN
+
+
 @inlined
 def _place_bytes(
     words: np.ndarray, as_bytes: np.ndarray, lane: int, panel: np.ndarray, starts: np.ndarray
@@ -152,7 +157,7 @@ def _place_bytes(
         total = 0
         for i in range(4 * len(words)):
             total += as_bytes[i]
-        starts[0, lane] = -LARGEST_BYTE * total
+        starts[0, lane] = -LARGEST_BYTE * total  # may wrap, as the sum does on its way
         return
     for word in range(0, len(words), LANES):
         simd.store(panel, (word + lane, 0), simd.load(words, word))
