@@ -140,7 +140,8 @@ def test_100_fits_leave_nothing_behind(client):
 
 
 @pytest.mark.slow
-def test_300_epochs_stay_flat(client):
+def test_300_epochs_stay_flat(client, monkeypatch):
+    monkeypatch.setattr("kmeans.engine.cluster._TIDY_SECONDS", 1e9)  # however quick the epochs are
     points, tasks, memory = np.linspace(0, 1, 50_000).reshape(-1, 1), [], []
 
     def watch(epoch):

@@ -22,7 +22,7 @@ from kmeans.engine.schedulers import BlocksLostError
 from kmeans.kernels.interface import DeviceArray
 
 _USABLE_MEMORY = 0.7  # of its limit; there a worker starts to spill
-_TIDY_SECONDS = 0.25
+_TIDY_SECONDS, _TIDY_RESULTS = 0.25, 20  # whichever comes first
 
 
 class Cluster:
@@ -142,7 +142,7 @@ class Cluster:
 
         Short passes share one such round: each message holds the next graph back by up to 10 ms.
         """
-        if time.monotonic() >= self._next_tidying:
+        if time.monotonic() >= self._next_tidying or len(self._spent) >= _TIDY_RESULTS:
             self._next_tidying = time.monotonic() + _TIDY_SECONDS
             _release(self._spent)
             self._recent_threads = await self.client.nthreads()
