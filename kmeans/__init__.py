@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import sys
 from importlib import import_module
 from importlib.metadata import version
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from kmeans.epoch import Epoch
-    from kmeans.estimator import KMeans
+    from kmeans.algorithms.epoch import Epoch
+    from kmeans.estimators.kmeans import KMeans
     from kmeans.fitting import fit
     from kmeans.model import Model, load
     from kmeans.reading import Points, read
@@ -19,8 +21,8 @@ __version__ = version("dask-kmeans")
 
 # Names load on first use: Dask's arrays pull in pandas and SciPy wherever those are installed.
 _MODULES = {
-    "Epoch": "epoch",
-    "KMeans": "estimator",
+    "Epoch": "algorithms.epoch",
+    "KMeans": "estimators.kmeans",
     "Model": "model",
     "Points": "reading",
     "Sweep": "sweeping",
@@ -39,3 +41,22 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return [*__all__, "__version__"]
+
+
+class _MovedModule(ModuleType):
+    """A module's former name, under which stored pickles still look for its classes."""
+
+    def __init__(self, former: str, present: str) -> None:
+        super().__init__(f"kmeans.{former}")
+        self._present = f"kmeans.{present}"
+        sys.modules[self.__name__] = self
+
+    def __getattr__(self, name: str) -> Any:
+        if not name[0].isupper():  # tools that probe every module must not load this one
+            raise AttributeError(name)
+        return getattr(import_module(self._present), name)
+
+
+_MovedModule("epoch", "algorithms.epoch")
+_MovedModule("estimator", "estimators.kmeans")
+_MovedModule("profile", "monitoring.profile")

@@ -9,23 +9,23 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from kmeans import checks
+from kmeans.algorithms.epoch import Epoch
 from kmeans.algorithms.lloyd import State
 from kmeans.algorithms.settings import Settings
-from kmeans.checkpoints.folder import Folder
 from kmeans.engine.blocks import Blocks, Persist
 from kmeans.engine.points import DaskPoints
 from kmeans.engine.schedulers import Scheduler, scheduler_for
-from kmeans.engine.subsampling import Subsample, score_all
-from kmeans.epoch import Epoch
+from kmeans.job import Checkpointing, run
+from kmeans.kernels.arrays import working_dtype
 from kmeans.kernels.devices import Device
-from kmeans.kernels.integer_sums import as_float
-from kmeans.kernels.interface import working_dtype
+from kmeans.kernels.exact.integer_sums import as_float
 from kmeans.kernels.preparation import Metric, Missing
 from kmeans.model import Model
-from kmeans.monitoring.audience import audience
-from kmeans.preparing import Given, Prepared
-from kmeans.running import Checkpointing, run
+from kmeans.monitoring.listeners import listening
+from kmeans.preprocessing import checks
+from kmeans.preprocessing.inputs import Given, Prepared
+from kmeans.preprocessing.subsampling import Subsample, score_all
+from kmeans.storage.checkpoints.folder import Folder
 from kmeans.wording import counted, warn
 
 if TYPE_CHECKING:
@@ -131,7 +131,7 @@ def fit(
         others = {**given.keywords, "max_samples": np.asarray(max_samples).item()}
         checkpointing = Checkpointing.of(folder, resume, settings, **others)
 
-    with audience(progress, scheduler.client) as listener, scheduler.span("kmeans"):
+    with listening(progress, scheduler.client) as listener, scheduler.span("kmeans"):
         listener.stage("Reading the points")
         prepared = given.prepared(k, scheduler)
         settings = replace(settings, init=prepared.start(settings.init))

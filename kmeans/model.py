@@ -10,14 +10,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from fsspec.implementations.local import LocalFileSystem
 
-from kmeans import checks, model_file, npz
+from kmeans.algorithms.epoch import Epoch
 from kmeans.engine.labelling import Labeller
 from kmeans.engine.schedulers import scheduler_for
-from kmeans.epoch import Epoch
 from kmeans.kernels.devices import Device
 from kmeans.kernels.preparation import Locate, Metric, Missing, Preparation
-from kmeans.profile import Profile
+from kmeans.monitoring.profile import Profile
+from kmeans.preprocessing import checks
 from kmeans.reading import Points, Schema, read_as
+from kmeans.storage import model_file, npz
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -167,9 +168,11 @@ def _portable_locate(points: Points) -> Locate:
 
 def load(path: str | os.PathLike[str]) -> Model:
     """Read a model that `Model.save` wrote, in this release or an earlier one."""
-    return Model(**model_file.decode(Path(path).expanduser().read_bytes(), str(path)))
+    return Model(
+        **model_file.decode(Path(path).expanduser().read_bytes(), str(path), Schema.from_dict)
+    )
 
 
 def _unpickle(content: bytes) -> Model:
     """Stored pickles name this function: it must stay here."""
-    return Model(**model_file.decode(content, "The pickle"))
+    return Model(**model_file.decode(content, "The pickle", Schema.from_dict))

@@ -8,34 +8,34 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from kmeans import checks
-from kmeans.algorithms.growth import grown, growth_size
 from kmeans.algorithms.lloyd import State
-from kmeans.algorithms.sampling import Sample, importance_sample
-from kmeans.algorithms.settings import Settings
-from kmeans.algorithms.suggestion import Scores, suggest
-from kmeans.algorithms.totals import Totals
-from kmeans.algorithms.validity import (
+from kmeans.algorithms.seeding.growth import grown, growth_size
+from kmeans.algorithms.seeding.sampling import Sample, importance_sample
+from kmeans.algorithms.selection.suggestion import Scores, suggest
+from kmeans.algorithms.selection.validity import (
     SEPARATION_ROWS,
     SILHOUETTE_ROWS,
     Clusters,
     Silhouette,
     separation,
 )
+from kmeans.algorithms.settings import Settings
+from kmeans.algorithms.totals import Totals
 from kmeans.engine.blocks import Blocks, Persist
 from kmeans.engine.points import DaskPoints
 from kmeans.engine.schedulers import scheduler_for
 from kmeans.engine.scoring import dispersion
 from kmeans.fitting import checked_settings, model_of
+from kmeans.job import run
 from kmeans.kernels.devices import Device
+from kmeans.kernels.exact.randomness import Stream
 from kmeans.kernels.preparation import Metric, Missing
-from kmeans.kernels.randomness import Stream
 from kmeans.model import Model
-from kmeans.monitoring.audience import audience
 from kmeans.monitoring.listener import Listener
-from kmeans.preparing import Given
-from kmeans.profile import Profile
-from kmeans.running import run
+from kmeans.monitoring.listeners import listening
+from kmeans.monitoring.profile import Profile
+from kmeans.preprocessing import checks
+from kmeans.preprocessing.inputs import Given
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -101,7 +101,7 @@ def sweep(
     given = Given.of(points, sample_weight, metric, missing, standardize)
 
     models, scores = {}, {}
-    with audience(progress, scheduler.client) as listener, scheduler.span("kmeans"):
+    with listening(progress, scheduler.client) as listener, scheduler.span("kmeans"):
         listener.stage("Reading the points")
         prepared = given.prepared(ks[-1], scheduler)
         with Blocks(prepared.arrays, scheduler, device, ks[-1], persist) as blocks:

@@ -147,7 +147,7 @@ def test_bad_settings_are_refused_before_any_chunk_is_computed():
 
 
 def test_gpu_without_one(monkeypatch):
-    monkeypatch.setattr(gpu, "obstacle", lambda: "no CUDA device is visible")
+    monkeypatch.setattr(gpu, "unavailable_reason", lambda: "no CUDA device is visible")
     with pytest.raises(ValueError, match=r'no GPU .* no CUDA device is visible.*device="auto"'):
         kmeans.fit(POINTS, 2, device="gpu")
     with pytest.raises(ValueError, match="no GPU"):

@@ -8,7 +8,7 @@ import pytest
 
 import kmeans
 from kmeans.kernels.cpu.backend import CpuKernels
-from kmeans.kernels.integer_sums import Grid
+from kmeans.kernels.exact.integer_sums import Grid
 from kmeans.kernels.interface import Block
 from tests import reference
 

@@ -15,9 +15,9 @@ import numpy as np
 import pytest
 
 import kmeans
-from kmeans import npz
-from kmeans.algorithms import seeding
-from kmeans.checkpoints import folder
+from kmeans.algorithms.seeding import starts as seeding
+from kmeans.storage import npz
+from kmeans.storage.checkpoints import folder
 from tests import clusters, emulator, reference
 
 POINTS = reference.blobs(2000, 4, 6)
@@ -91,7 +91,7 @@ def test_a_finished_fit_returns_after_one_pass(max_iter, tmp_path):
     assert reference.bits(again) == reference.bits(first)
     assert {name: phase.calls for name, phase in again.profile.phases.items()} == {
         "load": 1,
-        "survey": 1,
+        "scan": 1,
     }
 
 

@@ -23,9 +23,9 @@ import xarray as xr
 import kmeans
 from kmeans.command import connection, flags, main, sweep
 from kmeans.command.messages import in_shell_terms
+from kmeans.command.writing import tables
+from kmeans.command.writing.folder import Folder
 from kmeans.reading import chunks
-from kmeans.writing import tables
-from kmeans.writing.folder import Folder
 from tests import clusters
 
 QUICK = "--init", "random", "--max-iter", 2

@@ -14,6 +14,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from kmeans.kernels.arrays import STORAGE_DTYPES, working_dtype
 from kmeans.kernels.cpu import assignment, group_kernel
 from kmeans.kernels.cpu.backend import CpuKernels
 from kmeans.kernels.cpu.ball_search import BallSearch, Scratch
@@ -27,8 +28,8 @@ from kmeans.kernels.cpu.screens import COARSE, FINE, ROUGH, Frame
 from kmeans.kernels.cpu.simd import padded
 from kmeans.kernels.cpu.sums import Moves
 from kmeans.kernels.cpu.target import INSTRUCTION_SET
-from kmeans.kernels.integer_sums import Extent, Grid
-from kmeans.kernels.interface import STORAGE_DTYPES, Block, working_dtype
+from kmeans.kernels.exact.integer_sums import Extent, Grid
+from kmeans.kernels.interface import Block
 from tests import reference, strategies
 
 kernels = CpuKernels()

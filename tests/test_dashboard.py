@@ -12,10 +12,10 @@ from distributed import Client, LocalCluster
 from prometheus_client.parser import text_string_to_metric_families
 
 import kmeans
-from kmeans.epoch import Epoch
+from kmeans.algorithms.epoch import Epoch
 from kmeans.monitoring.dashboard import Dashboard, board, record
 from kmeans.monitoring.listener import Job
-from kmeans.profile import Load, Phase, Profile
+from kmeans.monitoring.profile import Load, Phase, Profile
 from tests import browser, clusters
 
 POINTS = np.random.default_rng(0).normal(size=(4000, 4)).astype(np.float32)

@@ -12,7 +12,7 @@ from distributed import Event, LocalCluster
 
 import kmeans
 from kmeans.command import connection, local_cluster, main
-from kmeans.doctor.examination import rounds
+from kmeans.command.doctor.examination import rounds
 from tests import clusters
 
 
@@ -169,7 +169,7 @@ def test_the_memory_limit_is_for_the_whole_cluster(limit, shape, monkeypatch):
 
     monkeypatch.setattr(local_cluster, "LocalCluster", Started)
     monkeypatch.setattr(local_cluster, "nprocesses_nthreads", lambda: (4, 4))
-    monkeypatch.setattr(local_cluster.gpu, "obstacle", lambda: "none here")
+    monkeypatch.setattr(local_cluster.gpu, "unavailable_reason", lambda: "none here")
     connection.add_arguments(parser := argparse.ArgumentParser())
     options = parser.parse_args(["--memory-limit", limit])
     with pytest.raises(Started) as started, connection.connect(options):

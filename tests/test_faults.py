@@ -14,8 +14,8 @@ from distributed import Client
 
 import kmeans
 from kmeans.engine import hints
-from kmeans.engine.pace import Pace
-from kmeans.profile import Load
+from kmeans.engine.rebalancing import Pace
+from kmeans.monitoring.profile import Load
 from tests import clusters, reference
 
 POINTS = reference.blobs(6000, 4, 6)

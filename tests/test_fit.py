@@ -9,10 +9,10 @@ import pytest
 from sklearn.cluster import KMeans
 
 import kmeans
-from kmeans.algorithms import seeding
+from kmeans.algorithms.seeding import starts as seeding
 from kmeans.engine import hints
 from kmeans.engine.schedulers import Threads
-from kmeans.kernels.randomness import Stream
+from kmeans.kernels.exact.randomness import Stream
 from tests import reference
 
 POINTS = reference.blobs(3000, 5, 8, dtype=np.float64)

@@ -5,13 +5,13 @@ import kmeans
 
 # Lowest first. A module may import from its own layer and from those before it.
 LAYERS = [
-    {"epoch", "profile", "wording"},
+    {"wording"},
     {"kernels"},
     {"engine"},
     {"algorithms"},
-    {"npz", "checkpoints", "monitoring"},
-    {"checks", "reading", "preparing", "running", "model_file", "model", "fitting", "sweeping"},
-    {"report", "writing", "doctor", "estimator", "command", "__init__", "__main__"},
+    {"storage", "monitoring"},
+    {"reading", "preprocessing", "job", "model", "fitting", "sweeping"},
+    {"report", "estimators", "command", "__init__", "__main__"},
 ]
 RANK = {name: rank for rank, layer in enumerate(LAYERS) for name in layer}
 STRANGERS = {"kernels": {"dask", "distributed"}, "algorithms": {"dask", "distributed", "engine"}}

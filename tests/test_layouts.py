@@ -14,7 +14,7 @@ import kmeans
 from kmeans.engine.points import DaskPoints
 from kmeans.engine.schedulers import Threads
 from kmeans.kernels import gpu
-from kmeans.kernels.interface import is_cupy, to_host
+from kmeans.kernels.arrays import is_cupy, to_host
 from tests import clusters, emulator, reference
 
 N, K = 2400, 11
@@ -64,7 +64,7 @@ def emulated_gpu_workers(n_gpus):
 
 @contextmanager
 def gpu_workers(n_gpus, with_cpu=False):
-    if reason := gpu.obstacle():
+    if reason := gpu.unavailable_reason():
         pytest.skip(f"no GPU: {reason}")
     import cupy
     from dask_cuda import LocalCUDACluster

@@ -8,7 +8,7 @@ import xarray as xr
 from numpy.testing import assert_array_equal
 
 import kmeans
-from kmeans.algorithms.suggestion import Scores, suggest
+from kmeans.algorithms.selection.suggestion import Scores, suggest
 
 FRAME = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 2)) * [1, 9], columns=["a", "b"])
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import kmeans
 from kmeans.engine import hints, layout, tasks
-from kmeans.kernels.interface import working_dtype
+from kmeans.kernels.arrays import working_dtype
 from kmeans.kernels.partials import Changes
 from tests import reference, strategies
 

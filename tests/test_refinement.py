@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 import kmeans
-from kmeans.algorithms.refinement import Breath, Refinement, refine
-from kmeans.algorithms.sampling import importance_sample
+from kmeans.algorithms.seeding.refinement import Breath, Refinement, refine
+from kmeans.algorithms.seeding.sampling import importance_sample
 from kmeans.engine.blocks import Blocks
 from kmeans.engine.points import DaskPoints
 from kmeans.engine.schedulers import Threads
-from kmeans.kernels.randomness import Stream
+from kmeans.kernels.exact.randomness import Stream
 from tests import reference
 
 CENTRES = np.stack(np.divmod(np.arange(64.0), 8), axis=1)

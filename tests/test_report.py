@@ -8,10 +8,10 @@ import pytest
 
 import kmeans
 from kmeans import report
-from kmeans.report import digest
+from kmeans.command.writing.blocks import Labelled
+from kmeans.report import row_sample as digest
 from kmeans.report.axes import Axis
-from kmeans.report.portrait import Portrait
-from kmeans.writing.blocks import Labelled
+from kmeans.report.cluster_summary import Portrait
 from tests import browser
 
 MARKUP = """</title></td>"'><img src=x><script>document.title='ran'</script>{{7*7}}"""

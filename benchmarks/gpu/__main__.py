@@ -22,7 +22,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.gpu.contenders import CONTENDERS
 from benchmarks.measuring import table
-from kmeans.kernels.gpu import obstacle
+from kmeans.kernels.gpu import unavailable_reason
 
 ROOT = Path(__file__).parents[2]
 PASSED, ABSENT = "passed", "not installed"
@@ -94,7 +94,7 @@ def run(parts: Sequence[Part]) -> bool:
 
 
 if __name__ == "__main__":
-    if reason := obstacle():  # the tests would all skip, and seem to pass
+    if reason := unavailable_reason():  # the tests would all skip, and seem to pass
         sys.exit(f"This needs a GPU, but {reason}.")
     with TemporaryDirectory() as scratch:
         has_passed = run(parts_for(Path(scratch)))

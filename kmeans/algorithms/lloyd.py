@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from kmeans.algorithms.epoch import Epoch
 from kmeans.algorithms.points import Points
 from kmeans.algorithms.totals import Totals
-from kmeans.epoch import Epoch
 from kmeans.kernels.partials import Score
 
 

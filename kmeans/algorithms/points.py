@@ -7,9 +7,9 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from kmeans.kernels.exact.randomness import Stream
 from kmeans.kernels.partials import Changes, Cover, Picks, RowErrors, Score
-from kmeans.kernels.randomness import Stream
-from kmeans.kernels.survey import Arithmetic
+from kmeans.kernels.scan import Arithmetic
 
 Result = TypeVar("Result")
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from kmeans.algorithms.lloyd import State, lloyd
 from kmeans.algorithms.points import Points
-from kmeans.algorithms.refinement import Refinement
-from kmeans.algorithms.seeding import OnStage, Seeding
+from kmeans.algorithms.seeding.refinement import Refinement
+from kmeans.algorithms.seeding.starts import OnStage, Seeding
 from kmeans.algorithms.settings import Settings
 
 

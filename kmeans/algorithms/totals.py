@@ -9,12 +9,12 @@ from functools import cached_property
 import numpy as np
 
 from kmeans.algorithms.points import Points
+from kmeans.kernels.arrays import is_cupy, to_host
 from kmeans.kernels.devices import kernels_for
-from kmeans.kernels.integer_sums import as_float
-from kmeans.kernels.interface import is_cupy, to_host
+from kmeans.kernels.exact.integer_sums import as_float
+from kmeans.kernels.exact.quotients import pairs, quotients, values
 from kmeans.kernels.norms import directions
 from kmeans.kernels.partials import Changes
-from kmeans.kernels.quotients import pairs, quotients, values
 
 _INERTIA_ACCURACY = 1e-10
 

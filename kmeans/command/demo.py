@@ -30,8 +30,8 @@ def run(options: argparse.Namespace) -> int:
     from PIL import Image
     from sklearn.datasets import load_sample_images
 
-    from kmeans import checks
     from kmeans.command.local_cluster import local_cluster
+    from kmeans.preprocessing import checks
 
     sample = load_sample_images()
     photos = np.stack(sample.images)

@@ -31,10 +31,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     import numpy as np
 
-    from kmeans import checks, report
+    from kmeans import report
     from kmeans.command import labelling, summary
-    from kmeans.report.digest import Plan
-    from kmeans.report.portrait import Portrait
+    from kmeans.preprocessing import checks
+    from kmeans.report.cluster_summary import Portrait
+    from kmeans.report.row_sample import Plan
 
     began = time.perf_counter()
     checks.whole_number("k", options.k, 1)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import kmeans
 from kmeans.command import connection, flags, messages
-from kmeans.writing.folder import Folder
+from kmeans.command.writing.folder import Folder
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kmeans.command import flags
+from kmeans.command.writing import blocks, raster, tables
 from kmeans.kernels.devices import kernels_for
 from kmeans.monitoring.progress import progress_display
 from kmeans.reading.failures import require
-from kmeans.report.digest import Digest, Plan
-from kmeans.writing import blocks, raster, tables
+from kmeans.report.row_sample import Digest, Plan
 
 if TYPE_CHECKING:
     from distributed import Client

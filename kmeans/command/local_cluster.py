@@ -38,7 +38,7 @@ def local_cluster(
     are in memory only once.
     """
     settings: dict[str, Any] = {"silence_logs": logging.ERROR}
-    if gpu.obstacle() is None:
+    if gpu.unavailable_reason() is None:
         from dask_cuda import LocalCUDACluster as kind
         from dask_cuda.utils import get_n_gpus
 

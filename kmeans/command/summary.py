@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 import kmeans
 from kmeans.command.messages import printable
 from kmeans.report.axes import number
-from kmeans.report.digest import shortened
+from kmeans.report.row_sample import shortened
 from kmeans.wording import counted
 
 if TYPE_CHECKING:
+    from kmeans.command.writing.folder import Folder
     from kmeans.model import Model
-    from kmeans.writing.folder import Folder
 
 _MOST_CLUSTERS, _MOST_COLUMNS = 20, 10
 

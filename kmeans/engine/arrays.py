@@ -11,7 +11,7 @@ import dask.array as da
 import numpy as np
 from dask.task_spec import Alias, DataNode, Task
 
-from kmeans.kernels.interface import DeviceArray
+from kmeans.kernels.arrays import DeviceArray
 
 
 def fresh_name(step: str) -> str:

@@ -25,11 +25,12 @@ from dask.utils import format_bytes
 from kmeans.engine import hints, layout, tasks
 from kmeans.engine.arrays import first_rows, fresh_name, is_computed
 from kmeans.engine.graphs import PassGraphs
-from kmeans.engine.pace import Pace
+from kmeans.engine.rebalancing import Pace
 from kmeans.engine.schedulers import BlocksLostError, Scheduler, Threads
+from kmeans.kernels.arrays import DeviceArray, is_cupy
 from kmeans.kernels.devices import Device, kernels_for
-from kmeans.kernels.interface import DeviceArray, is_cupy, pass_work
-from kmeans.profile import Phase, Profile
+from kmeans.kernels.interface import pass_work
+from kmeans.monitoring.profile import Phase, Profile
 
 logger = logging.getLogger("kmeans")
 

@@ -19,7 +19,7 @@ from distributed import Client, Future
 from kmeans.engine import masks, watchdog
 from kmeans.engine.arrays import fresh_name, views
 from kmeans.engine.schedulers import BlocksLostError
-from kmeans.kernels.interface import DeviceArray
+from kmeans.kernels.arrays import DeviceArray
 
 _USABLE_MEMORY = 0.7  # of its limit; there a worker starts to spill
 _TIDY_SECONDS, _TIDY_RESULTS = 0.25, 20  # whichever comes first

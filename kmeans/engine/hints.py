@@ -14,7 +14,8 @@ from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from kmeans.kernels.interface import Assignment, DeviceArray
+from kmeans.kernels.arrays import DeviceArray
+from kmeans.kernels.interface import Assignment
 from kmeans.kernels.passes import Coverage
 
 # A client that is killed cannot end its fit, so hints that go unused for this long are dropped.

@@ -15,10 +15,11 @@ from kmeans.engine.blocks import Blocks
 from kmeans.engine.layout import MAX_BLOCK_BYTES
 from kmeans.engine.schedulers import Scheduler
 from kmeans.engine.tasks import Visit
+from kmeans.kernels.arrays import DeviceArray, is_cupy, to_host, working_dtype
 from kmeans.kernels.devices import Device, kernels_for
-from kmeans.kernels.interface import Block, DeviceArray, Kernels, is_cupy, to_host, working_dtype
+from kmeans.kernels.interface import Block, Kernels
 from kmeans.kernels.preparation import Defect, Locate, Preparation
-from kmeans.kernels.survey import check_magnitude
+from kmeans.kernels.scan import check_magnitude
 
 
 @dataclass(frozen=True)

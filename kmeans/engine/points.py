@@ -15,13 +15,13 @@ from kmeans.engine.arrays import fresh_name, has_unknown_rows
 from kmeans.engine.blocks import Blocks
 from kmeans.engine.schedulers import Scheduler, Threads
 from kmeans.engine.tasks import Visit
+from kmeans.kernels.arrays import DeviceArray, working_dtype
 from kmeans.kernels.cpu.fingerprint import fingerprint
 from kmeans.kernels.devices import Device
-from kmeans.kernels.interface import DeviceArray, working_dtype
+from kmeans.kernels.exact.randomness import Stream
 from kmeans.kernels.partials import Changes, Cover, Picks, RowErrors, Score
 from kmeans.kernels.passes import BlockPasses
-from kmeans.kernels.randomness import Stream
-from kmeans.kernels.survey import Arithmetic, Survey, survey_rows, survey_weights
+from kmeans.kernels.scan import Arithmetic, Scan, scan_rows, scan_weights
 
 _VALUES_IN_ONE_DRAW = 2**27
 
@@ -38,7 +38,7 @@ def with_known_rows(array: DeviceArray | da.Array, scheduler: Scheduler) -> Devi
 
 
 class DaskPoints:
-    """See `kmeans.algorithms.points.Points`. Making one surveys the blocks."""
+    """See `kmeans.algorithms.points.Points`. Making one scans the blocks."""
 
     def __init__(
         self, blocks: Blocks, fingerprinted: bool = False, on_sphere: bool = False
@@ -46,9 +46,9 @@ class DaskPoints:
         self.blocks, points = blocks, blocks.sources[0]
         self.n, self.d = map(int, points.shape)
         self.dtype = working_dtype(points.dtype)
-        survey = blocks.run("survey", partial(survey_visit, fingerprinted))
-        self.fingerprints: tuple[int, int] = survey.fingerprints
-        self.arithmetic = Arithmetic.of(survey, self.n, self.d, weighted=len(blocks.sources) > 1)
+        scan = blocks.run("scan", partial(scan_visit, fingerprinted))
+        self.fingerprints: tuple[int, int] = scan.fingerprints
+        self.arithmetic = Arithmetic.of(scan, self.n, self.d, weighted=len(blocks.sources) > 1)
         self.on_sphere = on_sphere
         self.inertia_unit = self.arithmetic.weight_unit / (2 if on_sphere else 1)  # 1 − cos = d²/2
 
@@ -108,14 +108,14 @@ def _on_sample(
         return function(DaskPoints(blocks, on_sphere=on_sphere), *args)
 
 
-def survey_visit(fingerprinted: bool, visit: Visit) -> Survey:
-    survey = survey_rows(visit.kernels, visit.given, visit.rows)
+def scan_visit(fingerprinted: bool, visit: Visit) -> Scan:
+    scan = scan_rows(visit.kernels, visit.given, visit.rows)
     if visit.weights is not None:
-        survey += survey_weights(visit.kernels, visit.weights)
+        scan += scan_weights(visit.kernels, visit.weights)
     if fingerprinted:
         of_weights = 0 if visit.weights is None else fingerprint(visit.weights, visit.first_row)
-        survey += Survey(fingerprints=(fingerprint(visit.given, visit.first_row), of_weights))
-    return survey
+        scan += Scan(fingerprints=(fingerprint(visit.given, visit.first_row), of_weights))
+    return scan
 
 
 def apply_pass(arithmetic: Arithmetic, method: Callable[..., Any], args: Any, visit: Visit) -> Any:

@@ -15,7 +15,7 @@ from dask.system import CPU_COUNT
 from dask.task_spec import DataNode
 
 from kmeans.engine.arrays import views
-from kmeans.kernels.interface import DeviceArray
+from kmeans.kernels.arrays import DeviceArray
 
 if TYPE_CHECKING:
     from distributed import Client

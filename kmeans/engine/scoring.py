@@ -8,13 +8,14 @@ from functools import partial
 import numpy as np
 
 from kmeans.engine.points import DaskPoints, apply_pass
+from kmeans.kernels.arrays import to_host
 from kmeans.kernels.cpu.backend import CpuKernels
 from kmeans.kernels.cpu.sums import Moves
-from kmeans.kernels.integer_sums import Grid, as_float
-from kmeans.kernels.interface import Block, to_host
+from kmeans.kernels.exact.integer_sums import Grid, as_float
+from kmeans.kernels.exact.quotients import values
+from kmeans.kernels.interface import Block
 from kmeans.kernels.partials import Cover
 from kmeans.kernels.passes import BlockPasses
-from kmeans.kernels.quotients import values
 
 _SPAN = 120  # bits kept below the largest distance that there can be
 

@@ -19,9 +19,10 @@ import numpy as np
 
 from kmeans.engine import hints
 from kmeans.engine.schedulers import THIS_PROCESS, Threads
+from kmeans.kernels.arrays import DeviceArray, to_host
 from kmeans.kernels.devices import Device, kernels_for
-from kmeans.kernels.interface import Block, DeviceArray, Kernels, to_host
-from kmeans.profile import Load, Profile
+from kmeans.kernels.interface import Block, Kernels
+from kmeans.monitoring.profile import Load, Profile
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kmeans.kernels.interface import DeviceArray, finished, is_cupy, to_host
+from kmeans.kernels.arrays import DeviceArray, finished, is_cupy, to_host
 
 
 @dataclass(frozen=True)

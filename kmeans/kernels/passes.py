@@ -10,10 +10,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kmeans.kernels.integer_sums import COUNTING, Grid
-from kmeans.kernels.interface import Assignment, Block, DeviceArray, Kernels, are_equal, to_host
+from kmeans.kernels.arrays import DeviceArray, are_equal, to_host
+from kmeans.kernels.exact.integer_sums import COUNTING, Grid
+from kmeans.kernels.exact.randomness import Stream
+from kmeans.kernels.interface import Assignment, Block, Kernels
 from kmeans.kernels.partials import Changes, Cover, Picks, RowErrors, Score
-from kmeans.kernels.randomness import Stream
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from kmeans.kernels.interface import DeviceArray, storage_dtype, to_host, working_dtype
+from kmeans.kernels.arrays import DeviceArray, storage_dtype, to_host, working_dtype
 from kmeans.kernels.norms import unit_rows
 
 Metric: TypeAlias = Literal["euclidean", "cosine"]

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kmeans.epoch import Epoch
-from kmeans.profile import Profile
+from kmeans.algorithms.epoch import Epoch
+from kmeans.monitoring.profile import Profile
 
 
 @dataclass(frozen=True)
 class Job:
-    """What is being fitted, known once the points are placed and surveyed."""
+    """What is being fitted, known once the points are placed and scanned."""
 
     n: int
     d: int

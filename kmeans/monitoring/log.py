@@ -6,9 +6,9 @@ import logging
 
 import numpy as np
 
-from kmeans.epoch import Epoch
+from kmeans.algorithms.epoch import Epoch
 from kmeans.monitoring.listener import Job, Listener
-from kmeans.profile import Profile
+from kmeans.monitoring.profile import Profile
 from kmeans.wording import counted
 
 logger = logging.getLogger("kmeans")

@@ -9,10 +9,10 @@ import numpy as np
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-from kmeans.epoch import Epoch
+from kmeans.algorithms.epoch import Epoch
 from kmeans.monitoring.listener import Job, Listener
 from kmeans.monitoring.log import describe_end, describe_epoch
-from kmeans.profile import Profile
+from kmeans.monitoring.profile import Profile
 
 _NOTEBOOK_REFRESH_SECONDS = 0.2
 

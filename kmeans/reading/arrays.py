@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import dask.array as da
 
-from kmeans.kernels.interface import DeviceArray
+from kmeans.kernels.arrays import DeviceArray
 from kmeans.reading import nodata
 from kmeans.reading.points import Points, part_of
 from kmeans.reading.request import Request

@@ -15,7 +15,7 @@ from dask.task_spec import Alias, Task
 
 from kmeans.engine.arrays import fresh_name, has_unknown_rows
 from kmeans.engine.layout import MAX_BLOCK_ROWS
-from kmeans.kernels.interface import DeviceArray
+from kmeans.kernels.arrays import DeviceArray
 
 # Large enough to pay for a task, and small enough to read again every epoch in little memory.
 CHUNK_BYTES = 2**26

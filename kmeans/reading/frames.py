@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from kmeans.kernels.interface import DeviceArray, to_host
+from kmeans.kernels.arrays import DeviceArray, to_host
 from kmeans.reading import chunks
 from kmeans.reading.matrix import Matrix
 from kmeans.reading.numerals import Census

@@ -10,7 +10,7 @@ import dask.array as da
 import numpy as np
 
 from kmeans.engine.arrays import fresh_name
-from kmeans.kernels.interface import DeviceArray, is_cupy, working_dtype
+from kmeans.kernels.arrays import DeviceArray, is_cupy, working_dtype
 from kmeans.reading.request import Request
 
 FILL_ATTRIBUTES = ("_FillValue", "nodata", "missing_value", "nodatavals")

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
-from kmeans import checks
+from kmeans.preprocessing import checks
 from kmeans.reading.arrays import Array
 from kmeans.reading.failures import require
 from kmeans.reading.points import Points, Source

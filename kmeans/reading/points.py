@@ -12,7 +12,7 @@ import dask.array as da
 import numpy as np
 
 from kmeans.engine.arrays import first_rows, has_unknown_rows
-from kmeans.kernels.interface import DeviceArray, to_host
+from kmeans.kernels.arrays import DeviceArray, to_host
 from kmeans.reading import chunks
 from kmeans.reading.request import Request
 from kmeans.reading.schema import Schema

@@ -14,9 +14,9 @@ import xarray as xr
 from dask.core import flatten
 from dask.task_spec import Task, TaskRef
 
-from kmeans import checks
 from kmeans.engine.arrays import fresh_name
-from kmeans.kernels.interface import DeviceArray
+from kmeans.kernels.arrays import DeviceArray
+from kmeans.preprocessing import checks
 from kmeans.reading import chunks, nodata
 from kmeans.reading.points import Points
 from kmeans.reading.request import Request, listing, read_call, require_names

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import Any, Literal
 
-from kmeans import checks
+from kmeans.preprocessing import checks
 from kmeans.reading.schema import Schema
 
 TEXT_OPTIONS = ("delimiter", "decimal", "header", "skip_rows", "na_values", "encoding")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 
@@ -22,10 +22,6 @@ class Schema:
     feature_dim: str | None = None
     nodata: float | None = None
     overrides_fill: bool = False  # the user chose `nodata`, so a file's own fill value is ignored
-
-    def to_dict(self) -> dict[str, Any]:
-        """A value for `json.dumps`."""
-        return asdict(self)
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Schema:

@@ -11,7 +11,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from kmeans import checks
+from kmeans.preprocessing import checks
 from kmeans.reading import chunks
 from kmeans.reading.arrays import Array
 from kmeans.reading.failures import require

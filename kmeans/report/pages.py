@@ -11,11 +11,11 @@ import numpy as np
 
 import kmeans
 from kmeans.report import axes
-from kmeans.report.digest import shortened
+from kmeans.report.row_sample import shortened
 
 if TYPE_CHECKING:
     from kmeans.model import Model
-    from kmeans.report.portrait import Portrait
+    from kmeans.report.cluster_summary import Portrait
     from kmeans.sweeping import Sweep
 
 SCORES = {

@@ -87,7 +87,7 @@ def _back_end_set_apart():
     """The back end's modules keep the CuPy that they first imported, and what it told them."""
 
     def swap_in(modules):
-        gpu.obstacle.cache_clear()
+        gpu.unavailable_reason.cache_clear()
         removed = {}
         for name, module in vars(gpu).copy().items():
             if f"{gpu.__name__}.{name}" in sys.modules and module is not compiler:

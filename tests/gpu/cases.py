@@ -4,8 +4,9 @@ import dataclasses
 
 import numpy as np
 
-from kmeans.kernels.integer_sums import Grid
-from kmeans.kernels.interface import STORAGE_DTYPES, Block, to_host, working_dtype
+from kmeans.kernels.arrays import STORAGE_DTYPES, to_host, working_dtype
+from kmeans.kernels.exact.integer_sums import Grid
+from kmeans.kernels.interface import Block
 
 
 def random_rows(dtype, n, d, seed=0):

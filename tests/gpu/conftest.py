@@ -4,7 +4,7 @@ import pytest
 
 from kmeans.kernels.cpu.backend import CpuKernels
 from kmeans.kernels.devices import kernels_for
-from kmeans.kernels.gpu import obstacle
+from kmeans.kernels.gpu import unavailable_reason
 from tests import emulator
 
 
@@ -21,7 +21,7 @@ def stand_in():
 def gpu(request):
     if request.param == "emulated":
         request.getfixturevalue("stand_in")
-    elif reason := obstacle():
+    elif reason := unavailable_reason():
         pytest.skip(reason)
     return kernels_for("gpu")
 

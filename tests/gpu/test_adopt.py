@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from kmeans.kernels.interface import is_cupy
+from kmeans.kernels.arrays import is_cupy
 from tests.gpu.cases import CASES, assert_same_bits, random_rows
 
 ROWS = random_rows("f4", 10, 6)

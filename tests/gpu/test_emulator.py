@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from distributed.protocol import deserialize, serialize
 
+from kmeans.kernels.arrays import is_cupy
 from kmeans.kernels.devices import kernels_for
-from kmeans.kernels.interface import is_cupy
 from tests import emulator
 from tests.emulator.build import build_library
 

@@ -8,9 +8,10 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from kmeans.kernels.integer_sums import COUNTING, Extent, Grid
-from kmeans.kernels.interface import Block, is_cupy, working_dtype
-from kmeans.kernels.quotients import pairs
+from kmeans.kernels.arrays import is_cupy, working_dtype
+from kmeans.kernels.exact.integer_sums import COUNTING, Extent, Grid
+from kmeans.kernels.exact.quotients import pairs
+from kmeans.kernels.interface import Block
 from tests.gpu.cases import CASES, assert_same_bits, block_on, grid_for, random_rows, random_weights
 
 every_case = pytest.mark.parametrize(("rows", "centroids"), CASES.values(), ids=CASES)

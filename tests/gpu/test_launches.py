@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from kmeans.kernels.devices import kernels_for
-from kmeans.kernels.integer_sums import COUNTING
+from kmeans.kernels.exact.integer_sums import COUNTING
 from kmeans.kernels.passes import BlockPasses
 from tests.gpu.cases import CASES, assert_same_bits, block_on, grid_for, random_rows
 

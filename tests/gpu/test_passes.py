@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from kmeans.kernels.exact.randomness import Stream
 from kmeans.kernels.passes import BlockPasses
-from kmeans.kernels.randomness import Stream
 from tests.gpu.cases import CASES, assert_same_bits, block_on, grid_for, random_weights
 
 NAMES = ["float32", "float16", "uint8", "ties", "all zero", "float32*1e-40", "float64 outliers"]

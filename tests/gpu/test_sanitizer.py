@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from kmeans.kernels.devices import kernels_for
-from kmeans.kernels.integer_sums import COUNTING, Grid
+from kmeans.kernels.exact.integer_sums import COUNTING, Grid
 from tests import emulator, reference
 from tests.emulator.build import sanitizer_environment
 from tests.gpu.cases import block_on

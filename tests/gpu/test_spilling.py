@@ -16,7 +16,7 @@ def count_spilled(dask_worker):
 
 
 def test_spilled_blocks_give_the_same_bits():
-    if reason := gpu.obstacle():
+    if reason := gpu.unavailable_reason():
         pytest.skip(reason)
     import cupy
     from dask_cuda import LocalCUDACluster

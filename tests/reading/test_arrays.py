@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import asdict
 
 import dask.array as da
 import numpy as np
@@ -69,7 +70,7 @@ def test_only_a_row_that_is_all_nodata_is_missing(dtype, wrap):
     "schema", [Schema(2, ("a", "b"), feature_dim="band", nodata=-1), Schema(9, list_column="e")]
 )
 def test_a_schema_survives_json(schema):
-    assert Schema.from_dict(json.loads(json.dumps(schema.to_dict()))) == schema
+    assert Schema.from_dict(json.loads(json.dumps(asdict(schema)))) == schema
 
 
 def test_an_array_is_matched_by_position():

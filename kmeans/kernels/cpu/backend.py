@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from kmeans.kernels.arrays import DeviceArray, storage_dtype, to_host
 from kmeans.kernels.cpu import assignment, distance, sums
 from kmeans.kernels.cpu.bounds import SLAB_WORK
 from kmeans.kernels.cpu.means import CpuMeans
@@ -11,8 +12,8 @@ from kmeans.kernels.cpu.memory import aligned_empty
 from kmeans.kernels.cpu.rows import Rows
 from kmeans.kernels.cpu.simd import padded
 from kmeans.kernels.cpu.target import INSTRUCTION_SET
-from kmeans.kernels.integer_sums import N_BINS, Extent, Grid, total_of_bins
-from kmeans.kernels.interface import Assignment, Block, DeviceArray, Means, storage_dtype, to_host
+from kmeans.kernels.exact.integer_sums import N_BINS, Extent, Grid, total_of_bins
+from kmeans.kernels.interface import Assignment, Block, Means
 from kmeans.kernels.partials import Changes
 
 

@@ -1,4 +1,4 @@
-"""The canonical distance, as `kmeans.kernels.screen` defines it.
+"""The canonical distance, as `kmeans.kernels.exact.screen` defines it.
 
 A vector's eight lanes are the eight partial sums. Rows and centroids read as zero past their end,
 which adds exactly nothing.

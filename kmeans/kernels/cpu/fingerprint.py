@@ -9,12 +9,12 @@ from __future__ import annotations
 
 import numpy as np
 
+from kmeans.kernels.arrays import DeviceArray
 from kmeans.kernels.compiling import kernel
 from kmeans.kernels.cpu import simd
 from kmeans.kernels.cpu.backend import CpuKernels
 from kmeans.kernels.cpu.rows import Rows, read
-from kmeans.kernels.interface import DeviceArray
-from kmeans.kernels.randomness import mixed, scrambled_positions
+from kmeans.kernels.exact.randomness import mixed, scrambled_positions
 
 
 def fingerprint(array: DeviceArray, first_row: int) -> int:

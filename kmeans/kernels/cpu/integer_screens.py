@@ -2,7 +2,7 @@
 
 Each vector v has a unit of its own, and rounding to that moves it by some δv. That changes a.b by
 at most |δa||b| + |a||δb| + |δa||δb|. By Cauchy and Schwarz this is at most r(a)r(b), where
-r(v)² = p|v|² + (1 + 1/p)|δv|² for any p > 0. So, with the letters of `kmeans.kernels.screen`,
+r(v)² = p|v|² + (1 + 1/p)|δv|² for any p > 0. So, with the letters of `kmeans.kernels.exact.screen`,
 
     S = -2 a'.b' - 2r(a)r(b) + (1 - e)|a|² + (1 - e)|b|² - t
     S  <=  s² D  <=  S + 4r(a)r(b) + 2e(|a|² + |b|²) + 2t

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from kmeans.kernels.arrays import DeviceArray, to_host
 from kmeans.kernels.cpu.distance import paired_distances
-from kmeans.kernels.integer_sums import Grid
-from kmeans.kernels.interface import DeviceArray, to_host
-from kmeans.kernels.quotients import add_and_divide
+from kmeans.kernels.exact.integer_sums import Grid
+from kmeans.kernels.exact.quotients import add_and_divide
 
 
 class CpuMeans:

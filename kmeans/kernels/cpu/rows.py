@@ -13,9 +13,9 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
+from kmeans.kernels.arrays import STORAGE_DTYPES
 from kmeans.kernels.compiling import inlined
 from kmeans.kernels.cpu.simd import LANES, Vector, constant, first_lanes, read_vector
-from kmeans.kernels.interface import STORAGE_DTYPES
 
 _CODES = {dtype: code for code, dtype in enumerate(STORAGE_DTYPES)}
 FLOAT32 = _CODES[np.dtype(np.float32)]

@@ -1,4 +1,4 @@
-"""The frame of `kmeans.kernels.screen`, and the fine screen. `integer_screens` has two more.
+"""The frame of `kmeans.kernels.exact.screen`, and the fine screen. `integer_screens` has two more.
 
 There a row is a, a centroid b, and their true distance r = |a - b|. With u = 2**-24:
 
@@ -25,13 +25,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kmeans.kernels.arrays import working_dtype
 from kmeans.kernels.compiling import inlined
 from kmeans.kernels.cpu import simd
 from kmeans.kernels.cpu.distance import pad_columns
 from kmeans.kernels.cpu.rows import FLOAT32, Rows, address_of, read, read_floats, tail_start
 from kmeans.kernels.cpu.simd import load
-from kmeans.kernels.interface import Block, working_dtype
-from kmeans.kernels.screen import frame_for, underflow_allowance
+from kmeans.kernels.exact.screen import frame_for, underflow_allowance
+from kmeans.kernels.interface import Block
 
 SLACK = 2.0**-18  # covers a few float32 roundings, and the lane kept in a score's lowest bits
 FINE, COARSE, ROUGH = 1, 2, 4  # the screens, by the features that share a 32-bit word

@@ -1,4 +1,4 @@
-"""The kernels behind `kmeans.kernels.integer_sums`, which describes their formats."""
+"""The kernels behind `kmeans.kernels.exact.integer_sums`, which describes their formats."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from kmeans.kernels.cpu.rows import (
     rows_ahead,
 )
 from kmeans.kernels.cpu.simd import LANES, load, splat, store, to_bits
-from kmeans.kernels.integer_sums import BIN_SPLIT
+from kmeans.kernels.exact.integer_sums import BIN_SPLIT
 
 _EXTENT_AHEAD = 512  # values
 

@@ -13,7 +13,7 @@ _NO_DEVICE = 100
 
 
 @cache
-def obstacle() -> str | None:
+def unavailable_reason() -> str | None:
     """Why this process has no GPU to use, with the remedy; None if it has one.
 
     Raises RuntimeError if CuPy or the driver is there but does not work: whoever installed them

@@ -8,6 +8,8 @@ from types import ModuleType
 import cupy
 import numpy as np
 
+from kmeans.kernels.arrays import DeviceArray, is_cupy, storage_dtype
+from kmeans.kernels.exact.integer_sums import Extent, Grid
 from kmeans.kernels.gpu import sums
 from kmeans.kernels.gpu.launch import PARTIAL_SUMS, card, free_bytes, kernel, paced
 from kmeans.kernels.gpu.means import GpuMeans
@@ -15,8 +17,7 @@ from kmeans.kernels.gpu.search import assign
 from kmeans.kernels.gpu.self_test import require_sound_kernels
 from kmeans.kernels.gpu.targets import Centroids
 from kmeans.kernels.gpu.transfer import localise, upload
-from kmeans.kernels.integer_sums import Extent, Grid
-from kmeans.kernels.interface import Assignment, Block, DeviceArray, Means, is_cupy, storage_dtype
+from kmeans.kernels.interface import Assignment, Block, Means
 
 SLAB_VALUES = 2**31  # read by one launch: milliseconds of work
 KEPT_FREE = 0.25  # of the device's memory: for streamed blocks, bounds and scratch

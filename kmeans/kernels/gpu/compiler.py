@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kmeans.kernels.interface import STORAGE_DTYPES
+from kmeans.kernels.arrays import STORAGE_DTYPES
 
 SOURCE_FOLDER = Path(__file__).with_name("cuda")
 EXACT_ARITHMETIC = ("--fmad=false", "--ftz=false")  # round every operation as it is written

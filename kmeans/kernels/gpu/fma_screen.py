@@ -1,4 +1,4 @@
-"""The float32 screen of `kmeans.kernels.screen`, where tensor cores would not repay the packing.
+"""The float32 screen of `exact/screen.py`, where tensor cores would not repay the packing.
 
 Two things widen that proof's e. The row's norm may be summed in float32, which adds duN. And a
 short row's dot product starts from the centroid's term, so its sums reach 2N: another duN.
@@ -9,11 +9,11 @@ from __future__ import annotations
 import cupy
 import numpy as np
 
+from kmeans.kernels.arrays import DeviceArray
+from kmeans.kernels.exact.screen import underflow_allowance
 from kmeans.kernels.gpu.frame import Frame, padded
 from kmeans.kernels.gpu.launch import kernel
 from kmeans.kernels.gpu.slab import Bounds, Queue
-from kmeans.kernels.interface import DeviceArray
-from kmeans.kernels.screen import underflow_allowance
 
 SHORT_WIDTHS, LONG_WIDTH, GROUP, BLOCK_SIZE = (4, 8, 16), 32, 16, 128  # as in fma_screen.cu
 MAX_SHORT = SHORT_WIDTHS[-1] - 1  # features

@@ -1,4 +1,4 @@
-"""The frame of `kmeans.kernels.screen`, in the precision in which frame.cuh applies it."""
+"""The frame of `kmeans.kernels.exact.screen`, in the precision in which frame.cuh applies it."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kmeans.kernels.arrays import DeviceArray, working_dtype
+from kmeans.kernels.exact.screen import frame_for
 from kmeans.kernels.gpu.transfer import upload
-from kmeans.kernels.interface import DeviceArray, working_dtype
-from kmeans.kernels.screen import frame_for
 
 CHUNK = 32  # features; as in tiles.cuh
 

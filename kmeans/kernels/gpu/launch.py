@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import cupy
 import numpy as np
 
+from kmeans.kernels.arrays import DeviceArray
 from kmeans.kernels.gpu.compiler import Unit, compile_kernels, reading
-from kmeans.kernels.interface import DeviceArray
 
 WARP_SIZE = 32
 BLOCK_SIZE, LARGEST_BLOCK = 256, 1024  # both as in team.cuh

@@ -7,12 +7,12 @@ from collections import deque
 import cupy
 import numpy as np
 
+from kmeans.kernels.arrays import DeviceArray, is_cupy
+from kmeans.kernels.exact.integer_sums import Grid
 from kmeans.kernels.gpu.compiler import MEANS
 from kmeans.kernels.gpu.launch import PARTIAL_SUMS, kernel
 from kmeans.kernels.gpu.targets import Centroids
 from kmeans.kernels.gpu.transfer import converted, localise, upload
-from kmeans.kernels.integer_sums import Grid
-from kmeans.kernels.interface import DeviceArray, is_cupy
 
 
 class GpuMeans:

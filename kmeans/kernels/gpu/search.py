@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import cupy
 import numpy as np
 
+from kmeans.kernels.arrays import DeviceArray
 from kmeans.kernels.gpu import fma_screen
 from kmeans.kernels.gpu.frame import CHUNK, padded
 from kmeans.kernels.gpu.launch import (
@@ -36,7 +37,7 @@ from kmeans.kernels.gpu.slab import (
 )
 from kmeans.kernels.gpu.targets import Centroids, Targets
 from kmeans.kernels.gpu.tensor_screen import TILE
-from kmeans.kernels.interface import Assignment, Block, DeviceArray
+from kmeans.kernels.interface import Assignment, Block
 
 SCRATCH_BYTES = 2**29  # for one screen; a slab has at least one tile of rows
 SCRATCH_SHARE = 1 / 8  # of the free memory, if that is more: each slab costs a dozen launches

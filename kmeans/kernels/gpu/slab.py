@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 import cupy
 import numpy as np
 
-from kmeans.kernels.interface import DeviceArray
+from kmeans.kernels.arrays import DeviceArray
 
 MAX_CANDIDATES, GATHERED_BY_A_THREAD = 12, 8  # both as in queue.cuh
 

@@ -7,10 +7,11 @@ from functools import lru_cache
 import cupy
 import numpy as np
 
+from kmeans.kernels.arrays import DeviceArray, finished
+from kmeans.kernels.exact.integer_sums import N_BINS, Grid, total_of_bins
 from kmeans.kernels.gpu.launch import kernel, paced, team_size
 from kmeans.kernels.gpu.transfer import upload
-from kmeans.kernels.integer_sums import N_BINS, Grid, total_of_bins
-from kmeans.kernels.interface import Block, DeviceArray, finished
+from kmeans.kernels.interface import Block
 from kmeans.kernels.partials import Changes
 
 SLAB_VALUES = 2**31  # read by one launch: milliseconds of work

@@ -10,12 +10,13 @@ from functools import cached_property
 import cupy
 import numpy as np
 
+from kmeans.kernels.arrays import DeviceArray, are_equal
+from kmeans.kernels.exact.screen import MEDIAN_SAMPLE
 from kmeans.kernels.gpu.fma_screen import FmaScreen
 from kmeans.kernels.gpu.frame import Frame
 from kmeans.kernels.gpu.tensor_screen import COARSE, SPLIT, TensorScreen
 from kmeans.kernels.gpu.transfer import converted, upload
-from kmeans.kernels.interface import Block, DeviceArray, are_equal
-from kmeans.kernels.screen import MEDIAN_SAMPLE
+from kmeans.kernels.interface import Block
 
 _PER_THREAD_STREAM = 2  # CUDA's one handle for each thread's own default stream
 

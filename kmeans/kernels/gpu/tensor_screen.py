@@ -1,6 +1,6 @@
 """The tensor-core screens: scores from float16 products, with a proven error.
 
-The letters are those of `kmeans.kernels.screen`. Each row a and centroid b is divided by its own
+The letters are those of `exact/screen.py`. Each row a and centroid b is divided by its own
 unit p, which brings its norm to L, just over 2**14 (but p >= 2**-62). So nothing overflows float16,
 and an outlier costs the others no precision. The quotient is rounded to float32, and that to a high
 half; what is left of it is rounded to a low half. The coarse screen multiplies high by high. The
@@ -57,11 +57,11 @@ from typing import NamedTuple
 import cupy
 import numpy as np
 
+from kmeans.kernels.arrays import DeviceArray
 from kmeans.kernels.gpu.compiler import TENSOR_SCREENS
 from kmeans.kernels.gpu.frame import CHUNK, Frame, padded
 from kmeans.kernels.gpu.launch import card, kernel, kernel_on_grid, team_size
 from kmeans.kernels.gpu.slab import Bounds, Queue
-from kmeans.kernels.interface import DeviceArray
 
 TILE = 128  # as in tiles.cuh
 PACKED_NORM = 16800  # likewise. Its square is just over a power of two, as the self-test needs

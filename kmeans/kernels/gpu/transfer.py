@@ -11,9 +11,9 @@ from typing import Any
 import cupy
 import numpy as np
 
+from kmeans.kernels.arrays import DeviceArray
 from kmeans.kernels.gpu.compiler import MEANS
 from kmeans.kernels.gpu.launch import kernel, wait
-from kmeans.kernels.interface import DeviceArray
 
 STAGING_BYTES = 2**24  # in each of two pinned buffers
 

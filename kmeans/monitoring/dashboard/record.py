@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from kmeans.epoch import Epoch
+from kmeans.algorithms.epoch import Epoch
 from kmeans.monitoring.listener import Job, Listener
-from kmeans.profile import Profile
+from kmeans.monitoring.profile import Profile
 
 MAX_EPOCHS = 200
 MAX_SIZES = 128

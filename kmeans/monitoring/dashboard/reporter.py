@@ -15,11 +15,11 @@ import numpy as np
 from distributed import Client
 from tornado.ioloop import IOLoop
 
-from kmeans.epoch import Epoch
+from kmeans.algorithms.epoch import Epoch
 from kmeans.monitoring.dashboard.board import MAX_FITS, Board
 from kmeans.monitoring.dashboard.record import Record
 from kmeans.monitoring.listener import Job, Listener
-from kmeans.profile import Profile
+from kmeans.monitoring.profile import Profile
 
 REPORT_SECONDS = 0.5
 # A client may close right after its fit, which would then look lost, so the last report is

@@ -1,0 +1,1 @@
+"""Choose the centroids that Lloyd's loop starts from."""

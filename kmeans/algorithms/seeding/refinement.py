@@ -1,0 +1,157 @@
+"""Lift centroids out of a local optimum, after Fritzke's breathing k-means (arXiv 2006.15666).
+
+Lloyd's loop cannot carry a centroid from a crowded region to a starved one. A breath can: add
+centroids to the clusters of most error, settle, remove as many whose loss costs least, settle
+again. A breath that does not lower the inertia is taken back, and the next is shallower.
+
+All of this runs on a bounded sample. Its budget is counted in work, never in seconds, and its
+sums run in row order, so it too gives the same bits anywhere.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from kmeans.algorithms.points import Points
+from kmeans.algorithms.totals import Totals
+from kmeans.kernels.devices import kernels_for
+from kmeans.kernels.exact.randomness import Stream
+from kmeans.kernels.interface import Block, pass_work
+from kmeans.kernels.norms import directions
+
+DEPTH = 5  # the least number of centroids in the first breath
+_PAYS = 1e-4  # the share of the inertia that a breath must save
+_SETTLED = 3e-4  # an epoch that saves a smaller share ends the settling
+_DWINDLED = 0.1  # as does one that adds a smaller share to the gain: the next breath gains more
+_MAX_EPOCHS = 20
+_MOMENTUM = 0.8  # of a mean's last step, by which its centroid is put ahead of it
+_NEIGHBOURS = 6  # of a centroid, among which its rows' second-nearest is sought
+_OFFSET = 0.05  # of the way from a centroid to one of its rows, where a new one is put
+
+
+@dataclass(frozen=True)
+class Refinement:
+    """The best centroids so far, and all that is needed to go on."""
+
+    centroids: np.ndarray
+    depth: int  # the centroids that the next breath moves; 0 when none pays any more
+    inertia: float = math.inf  # on the sample; infinite until the centroids have settled
+    breaths: int = 0
+    work: int = 0
+
+    @classmethod
+    def of(cls, centroids: np.ndarray, n: int) -> Refinement:
+        k = len(centroids)
+        return cls(centroids, depth=min(max(DEPTH, k // 5), k - 1, n - k))
+
+
+def epoch_work(n: int, k: int, d: int) -> int:
+    """The unit of the budget. Changing it changes results."""
+    return pass_work(n, k, d) + 2**23
+
+
+def refine(sample: Points, state: Refinement, stream: Stream, until_work: float) -> Refinement:
+    """Breathe until the work is spent, or no breath pays."""
+    if state.inertia < math.inf:  # an earlier release may have measured it on another sample
+        state = replace(state, inertia=_inertia(sample, state.centroids))
+    while state.depth and state.work < until_work:
+        breath = Breath(sample, replace(stream, number=stream.number + state.breaths))
+        centroids = state.centroids
+        if state.inertia < math.inf:
+            centroids = breath.settled(breath.inhale(centroids, state.depth), state.inertia)
+            centroids = breath.exhale(centroids, len(state.centroids))
+        centroids = breath.settled(centroids, state.inertia)
+        inertia = _inertia(sample, centroids)
+
+        depth = state.depth
+        if not inertia < state.inertia * (1 - _PAYS):
+            depth = depth - 1 if depth <= DEPTH else max(depth // 2, DEPTH)
+        if inertia < state.inertia:
+            state = replace(state, centroids=centroids, inertia=inertia)
+        work = state.work + breath.epochs * epoch_work(sample.n, len(centroids), sample.d)
+        state = replace(state, depth=depth if inertia else 0, breaths=state.breaths + 1, work=work)
+    return state
+
+
+def _inertia(sample: Points, centroids: np.ndarray) -> float:
+    return math.fsum(sample.errors(centroids, None).errors)
+
+
+@dataclass
+class Breath:
+    """The moves of one breath, and the epochs that they have taken."""
+
+    sample: Points
+    stream: Stream
+    epochs: int = 0
+
+    def settled(self, centroids: np.ndarray, to_beat: float = math.inf) -> np.ndarray:
+        """Lloyd's loop with momentum, as means creep the same way for many epochs on end.
+
+        An empty cluster stays where it is: it is the first that the next exhaling removes.
+        """
+        totals, previous = Totals(self.sample, len(centroids)), None
+        best, lowest = centroids, math.inf
+        for _ in range(_MAX_EPOCHS):
+            self.epochs += 1
+            totals.apply(self.sample.reassign(previous, centroids))
+            means = self._placed(np.where(totals.weights[:, None] > 0, totals.means, best), best)
+            inertia = totals.inertia(means)
+            to_beat = inertia if to_beat == math.inf else to_beat
+            if lowest - inertia <= max(_SETTLED * inertia, _DWINDLED * (to_beat - inertia)):
+                return means if inertia < lowest else best
+            step = 0.0 if previous is None else means.astype(np.float64) - best
+            previous, centroids = centroids, self._placed(means + _MOMENTUM * step, means)
+            best, lowest = means, inertia
+        return best
+
+    def _placed(self, positions: np.ndarray, old: np.ndarray) -> np.ndarray:
+        """Centroids at `positions`, kept to the range of the rows so that none overflows."""
+        if self.sample.on_sphere:
+            return directions(positions.astype(np.float64), old).astype(self.sample.dtype)
+        reach = self.sample.arithmetic.magnitude
+        return positions.clip(-reach, reach).astype(self.sample.dtype)
+
+    def inhale(self, centroids: np.ndarray, count: int) -> np.ndarray:
+        """Split the clusters of most error, each towards one of its rows drawn by error."""
+        rows = self.sample.errors(centroids, None)
+        errors = np.bincount(rows.labels, rows.errors, len(centroids))
+        worst = np.argsort(-errors, kind="stable")[:count]
+        worst = worst[errors[worst] > 0]
+        priorities = rows.errors / self.stream.uniform(0, self.sample.n)
+        order = np.lexsort((-priorities, rows.labels))
+        drawn = self.sample.take(order[np.searchsorted(rows.labels[order], worst)])
+        parents = centroids[worst].astype(np.float64)
+        return np.concatenate(
+            [centroids, parents + _OFFSET * (drawn - parents)], dtype=centroids.dtype
+        )
+
+    def exhale(self, centroids: np.ndarray, k: int) -> np.ndarray:
+        """Keep the k centroids whose loss would cost most."""
+        neighbours = nearest_neighbours(centroids, _NEIGHBOURS)
+        rows = self.sample.errors(centroids, neighbours)
+        costs = np.bincount(rows.labels, rows.costs, len(centroids))
+        # Each of two close centroids is cheap to lose, but only while the other stays.
+        removed: list[int] = []
+        needed = set()
+        for centroid in np.argsort(costs, kind="stable").tolist():
+            if len(centroids) - len(removed) > k and centroid not in needed:
+                removed.append(centroid)
+                needed.add(int(neighbours[centroid, 0]))
+        return np.delete(centroids, removed, axis=0)
+
+
+def nearest_neighbours(centroids: np.ndarray, count: int) -> np.ndarray:
+    """The `(k, count)` nearest other centroids of each, nearest first."""
+    k, kernels, parts = len(centroids), kernels_for("cpu"), []
+    for start, stop in Block(centroids, math.inf).slabs(max(1, 2**20 // k)):
+        distances = kernels.all_distances(Block(centroids[start:stop], math.inf), centroids)
+        rows, nearest = np.arange(stop - start), [np.arange(start, stop)]
+        for _ in range(min(count, k - 1)):
+            distances[rows, nearest[-1]] = math.inf
+            nearest.append(distances.argmin(axis=1))
+        parts.append(np.stack(nearest[1:], axis=1))
+    return np.concatenate(parts).astype(np.int32)

@@ -1,0 +1,139 @@
+"""The ways to choose a start. Each depends only on the rows, their weights and the settings."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from kmeans.algorithms.lloyd import State, lloyd
+from kmeans.algorithms.points import Points
+from kmeans.algorithms.seeding.greedy import greedy_kmeans_plus_plus
+from kmeans.algorithms.seeding.refinement import Refinement, epoch_work, refine
+from kmeans.algorithms.seeding.sampling import Sample, importance_sample, plain_sample
+from kmeans.algorithms.settings import Settings
+from kmeans.kernels.exact.quotients import values
+from kmeans.kernels.exact.randomness import Stream
+from kmeans.kernels.partials import first_occurrences
+
+OnStage: TypeAlias = Callable[[str, int, int], None]  # what is going on, steps done, steps in all
+
+ROUNDS = 5  # Bahmani et al. found five enough, with 2k candidates in each
+OVERSAMPLING = 2
+RECLUSTERING_EPOCHS = 10
+
+# Refinement may cost as much as so many epochs on all the rows, and small jobs get more.
+_REFINEMENT_EPOCHS, _LEAST_BUDGET = 25, 2**33
+_NEARLY_ALL = 1.5  # up to so many times a sample's rows, sampling loses more than it saves
+_LEAST_STEP, _MOST_STEPS = 2**34, 10  # between two steps come progress and a checkpoint
+
+# Streams of random numbers. Rounds and breaths count up from theirs.
+_GREEDY, _SAMPLE, _ROUND, _BREATH = 0, 1, 3, 2**32
+
+
+def sample_size(k: int, d: int) -> int:
+    """The most rows that k-means++ brings to the client."""
+    return max(10 * k, min(2**15, 2**23 // d))
+
+
+def refinement_size(k: int, d: int) -> int:
+    """The rows that refinement samples."""
+    return max(sample_size(k, d), min(1024 * k, 2**25 // d))
+
+
+@dataclass(frozen=True)
+class Seeding:
+    points: Points
+    settings: Settings
+    restart: int
+    on_stage: OnStage
+
+    def steps(self, resumed: Refinement | None) -> Iterator[Refinement | State]:
+        """Yield any steps of refinement after `resumed`, and then the start."""
+        init = self.settings.init
+        if not isinstance(init, str):
+            yield State(init)
+        elif init == "auto":
+            yield from self._refined(resumed)
+        else:
+            ways = {
+                "random": self._random,
+                "k-means++": self._plus_plus,
+                "k-means||": self._parallel,
+            }
+            yield State(self._filled(ways[init]()))
+
+    def _random(self) -> np.ndarray:
+        return self.points.draw(None, self.settings.k, self._stream(_SAMPLE)).rows
+
+    def _plus_plus(self) -> np.ndarray:
+        size = sample_size(self.settings.k, self.points.d)
+        return self._greedy(plain_sample(self.points, size, self._stream(_SAMPLE)))
+
+    def _parallel(self) -> np.ndarray:
+        """k-means||: gather candidates in a few passes, weigh them, and cluster those."""
+        points, k = self.points, self.settings.k
+        candidates = points.draw(None, 1, self._stream(_SAMPLE)).rows.astype(points.dtype)
+        for done in itertools.count():
+            self.on_stage("Seeding: drawing candidates", min(done, ROUNDS), ROUNDS)
+            if done >= ROUNDS and len(candidates) >= k:
+                break
+            drawn = points.draw(candidates, OVERSAMPLING * k, self._stream(_ROUND + done)).rows
+            if len(drawn) == 0:  # every row is a candidate already
+                break
+            candidates = np.concatenate(
+                [candidates, drawn[first_occurrences(drawn)]], dtype=points.dtype
+            )
+        if len(candidates) <= k:
+            return candidates
+        weights = values(points.weigh(candidates).weights, points.arithmetic.weight_grid)
+        sample = Sample(candidates, weights)
+        start = self._greedy(sample)
+        self.on_stage("Seeding: clustering the candidates", 0, 1)
+        return points.on_sample(sample.rows, sample.weights, _recluster, start)
+
+    def _refined(self, state: Refinement | None) -> Iterator[Refinement | State]:
+        points, k = self.points, self.settings.k
+        self.on_stage("Seeding: sampling", 0, 1)
+        size = refinement_size(k, points.d)
+        if points.n <= _NEARLY_ALL * size:
+            size = points.n
+        sample = importance_sample(points, k, size, self._stream(_SAMPLE), self._stream(_ROUND))
+        if state is None:
+            smaller = sample.thinned(sample_size(k, points.d), self._stream(_SAMPLE + 1))
+            state = Refinement.of(self._filled(self._greedy(smaller)), len(sample.rows))
+
+        work = _REFINEMENT_EPOCHS * epoch_work(points.n, k, points.d)
+        budget = self.settings.effort * max(work, _LEAST_BUDGET)
+        while state.depth and state.work < budget:
+            self.on_stage("Seeding: refining", int(100 * state.work / budget), 100)
+            until = min(budget, state.work + max(_LEAST_STEP, budget / _MOST_STEPS))
+            arguments = state, self._stream(_BREATH), until
+            yield (state := points.on_sample(sample.rows, sample.weights, refine, *arguments))
+        yield State(state.centroids)
+
+    def _greedy(self, sample: Sample) -> np.ndarray:
+        rows, k = sample.rows.astype(self.points.dtype, copy=False), self.settings.k
+
+        def on_progress(done: int) -> None:
+            self.on_stage("Seeding: choosing centroids", done, k)
+
+        return rows[
+            greedy_kmeans_plus_plus(rows, sample.weights, k, self._stream(_GREEDY), on_progress)
+        ]
+
+    def _filled(self, rows: np.ndarray) -> np.ndarray:
+        """k centroids: if there were too few distinct rows, some are repeated."""
+        return rows[np.arange(self.settings.k) % len(rows)].astype(self.points.dtype)
+
+    def _stream(self, number: int) -> Stream:
+        return Stream(self.settings.seed, number, self.restart)
+
+
+def _recluster(sample: Points, start: np.ndarray) -> np.ndarray:
+    for state in lloyd(sample, State(start), RECLUSTERING_EPOCHS, tol=0):
+        start = state.centroids
+    return start

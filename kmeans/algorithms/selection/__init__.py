@@ -1,0 +1,1 @@
+"""Score clusterings of different k, and suggest one."""

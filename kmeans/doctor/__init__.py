@@ -1,1 +1,0 @@
-"""`kmeans doctor`: an `examination` runs `probes`, and `tables` show its `findings`."""

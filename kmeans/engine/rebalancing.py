@@ -1,0 +1,69 @@
+"""Decide when placing the blocks afresh will pay: for a newcomer, or to relieve a slow worker.
+
+It costs a transfer and the hints. So a slow worker is put up with until the time that it has
+wasted exceeds that cost, and each move doubles the patience for the next.
+"""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Mapping
+
+from kmeans.monitoring.profile import Load
+
+_SLOW = 1.5  # times as long as an evenly shared pass would take
+_PASSES = 3  # in a row, so that one pause, or compiling, moves nothing
+_LEAST_COST = 0.5  # seconds
+
+
+class Pace:
+    def __init__(self) -> None:
+        self._speeds: dict[str, float] = {}  # rows a second and thread, once any differ
+        self._threads: Mapping[str, int] = {}
+        self._placed_at = self._cost = 0.0
+        self._wasted: list[float] = []
+        self._patience = 1
+        self._reason: str | None = None
+
+    @property
+    def is_uneven(self) -> bool:
+        return bool(self._speeds)
+
+    def capacities(self, threads: Mapping[str, int]) -> dict[str, float]:
+        typical = statistics.median_high(self._speeds.values()) if self._speeds else 1.0
+        return {w: count * self._speeds.get(w, typical) for w, count in threads.items()}
+
+    def placed(self, threads: Mapping[str, int], seconds: float) -> None:
+        self._threads, self._cost, self._placed_at = threads, seconds, time.monotonic()
+        self._wasted, self._reason = [], None
+
+    def passed(self, loads: Mapping[str, Load]) -> None:
+        """Take note of one epoch's assignment."""
+        if len(self._threads) < 2 or not loads.keys() <= self._threads.keys():
+            return
+        taken = {w: load.seconds / min(self._threads[w], load.blocks) for w, load in loads.items()}
+        speeds = {w: load.rows / max(load.seconds, 1e-9) for w, load in loads.items()}
+        capacity = sum(speed * self._threads[worker] for worker, speed in speeds.items())
+        even = sum(load.rows for load in loads.values()) / capacity
+        slowest = max(taken, key=taken.__getitem__)
+        self._wasted = (
+            [*self._wasted, taken[slowest] - even] if taken[slowest] > _SLOW * even else []
+        )
+
+        cost = self._patience * max(self._cost + 3 * even, _LEAST_COST)
+        if (
+            len(self._wasted) >= _PASSES
+            and statistics.median(self._wasted) * len(self._wasted) > cost
+        ):
+            self._speeds.update(speeds)
+            self._patience *= 2
+            self._reason = f"{slowest} is slow"
+
+    def reason_to_move(self, threads: Mapping[str, int]) -> str | None:
+        if self._threads.keys() - threads.keys():
+            return "a worker has left"
+        # Workers often arrive one by one; following each at once could take all the time.
+        if threads != self._threads and time.monotonic() - self._placed_at > 4 * self._cost:
+            return "a worker has joined"
+        return self._reason

@@ -1,0 +1,245 @@
+"""`KMeans`: `fit` as a scikit-learn estimator."""
+
+from __future__ import annotations
+
+import numbers
+import os
+from dataclasses import replace
+from typing import Any, Self
+
+import dask
+import dask.array as da
+import numpy as np
+from sklearn.base import (
+    BaseEstimator,
+    ClassNamePrefixFeaturesOutMixin,
+    ClusterMixin,
+    TransformerMixin,
+)
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from kmeans.engine.labelling import Labeller
+from kmeans.fitting import fit
+from kmeans.kernels.arrays import is_cupy, to_host
+from kmeans.kernels.devices import Device
+from kmeans.kernels.preparation import Metric, Missing
+from kmeans.model import Model
+from kmeans.preprocessing import checks
+from kmeans.preprocessing.inspection import weight_defect
+from kmeans.reading import Points, read, read_as, read_weighted
+from kmeans.reading.request import listing
+
+_ALGORITHMS = ("lloyd", "elkan", "full", "auto")
+_RANDOM_RESTARTS = 10  # what scikit-learn's n_init="auto" gives a start that is mere chance
+_PASSED_ON = ("max_iter", "tol", "device", "metric", "missing", "standardize", "persist", "effort")
+
+
+class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
+    """Exact k-means, in place of scikit-learn's or dask-ml's `KMeans`.
+
+    It runs on the current Dask client, or else on threads.
+
+    Parameters
+    ----------
+    n_clusters : int
+    init : "auto", "k-means||", "k-means++", "random", array or callable
+        A callable is called as ``init(X, n_clusters, random_state)`` for each restart.
+    n_init : "auto" or int
+        "auto" is 10 for a random or callable `init`, else 1.
+    verbose : int
+        Whether to show progress.
+    random_state : int, RandomState, Generator or None
+        An int gives what `kmeans.fit` gives. None draws from NumPy's global state.
+    max_iter, tol, device, metric, missing, standardize, persist, effort, max_samples
+        As in `kmeans.fit`.
+    copy_x, algorithm, oversampling_factor, init_max_iter, precompute_distances, n_jobs
+        Accepted for the other estimators' sake. They have no effect.
+
+    Attributes
+    ----------
+    cluster_centers_ : ndarray of shape (n_clusters, n_features_in_)
+    labels_ : array of shape (n,)
+        For lazy input, a Dask array over labels that are in this process's memory.
+    inertia_, n_iter_, n_features_in_, feature_names_in_
+    model_ : kmeans.Model
+    """
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: Any = "auto",
+        n_init: int | str = "auto",
+        max_iter: int = 300,
+        tol: float = 1e-4,
+        verbose: int = 0,
+        random_state: Any = None,
+        device: Device = "auto",
+        metric: Metric = "euclidean",
+        missing: Missing = "error",
+        standardize: bool = False,
+        persist: bool | str = "auto",
+        effort: float = 1.0,
+        max_samples: int | float | None = None,
+        copy_x: bool = True,
+        algorithm: str = "lloyd",
+        oversampling_factor: float = 2,
+        init_max_iter: int | None = None,
+        precompute_distances: Any = "auto",
+        n_jobs: int | None = 1,
+    ) -> None:
+        self.n_clusters, self.init, self.n_init = n_clusters, init, n_init
+        self.max_iter, self.tol, self.verbose = max_iter, tol, verbose
+        self.random_state, self.device, self.persist = random_state, device, persist
+        self.metric, self.missing, self.standardize = metric, missing, standardize
+        self.effort, self.max_samples = effort, max_samples
+        self.copy_x, self.algorithm, self.n_jobs = copy_x, algorithm, n_jobs
+        self.oversampling_factor, self.init_max_iter = oversampling_factor, init_max_iter
+        self.precompute_distances = precompute_distances
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Cluster `X`: an array-like, or anything that `kmeans.fit` takes. `y` is ignored."""
+        checks.whole_number("n_clusters", self.n_clusters, 1)
+        if self.algorithm not in _ALGORITHMS:
+            raise ValueError(f"algorithm must be one of {_ALGORITHMS}, not {self.algorithm!r}.")
+        points = self._training_points(X, sample_weight)
+        model = self._best_model(points, _weights(sample_weight, points))
+
+        self.model_, self.cluster_centers_ = model, model.centroids.copy()
+        self.inertia_, self.n_iter_ = model.inertia, model.n_iter
+        self._n_features_out = len(model.centroids)
+        self.labels_ = _detached(model._labeller(points, self.device, None).predict(points.data))
+        return self
+
+    def predict(self, X: Any) -> Any:
+        """The nearest centre of each row, as an array that is lazy if `X` is."""
+        points = self._new_points(X)
+        return self._labeller(points).predict(points.data)
+
+    def transform(self, X: Any) -> Any:
+        """The distance from each row to each centre, as an array that is lazy if `X` is."""
+        points = self._new_points(X)
+        return self._labeller(points).transform(points.data)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The opposite of the inertia of `X`."""
+        points = self._new_points(X, sample_weight)
+        _, distances = self._labeller(points).nearest(points.data, np.dtype(np.float64))
+        errors, weights = dask.compute(distances, checks.weights(_weights(sample_weight, points)))
+        errors = to_host(errors) ** (2 if self.model_.metric == "euclidean" else 1)
+        if weights is not None:
+            checks.row_count(len(errors), 1, len(weights))
+            if defect := weight_defect(to_host(weights), ~np.isnan(errors), 0):
+                raise defect.error(points.locate)
+            errors *= np.asarray(to_host(weights))
+        return -float(np.nansum(errors))
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        return self.fit(X, sample_weight=sample_weight).labels_
+
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        self.fit(X, sample_weight=sample_weight)
+        points = self._new_points(X, sample_weight)
+        return self._labeller(points).transform(points.data)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing != "error"
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def _best_model(self, points: Points, weights: Any) -> Model:
+        k, init, n_init = self.n_clusters, self.init, self.n_init
+        if n_init == "auto":
+            is_chance = callable(init) or (isinstance(init, str) and init == "random")
+            n_init = _RANDOM_RESTARTS if is_chance else 1
+        n_init, seed = checks.whole_number("n_init", n_init, 1), _seed(self.random_state)
+        keywords = {name: getattr(self, name) for name in (*_PASSED_ON, "max_samples")}
+        keywords |= {"sample_weight": weights, "random_state": seed, "progress": bool(self.verbose)}
+        if not callable(init):
+            return fit(points, k, init=init, n_init=n_init, **keywords)
+        state = np.random.RandomState(seed % 2**32)
+        starts = (init(points.data, k, random_state=state) for _ in range(n_init))
+        models = (fit(points, k, init=start, **keywords) for start in starts)
+        return min(models, key=lambda model: model.inertia)
+
+    def _training_points(self, X: Any, sample_weight: Any) -> Points:
+        if isinstance(sample_weight, str):
+            points = read_weighted(X, sample_weight)
+        elif not _is_for_readers(X):
+            return self._validated(X, reset=True)
+        else:  # as in the other estimators, all of a frame's columns are features
+            points = read(X, columns=X.columns if hasattr(X, "to_dask_array") else None)
+        self.n_features_in_ = points.schema.n_features
+        self.__dict__.pop("feature_names_in_", None)
+        if points.columns:
+            self.feature_names_in_ = np.array(points.columns, object)
+        return points
+
+    def _new_points(self, X: Any, sample_weight: Any = None) -> Points:
+        check_is_fitted(self, "model_")
+        column = sample_weight if isinstance(sample_weight, str) else None
+        if column is None and not _is_for_readers(X):
+            X = self._validated(X, reset=False)
+        return read_as(X, self.model_._schema, sample_weight=column)
+
+    def _validated(self, X: Any, reset: bool) -> Points:
+        """`X` after scikit-learn's checks, with the names that they drop, for errors to use."""
+        try:
+            points = read(validate_data(self, X, reset=reset, ensure_all_finite=False))
+        except ValueError as error:
+            if "could not convert" not in str(error) or not hasattr(X, "select_dtypes"):
+                raise
+            others = listing(X.select_dtypes(exclude=["number", "bool"]).columns)
+            raise ValueError(
+                f"Every column of X is a feature, but {others} must hold numbers ({error}). "
+                "Leave out or encode what does not."
+            ) from error
+        if hasattr(self, "feature_names_in_"):
+            points.schema = replace(points.schema, columns=tuple(self.feature_names_in_))
+        return points
+
+    def _labeller(self, points: Points) -> Labeller:
+        """As in scikit-learn, centres that the user has changed or reordered are the ones used."""
+        model = self.model_
+        labeller = model._labeller(points, self.device, None)
+        if np.array_equal(self.cluster_centers_, model.centroids):
+            return labeller
+        shape = len(self.cluster_centers_), self.n_features_in_
+        centres = np.asarray(checks.init(self.cluster_centers_, *shape, model.centroids.dtype))
+        return replace(labeller, centroids=model._preparation.convert(centres, centres.copy()))
+
+
+def _is_for_readers(X: Any) -> bool:
+    """Whether scikit-learn's checks would compute `X`, copy it to the host, or not know it."""
+    first = X[0] if isinstance(X, list | tuple) and X else X
+    return (
+        isinstance(first, str | os.PathLike)
+        or isinstance(X, Points | np.ma.MaskedArray)
+        or dask.is_dask_collection(X)
+        or is_cupy(X)
+    )
+
+
+def _weights(given: Any, points: Points) -> Any:
+    if isinstance(given, numbers.Real):
+        return np.full_like(points.data[:, 0], given, dtype=np.float64)
+    return points.weights if isinstance(given, str) else given
+
+
+def _seed(given: Any) -> int:
+    if isinstance(given, numbers.Integral):
+        return checks.seed(given)
+    if isinstance(given, np.random.Generator):
+        return int(given.integers(2**32))
+    return int(check_random_state(given).randint(2**32, dtype=np.int64))
+
+
+def _detached(labels: Any) -> Any:
+    """Lazy labels with their values in hand, so that they outlive the cluster and the points."""
+    if not isinstance(labels, da.Array):
+        return labels
+    chunks = dask.compute(*labels.to_delayed())
+    values = np.concatenate([to_host(chunk) for chunk in chunks])
+    return da.from_array(values, (tuple(map(len, chunks)),), name=False)

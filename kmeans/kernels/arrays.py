@@ -1,0 +1,49 @@
+"""Arrays on either device, and the dtypes that kernels read and write."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any, TypeAlias
+
+import numpy as np
+
+DeviceArray: TypeAlias = Any  # a NumPy array on the CPU, a CuPy array on a GPU
+
+# Kernels read these as they are. A position in this tuple is the type's code in compiled code.
+STORAGE_DTYPES = tuple(map(np.dtype, ("f4", "f8", "f2", "u1", "i1", "u2", "i2", "u4", "i4")))
+
+
+def storage_dtype(dtype: np.dtype) -> np.dtype:
+    """The dtype in which a device holds rows of `dtype`."""
+    native = np.dtype(np.uint8 if dtype.kind == "b" else dtype.type)
+    return native if native in STORAGE_DTYPES else np.dtype(np.float64)
+
+
+def working_dtype(dtype: np.dtype) -> np.dtype:
+    """The dtype of the centroids for rows of `dtype`."""
+    fits_float32 = dtype.itemsize <= (4 if dtype.kind == "f" else 2)
+    return np.dtype(np.float32 if fits_float32 else np.float64)
+
+
+def is_cupy(array: object) -> bool:
+    """Whether `array` lives on a GPU. Asking does not import CuPy."""
+    return type(array).__module__.partition(".")[0] == "cupy"
+
+
+def to_host(array: DeviceArray) -> np.ndarray:
+    """`array` as a NumPy array, copied only if it lives on a GPU."""
+    return array.get() if is_cupy(array) else array
+
+
+def finished(array: DeviceArray) -> DeviceArray:
+    """`array`, once this thread's work on it is done, so that any other thread may read it."""
+    if is_cupy(array):
+        sys.modules["cupy"].cuda.get_current_stream().synchronize()
+    return array
+
+
+def are_equal(centroids: np.ndarray, others: np.ndarray) -> bool:
+    """Mostly without reading them all, which for a GPU would be a good part of an epoch."""
+    if centroids is others:
+        return True
+    return centroids[:, 0].tobytes() == others[:, 0].tobytes() and np.array_equal(centroids, others)

@@ -1,0 +1,1 @@
+"""The arithmetic that gives every device, in any order, the same bits."""

@@ -1,0 +1,100 @@
+"""Fit on some of the rows, then score on all of them, reading everything only twice."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import dask.array as da
+import numpy as np
+
+from kmeans.engine.arrays import first_rows, fresh_name
+from kmeans.engine.blocks import Blocks
+from kmeans.engine.points import apply_pass, scan_visit
+from kmeans.engine.tasks import Visit
+from kmeans.kernels.arrays import DeviceArray, is_cupy
+from kmeans.kernels.exact.randomness import Stream
+from kmeans.kernels.partials import Score
+from kmeans.kernels.passes import BlockPasses
+from kmeans.kernels.scan import Arithmetic, Scan, check_magnitude
+
+_STREAM = 2**33
+
+
+@dataclass(frozen=True)
+class Subsample:
+    """One random row from each of `size` equal stretches of the `n` rows.
+
+    That gives exactly `size` rows, whatever the chunks, and each chunk finds its own.
+    """
+
+    n: int
+    size: int
+    seed: int
+
+    def of(self, array: DeviceArray | da.Array) -> DeviceArray | da.Array:
+        if not isinstance(array, da.Array):
+            return self._take(array, 0)
+        array = array.rechunk({1: -1})
+        starts = first_rows(array.chunks[0])
+        sizes = tuple(np.diff([self._taken_before(row) for row in (*starts, self.n)]).tolist())
+        take = partial(_take_chunk, self, starts)
+        name, chunks = fresh_name("sample"), (sizes, array.chunks[1])
+        return da.map_blocks(take, array, name=name, chunks=chunks, meta=array._meta)
+
+    def numbers(self, first: int, last: int) -> np.ndarray:
+        """The rows drawn from stretches `first` to `last`."""
+        whole, rest = divmod(self.n, self.size)
+        stretches = np.arange(first, last + 2)
+        # Python's integers carry the large part of stretch * n // size, which could overflow.
+        base, carry = divmod(first * rest, self.size)
+        edges = stretches * whole + base + (carry + (stretches - first) * rest) // self.size
+        uniform = Stream(self.seed, _STREAM).uniform(first, last + 1 - first)
+        return edges[:-1] + np.ceil(uniform * np.diff(edges)).astype(np.int64) - 1
+
+    def _stretch_of(self, row: int) -> int:
+        return ((row + 1) * self.size - 1) // self.n
+
+    def _taken_before(self, row: int) -> int:
+        stretch = self._stretch_of(min(row, self.n - 1))
+        return stretch + int(self.numbers(stretch, stretch)[0] < row)
+
+    def _take(self, rows: DeviceArray, start: int) -> DeviceArray:
+        numbers = self.numbers(self._taken_before(start), self._taken_before(start + len(rows)) - 1)
+        numbers -= start
+        return rows[np.asarray(numbers, like=rows) if is_cupy(rows) else numbers]
+
+
+def _take_chunk(
+    subsample: Subsample, starts: tuple[int, ...], rows: DeviceArray, block_id: tuple[int, int]
+) -> DeviceArray:
+    return subsample._take(rows, starts[block_id[0]])
+
+
+def score_all(blocks: Blocks, centroids: np.ndarray, arithmetic: Arithmetic) -> Score:
+    """Scan and score `blocks` in one pass, with the weights scaled as the sample's were."""
+    result = blocks.run("score", partial(_scan_and_score, centroids, arithmetic))
+    n, d = blocks.sources[0].shape
+    Arithmetic.of(result.scan, n, d, weighted=len(blocks.sources) > 1)  # raises for a flaw
+    return result.score
+
+
+@dataclass(frozen=True)
+class _Scanned:
+    scan: Scan
+    score: Score | None  # None after a flaw
+
+    def __add__(self, other: _Scanned) -> _Scanned:
+        score = self.score and other.score and self.score + other.score
+        return _Scanned(self.scan + other.scan, score)
+
+
+def _scan_and_score(centroids: np.ndarray, arithmetic: Arithmetic, visit: Visit) -> _Scanned:
+    scan = scan_visit(False, visit)
+    if scan.is_flawed:
+        return _Scanned(scan, None)
+    check_magnitude("points", scan.points.largest, *visit.rows.shape)
+    arithmetic = replace(arithmetic, magnitude=scan.points.largest)
+    score = apply_pass(arithmetic, BlockPasses.score, (centroids,), visit)
+    visit.kept.labels = None  # there is no next pass
+    return _Scanned(scan, score)

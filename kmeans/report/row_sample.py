@@ -1,0 +1,166 @@
+"""What the report needs to know of the rows, gathered in the pass that labels them.
+
+Its size depends on k and d, and not on the number of rows.
+"""
+
+from __future__ import annotations
+
+import reprlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from kmeans.command.writing.blocks import Labelled
+    from kmeans.model import Model
+
+LISTED_CLUSTERS = 1000
+SAMPLED_ROWS = 3000
+SAMPLED_VALUES = 2**20
+SHOWN_FEATURES = 12  # the values of a wider row tell a reader nothing
+SHOWN_KEPT = 6
+SHOWN_CHARACTERS = 120
+_SLAB_VALUES = 2**17
+
+
+@dataclass(frozen=True, order=True)
+class Neighbour:
+    """A row near its centroid."""
+
+    distance: float
+    row: int
+    kept: tuple[str, ...]
+    features: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Digest:
+    moments: np.ndarray  # (3, d): the count, sum and sum of squares of the values less the centre
+    distance_sums: np.ndarray  # (k,)
+    sample: list[tuple[np.ndarray, np.ndarray]]  # rows and their labels
+    nearest: dict[int, list[Neighbour]]
+    kept_names: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The same for every block."""
+
+    centre: np.ndarray  # near the mean, so that the moments do not cancel
+    is_cosine: bool
+    sampled_rows: np.ndarray
+    is_listed: np.ndarray  # (k,): the largest clusters
+    n_nearest: int
+    columns: tuple[str, ...]
+
+    @classmethod
+    def of(cls, model: Model) -> Self:
+        (k, d), n_labelled = model.centroids.shape, int(model.counts.sum())
+        n = n_labelled + model.n_skipped
+        wanted = max(200, min(SAMPLED_ROWS, SAMPLED_VALUES // d))
+        # More are drawn where most will turn out to be skipped.
+        drawn = min(n, wanted * n // n_labelled, 100 * wanted)
+        is_listed = np.zeros(k, bool)
+        is_listed[np.argsort(-model.counts, kind="stable")[:LISTED_CLUSTERS]] = True
+        return cls(
+            np.average(model.centroids, axis=0, weights=model.counts.astype(np.float64)),
+            model.metric == "cosine",
+            np.sort(np.random.default_rng(0).choice(n, drawn, replace=False)),
+            is_listed,
+            5 if k <= 100 else 3,
+            model.columns or (),
+        )
+
+    def __call__(self, block: Labelled) -> Digest:
+        table = block.table
+        labels, distances = table["cluster"].to_numpy(), table["distance"].to_numpy()
+        first_row, used = int(table["row"].iloc[0]) if len(table) else 0, labels >= 0
+
+        start, stop = np.searchsorted(self.sampled_rows, [first_row, first_row + len(table)])
+        sampled = self.sampled_rows[start:stop] - first_row
+        sampled = sampled[used[sampled]]
+
+        shown = self.columns if len(self.columns) <= SHOWN_FEATURES else ()
+        kept = [name for name in table.columns[1:-2] if name not in shown][:SHOWN_KEPT]
+        chosen = self._nearest(labels, distances)
+        cells = table.iloc[chosen][kept].astype(object)
+        features = _floats(block.rows[chosen, : _n_shown(block.rows)]).tolist()
+        nearest: dict[int, list[Neighbour]] = {}
+        for row, texts, values in zip(
+            chosen.tolist(), cells.where(cells.notna(), "").to_numpy(), features, strict=True
+        ):
+            found = float(distances[row]), first_row + row, tuple(map(_text, texts)), tuple(values)
+            nearest.setdefault(int(labels[row]), []).append(Neighbour(*found))
+
+        return Digest(
+            self._moments(block.rows, used),
+            np.bincount(labels + 1, distances, len(self.is_listed) + 1)[1:],
+            [(self._centred(block.rows[sampled]), labels[sampled])] if len(sampled) else [],
+            nearest,
+            tuple(map(str, kept)),
+        )
+
+    def combine(self, first: Digest, second: Digest) -> Digest:
+        nearest = dict(first.nearest)
+        for cluster, found in second.nearest.items():
+            nearest[cluster] = sorted([*nearest.get(cluster, ()), *found])[: self.n_nearest]
+        return Digest(
+            first.moments + second.moments,
+            first.distance_sums + second.distance_sums,
+            first.sample + second.sample,
+            nearest,
+            first.kept_names,
+        )
+
+    def _centred(self, rows: np.ndarray) -> np.ndarray:
+        values = _floats(rows)
+        if self.is_cosine:
+            values /= np.fmax.reduce(np.abs(values), axis=1, keepdims=True)  # squares may overflow
+            values /= np.sqrt(np.nansum(values * values, axis=1, keepdims=True))
+        values -= self.centre
+        return values
+
+    def _moments(self, rows: np.ndarray, used: np.ndarray) -> np.ndarray:
+        moments, step = np.zeros((3, rows.shape[1])), max(1, _SLAB_VALUES // rows.shape[1])
+        for start in range(0, len(rows), step):
+            slab, taken = rows[start : start + step], used[start : start + step]
+            values = self._centred(slab if taken.all() else slab[taken])
+            moments[0] += len(values)
+            if (absent := np.isnan(values)).any():
+                moments[0] -= absent.sum(axis=0)
+                values[absent] = 0
+            moments[1:] += np.einsum("ij->j", values), np.einsum("ij,ij->j", values, values)
+        return moments
+
+    def _nearest(self, labels: np.ndarray, distances: np.ndarray) -> np.ndarray:
+        """Each listed cluster's nearest rows, nearest first. Sorting them all would be slower."""
+        rows, chosen = np.flatnonzero(self.is_listed[labels] & (labels >= 0)), []
+        labels, left = labels[rows], distances[rows]
+        for _ in range(self.n_nearest):
+            least = np.full(len(self.is_listed), np.nan, left.dtype)
+            np.fmin.at(least, labels, left)
+            ties = np.flatnonzero(left == least[labels])
+            firsts = ties[np.unique(labels[ties], return_index=True)[1]]
+            left[firsts] = np.nan
+            chosen.append(rows[firsts])
+        return np.concatenate(chosen)
+
+
+def shortened(text: str, most: int = SHOWN_CHARACTERS) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def _n_shown(rows: np.ndarray) -> int:
+    return rows.shape[1] if rows.shape[1] <= SHOWN_FEATURES else 0
+
+
+def _floats(rows: np.ndarray) -> np.ndarray:
+    return np.asarray(np.ma.filled(rows.astype(np.float64), np.nan))
+
+
+def _text(value: object) -> str:
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return shortened(reprlib.repr(value.tolist() if isinstance(value, np.ndarray) else value))
+    return shortened(str(value))

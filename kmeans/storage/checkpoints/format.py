@@ -1,0 +1,115 @@
+"""One checkpoint as an `.npz` file, and its name. docs/formats.md describes both."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from kmeans.algorithms.lloyd import State
+from kmeans.algorithms.restarts import Progress
+from kmeans.algorithms.seeding.refinement import Refinement
+from kmeans.kernels.partials import Score
+from kmeans.storage import npz
+
+FORMAT_VERSION = 1
+
+# Everything that decides a fit's epochs, under the names that users know. The values are JSON's.
+Identity: TypeAlias = Mapping[str, Any]
+
+_NAME = re.compile(r"(?:restart-(\d+)-)?(epoch|refine)-(\d+)-([0-9a-f]{12})\.npz")
+
+
+class Name(NamedTuple):
+    """Names sort in the order of a fit. The digest keeps different fits' files apart."""
+
+    restart: int
+    is_epoch: bool
+    number: int
+    digest: str
+
+    @classmethod
+    def of(cls, progress: Progress, identity: Identity) -> Name:
+        state = progress.state
+        number = len(state.history) if isinstance(state, State) else state.breaths
+        return cls(progress.restart, isinstance(state, State), number, digest(identity))
+
+    @classmethod
+    def parse(cls, text: str) -> Name | None:
+        match = _NAME.fullmatch(text)
+        return match and cls(int(match[1] or 0), match[2] == "epoch", int(match[3]), match[4])
+
+    def __str__(self) -> str:
+        restart = f"restart-{self.restart}-" if self.restart else ""
+        return (
+            f"{restart}{'epoch' if self.is_epoch else 'refine'}-{self.number:06}-{self.digest}.npz"
+        )
+
+
+def digest(identity: Identity) -> str:
+    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:12]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    identity: Identity
+    progress: Progress
+
+    def encode(self) -> bytes:
+        state, best = self.progress.state, self.progress.best
+        arrays = {"identity": json.dumps(self.identity), "restart": self.progress.restart}
+        if isinstance(state, State):
+            arrays |= _state_arrays(state, "")
+        else:
+            arrays |= {
+                "centroids": state.centroids,
+                "refinement": json.dumps({**vars(state), "centroids": None}),
+            }
+        return npz.encode(FORMAT_VERSION, arrays | (_state_arrays(best, "best_") if best else {}))
+
+    @classmethod
+    def decode(cls, content: bytes, name: str) -> Checkpoint:
+        return npz.decode(content, name, FORMAT_VERSION, cls._parse)
+
+    @classmethod
+    def _parse(cls, arrays: Mapping[str, np.ndarray]) -> Checkpoint:
+        state: State | Refinement
+        if "refinement" in arrays:
+            fields = json.loads(arrays["refinement"].item())
+            state = Refinement(**{**fields, "centroids": arrays["centroids"]})
+        else:
+            state = _state(arrays, "")
+        best = _state(arrays, "best_") if "best_centroids" in arrays else None
+        progress = Progress(int(arrays["restart"]), state, best)
+        return cls(json.loads(arrays["identity"].item()), progress)
+
+
+def _state_arrays(state: State, prefix: str) -> dict[str, Any]:
+    arrays: dict[str, Any] = {
+        "centroids": state.centroids,
+        "previous": state.previous,
+        "converged": state.converged,
+    }
+    if score := state.score:
+        arrays |= {"counts": score.counts, "occupied": score.occupied, "total": hex(score.inertia)}
+    arrays |= npz.history_arrays(state.history)
+    return {prefix + key: value for key, value in arrays.items() if value is not None}
+
+
+def _state(arrays: Mapping[str, np.ndarray], prefix: str) -> State:
+    score = None
+    if prefix + "total" in arrays:
+        total = int(arrays[prefix + "total"].item(), 16)
+        score = Score(arrays[prefix + "counts"], arrays[prefix + "occupied"], total)
+    return State(
+        centroids=arrays[prefix + "centroids"],
+        previous=arrays.get(prefix + "previous"),
+        history=npz.history_from(arrays, prefix),
+        converged=bool(arrays[prefix + "converged"]),
+        score=score,
+    )
