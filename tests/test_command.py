@@ -22,7 +22,6 @@ import xarray as xr
 
 import kmeans
 from kmeans.command import connection, flags, main, sweep
-from kmeans.command.messages import in_shell_terms
 from kmeans.command.writing import tables
 from kmeans.command.writing.folder import Folder
 from kmeans.reading import chunks
@@ -355,31 +354,6 @@ def test_every_keyword_is_a_flag():
     assert keywords(kmeans.read) == set(flags.READING)
     assert keywords(kmeans.fit) == {*flags.FITTING, *flags.RUNNING}
     assert keywords(kmeans.sweep) == keywords(kmeans.fit) - set(sweep._NOT_FOR_A_SWEEP)
-
-
-@pytest.mark.parametrize(
-    ("python", "shell"),
-    [
-        ('Pass missing="skip", or resume=False.', "Pass --missing skip, or --no-resume."),
-        ("with delimiter=';' (--delimiter).", "with --delimiter ';'."),
-        ("with kmeans.read(..., feature_dim=...).", "with --feature-dim."),
-        ("with kmeans.read(..., keep='id'), or", "with --keep id, or"),
-        ('with missing="skip" (--missing skip), or', "with --missing skip, or"),
-        ("encoding='cp1252' or encoding='utf-16',", "--encoding cp1252 or --encoding utf-16,"),
-        (
-            "drop it with exclude, or pass delimiter.",
-            "drop it with --exclude, or pass --delimiter.",
-        ),
-        ("With checkpoint=, it goes on", "With --checkpoint, it goes on"),
-        (
-            "tol must be finite; max_samples=0.5 gives",
-            "--tol must be finite; --max-samples 0.5 gives",
-        ),
-        ("Column 'a max_iter' of max_iter.csv in d/format=1/ has missing cells for k=3", None),
-    ],
-)
-def test_messages_name_flags_and_leave_the_users_words(python, shell):
-    assert in_shell_terms(python) == (shell or python)
 
 
 def test_help_loads_no_heavy_library():

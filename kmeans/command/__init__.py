@@ -30,8 +30,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if getattr(options, "traceback", False):
             traceback.print_exc()
         is_explained = isinstance(error, ValueError | TypeError | OSError | ImportError)
-        text = str(error) if is_explained else f"{type(error).__name__}: {error}"
-        messages.say(f"kmeans {options.command}: {messages.in_shell_terms(text)}")
+        kind = "" if is_explained else f"{type(error).__name__}: "
+        messages.say(f"kmeans {options.command}: {kind}{messages.in_shell_terms(error)}")
         return 2 if isinstance(error, ValueError | TypeError) else 1
     except KeyboardInterrupt:
         logging.getLogger("asyncio").disabled = True  # it would list the waits that were cut short

@@ -3,56 +3,40 @@
 from __future__ import annotations
 
 import logging
-import re
+import shlex
 import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from kmeans.command import flags
+from kmeans.wording import Argument, Message
 
 # Progress shows these, or they would bury it.
 _ROUTINE = ("Epoch ", "Saved the checkpoint ", "Converged at ", "Stopped at ")
 # Logged as a warning only so that Python shows it by default.
 _NOTICE = "Compiling "
 
-_QUOTED = r"""'[^'\n]*'|"[^"\n]*\""""
-_NAMES = "|".join(flags.KEYWORDS)
-# A plain word counts as a keyword only with a value, as a subject, or as a remedy.
-_COMPOUND_NAMES = "|".join(name for name in flags.KEYWORDS if "_" in name)
-_AS_SUBJECT = r"(?=\ (?:must|asks\ for|does\ not\ apply|leaves|has\ shape)\b)"
-_MENTION = re.compile(
-    rf"""(?<![^\s(])(?:
-        (?P<quoted>{_QUOTED})
-      | (?P<call>kmeans\.read\(\.\.\.,\ )?
-        (?P<name>{_NAMES})=(?P<value>{_QUOTED}|\.\.\.|(?:[\w+-]|\.(?=\d))*)
-        (?(call)\))(?:\ \(--[a-z-]+(?:\ \w+)?\))?
-      | (?P<bare>(?:{_NAMES}){_AS_SUBJECT} | (?:{_COMPOUND_NAMES})(?![\w/]|\.\w)
-          | (?<=with\ |pass\ )(?:{_NAMES})(?=[,.](?:\s|$)))
-    )""",
-    re.VERBOSE,
-)
 
-
-def in_shell_terms(message: str) -> str:
-    """`message` with flags in place of keywords. What it quotes of the user's stays as it is."""
-
-    def respell(match: re.Match[str]) -> str:
-        if match["quoted"]:
-            return match[0]
-        flag, value = flags.spelled(match["name"] or match["bare"]), match["value"] or ""
-        if value in ("", "...", "True"):
-            return flag
-        if value == "False":
-            return f"--no-{flag[2:]}"
-        word = re.fullmatch(r"""['"](\w[\w.-]*|\.)['"]""", value)
-        return f"{flag} {word[1] if word else value}"
-
-    return _MENTION.sub(respell, message)
+def in_shell_terms(said: object) -> str:
+    """The text of an error, a warning or a message, with flags for the arguments it mentions."""
+    if isinstance(said, Exception) and len(said.args) == 1 and isinstance(said.args[0], Message):
+        said = said.args[0]
+    if isinstance(said, Message):
+        return "".join(map(in_shell_terms, said.parts))
+    if not (isinstance(said, Argument) and said.name in flags.KEYWORDS):
+        return str(said)
+    flag, value = flags.spelled(said.name), said.value
+    if value is False:
+        return f"--no-{flag[2:]}"
+    if value is True or value is None or value is ...:
+        return flag
+    text = str(value)
+    return f"{flag} {text if text[:1].isalnum() and shlex.quote(text) == text else repr(text)}"
 
 
 def printable(text: str) -> str:
-    """A terminal would obey the control characters in a file's name or header."""
+    """`text` with its control characters escaped: a terminal would obey those of a file's name."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
@@ -60,7 +44,9 @@ def say(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)
 
 
-class _Log(logging.Handler):
+class _StandardError(logging.Handler):
+    """Prints log records and warnings, each text once."""
+
     def __init__(self, command: str) -> None:
         super().__init__()
         self._command = command
@@ -68,12 +54,12 @@ class _Log(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.WARNING and not record.getMessage().startswith(_NOTICE):
-            self.warn(record.getMessage())
+            self.warn(record.getMessage() if record.args else record.msg)
         elif not record.getMessage().startswith(_ROUTINE):
             self._once(record.getMessage())
 
     def warn(self, message: object, *where: object) -> None:
-        self._once(f"{self._command}: warning: {in_shell_terms(str(message))}")
+        self._once(f"{self._command}: warning: {in_shell_terms(message)}")
 
     def _once(self, text: str) -> None:
         if text not in self._said:
@@ -84,7 +70,7 @@ class _Log(logging.Handler):
 @contextmanager
 def shown(command: str) -> Iterator[None]:
     """Show the library's log and all warnings as plain lines, each once."""
-    logger, log = logging.getLogger("kmeans"), _Log(command)
+    logger, log = logging.getLogger("kmeans"), _StandardError(command)
     level = logger.level
     logger.addHandler(log)
     logger.setLevel(logging.INFO)

@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 
 from kmeans.kernels import gpu
 from kmeans.kernels.interface import Kernels
+from kmeans.wording import mention
 
 Device: TypeAlias = Literal["auto", "cpu", "gpu"]
 
@@ -19,7 +20,9 @@ def kernels_for(device: Device) -> Kernels:
 
             return GpuKernels()
         if device == "gpu":
-            raise ValueError(f'device="gpu", but {reason}. Or use device="auto" or "cpu".')
+            raise ValueError(
+                mention("{device='gpu'}, but {}. Or use {device='auto'} or {device='cpu'}.", reason)
+            )
     from kmeans.kernels.cpu.backend import CpuKernels
 
     return CpuKernels()

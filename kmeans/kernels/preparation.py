@@ -14,13 +14,14 @@ import numpy as np
 
 from kmeans.kernels.arrays import DeviceArray, storage_dtype, to_host, working_dtype
 from kmeans.kernels.norms import unit_rows
+from kmeans.wording import mention
 
 Metric: TypeAlias = Literal["euclidean", "cosine"]
 Missing: TypeAlias = Literal["error", "skip", "mean"]
 Locate: TypeAlias = Callable[[int, int | None], str]  # names a row, or a cell in it
 
 _SLAB_VALUES = 2**19  # bounds the float64 scratch
-_SKIP = 'Leave such rows out with missing="skip" (--missing skip)'
+_SKIP = mention("Leave such rows out with {missing='skip'}")
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Defect:
     remedy: str
 
     def error(self, locate: Locate) -> ValueError:
-        return ValueError(f"{self.finding} at {locate(self.row, self.column)}. {self.remedy}")
+        return ValueError(self.finding + f" at {locate(self.row, self.column)}. " + self.remedy)
 
 
 @dataclass(frozen=True)
@@ -144,7 +145,7 @@ class Preparation:
 
         if self.metric == "cosine" and self.missing != "skip":
             for zero in np.flatnonzero(~self._filled(slab)[:row].any(axis=1))[:1].tolist():
-                remedy = f"It has no direction, and so no cosine distance. {_SKIP}."
+                remedy: str = "It has no direction, and so no cosine distance. " + _SKIP + "."
                 return Defect("points has a zero vector", slab.start + zero, None, remedy)
         if row == len(bad):
             return None
@@ -152,7 +153,7 @@ class Preparation:
             finding, remedy = "infinity", "Drop such rows, or make the values finite."
         else:
             finding = "NaN" if np.isnan(slab.values[row, column]) else "a masked value"
-            remedy = f'{_SKIP}, or fill them in with missing="mean".'
+            remedy = _SKIP + mention(", or fill them in with {missing='mean'}.")
         return Defect(f"points has {finding}", slab.start + row, column, remedy)
 
     def _filled(self, slab: Slab) -> np.ndarray:

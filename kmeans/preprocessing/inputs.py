@@ -21,6 +21,7 @@ from kmeans.preprocessing import checks
 from kmeans.preprocessing.inspection import Findings, Inspection
 from kmeans.preprocessing.moments import Moments
 from kmeans.reading import Points, read, read_weighted
+from kmeans.wording import mention
 
 logger = logging.getLogger("kmeans")
 
@@ -95,7 +96,9 @@ class Given:
 
     def _measured(self, moments: Moments) -> Preparation:
         if not moments.weight:
-            raise ValueError("sample_weight is all zeros. Give at least one row a positive weight.")
+            raise ValueError(
+                mention("{sample_weight} is all zeros. Give at least one row a positive weight.")
+            )
         for column in moments.empty_columns[:1]:
             name = self.points.columns[column] if self.points.columns else column
             within = "" if self.weights is None else " in any row of positive weight"
@@ -145,7 +148,9 @@ class Prepared:
         start = self.preparation.convert(init, np.empty_like(init))
         for row in np.flatnonzero(~np.isfinite(start).all(axis=1))[:1]:
             fault = "overflows once it is scaled" if self.given.standardize else "is a zero vector"
-            raise ValueError(f"Row {row} of init {fault}. Choose a start among the points.")
+            raise ValueError(
+                mention("Row {} of {init} {}. Choose a start among the points.", row, fault)
+            )
         return start
 
     @contextmanager

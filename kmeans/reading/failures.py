@@ -9,6 +9,8 @@ from importlib.util import find_spec
 from lzma import LZMAError
 from zipfile import BadZipFile
 
+from kmeans.wording import mention
+
 _DAMAGE = (OSError, EOFError, ValueError, RuntimeError, zlib.error, LZMAError, BadZipFile)
 
 
@@ -29,7 +31,9 @@ def readable(name: str) -> Iterator[None]:
     except UnicodeError as error:
         raise ValueError(
             f"{name} is not text in the expected encoding ({error}). Name its own, as in "
-            "encoding='cp1252' or encoding='utf-16', or its format if it is not text."
+            + mention(
+                "{encoding='cp1252'} or {encoding='utf-16'}, or if it is not text, its {format}."
+            )
         ) from error
     except (FileNotFoundError, PermissionError) as error:
         raise ValueError(
@@ -40,5 +44,5 @@ def readable(name: str) -> Iterator[None]:
     except _DAMAGE as error:
         raise ValueError(
             f"{name} cannot be read: {str(error).rstrip('.')}. It may be truncated, damaged or of "
-            "another format. Copy or write it again, or name its format."
+            + mention("another format. Copy or write it again, or name its {format}.")
         ) from error

@@ -15,7 +15,8 @@ from fsspec.core import OpenFile, has_magic, split_protocol
 from fsspec.utils import infer_compression
 
 from kmeans.reading.failures import require
-from kmeans.reading.request import flag, listing
+from kmeans.reading.request import listing
+from kmeans.wording import mention, must_be
 
 SUFFIXES = {
     "npy": (".npy",),
@@ -64,14 +65,14 @@ def find(
 ) -> list[File]:
     """The files of `paths`, all of one format. Each glob and folder is in natural order."""
     if format is not None and format not in SUFFIXES:
-        raise ValueError(f"format must be one of {listing(SUFFIXES)}, not {format!r}.")
+        raise ValueError(must_be("format", f"one of {listing(SUFFIXES)}", format))
     options = storage_options or {}
     files = [file for path in paths for file in _expand(os.fspath(path), format, options)]
     for file in files:
         if file.format is None:
             raise ValueError(
                 f"The suffix of {file.name} does not tell its format. Name it with "
-                f"{flag('format', '...')}: one of {listing(SUFFIXES)}."
+                + mention("{format=...}: one of {}.", listing(SUFFIXES))
             )
         if file.format != files[0].format:
             raise ValueError(
@@ -137,7 +138,7 @@ def _within(fs: fsspec.AbstractFileSystem, path: str, name: str, format: str | N
     if not chosen:
         raise ValueError(
             f"The folder {name} has no file with a known suffix. Check the path, give a glob, or "
-            f"name the files' format with {flag('format', '...')}."
+            + mention("name the files' format with {format}.")
         )
     return [
         File(fs, root + file, f"{name.rstrip('/')}/{file}", format or _format_of(file))

@@ -81,7 +81,7 @@ class DaskFrame(Frame):
         return DaskFramePoints(self, request, selection)
 
     def _reading_remedy(self) -> str:
-        return ', or if Dask made text of lists, set its "dataframe.convert-string" to False'
+        return ', or if Dask made text of lists, set its "dataframe.convert-string" to False.'
 
     @cached_property
     def _head(self) -> pd.DataFrame:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kmeans.reading.numerals import Notation
-from kmeans.reading.request import read_call
+from kmeans.wording import mention
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -73,7 +73,7 @@ class Matrix:
             raise ValueError(
                 f"Column {name!r} has {lengths[row]} numbers at {locate(row)}, but {self.width} in "
                 "its first row. Give every row the same length. If it is not the features, drop it "
-                f"with {read_call('exclude', name)}, or name them with columns."
+                + mention("with {exclude=:read}, or name them with {columns}.", name)
             )
         present = self._numbers(pc.list_flatten(lists)).reshape(-1, self.width)
         if not lists.null_count:

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow.csv import ConvertOptions
 
-from kmeans.reading.request import flag
+from kmeans.wording import mention
 
 MISSING = frozenset({*ConvertOptions().null_values, "None", "<NA>"})
 
@@ -123,14 +123,11 @@ class Notation:
 
 
 def stray_cell(text: str, place: str, column: str) -> ValueError:
+    remedy = mention("If it stands for a missing value in a text file, pass {na_values=}", text)
     if is_number(text):
-        remedy = f"If its decimal mark is the right one, say so with {flag('decimal', '...')}"
-    else:
-        remedy = f"If it stands for a missing value in a text file, pass {flag('na_values', text)}"
-    return ValueError(
-        f"{text!r} at {place}, column {column!r}, is not a number. {remedy}. "
-        f"Or correct it, or leave the column out with {flag('exclude', column)}."
-    )
+        remedy = mention("If its decimal mark is the right one, say so with {decimal=...}")
+    remedy += mention(". Or correct it, or leave the column out with {exclude=}.", column)
+    return ValueError(f"{text!r} at {place}, column {column!r}, is not a number. " + remedy)
 
 
 def _is_plain(cell: str) -> bool:

@@ -8,12 +8,12 @@ import sys
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
-from kmeans.preprocessing import checks
 from kmeans.reading.arrays import Array
 from kmeans.reading.failures import require
 from kmeans.reading.points import Points, Source
 from kmeans.reading.request import FILE_OPTIONS, Request
 from kmeans.reading.schema import Schema
+from kmeans.reading.validation import checked_rows
 
 logger = logging.getLogger("kmeans")
 
@@ -141,7 +141,7 @@ def _open(given: Any, request: Request) -> tuple[Source, Request]:
         from kmeans.reading.rasters import open_array
 
         return open_array(given), request
-    return Array(checks.points(given)), request
+    return Array(checked_rows(given)), request
 
 
 def _knows_feature_dim(request: Request) -> bool:

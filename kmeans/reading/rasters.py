@@ -16,12 +16,13 @@ from dask.task_spec import Task, TaskRef
 
 from kmeans.engine.arrays import fresh_name
 from kmeans.kernels.arrays import DeviceArray
-from kmeans.preprocessing import checks
 from kmeans.reading import chunks, nodata
 from kmeans.reading.points import Points
-from kmeans.reading.request import Request, listing, read_call, require_names
+from kmeans.reading.request import Request, listing, require_names
 from kmeans.reading.schema import Schema
 from kmeans.reading.stored import Stored, choose_variable, lazy_array
+from kmeans.reading.validation import checked_rows
+from kmeans.wording import mention
 
 Chunks = tuple[tuple[int, ...], ...]
 
@@ -30,9 +31,7 @@ def open_xarray(given: xr.DataArray | xr.Dataset, request: Request) -> tuple[Ras
     if isinstance(given, xr.DataArray):
         return Raster(given, "the DataArray", nodata.fill_value(given.attrs)), request
     arrays = {str(name): array for name, array in given.data_vars.items() if array.ndim > 1}
-    stacking = (
-        " If each is a band, stack them with .to_dataarray(), and use feature_dim='variable'."
-    )
+    stacking = mention(" If each is a band, use .to_dataarray() and {feature_dim='variable'}.")
     are_alike = len({array.dims for array in arrays.values()}) == 1
     variable = choose_variable(list(arrays), request, "the Dataset", stacking if are_alike else "")
     fill = nodata.fill_value(arrays[variable].attrs)
@@ -67,7 +66,7 @@ class Raster:
         if chosen != bands:
             rows = rows[:, [bands.index(band) for band in chosen]]
         value, overrides = nodata.choose(request, self.fill)
-        rows = nodata.blank_out(checks.points(rows), value)
+        rows = nodata.blank_out(checked_rows(rows), value)
 
         d = int(rows.shape[1])
         schema = Schema(d, chosen or None, None, self.variable, dim, value, overrides)
@@ -100,7 +99,7 @@ class Raster:
         mistake = "" if wanted is None else f", and none is {wanted!r}"
         raise ValueError(
             f"{self.name} has dimensions ({sizes}){mistake}. Say which one holds the features, "
-            f"with {read_call('feature_dim')}."
+            + mention("with {feature_dim=...:read}.")
         )
 
     def _band_names(self, axis: int) -> tuple[str, ...]:
@@ -111,7 +110,9 @@ class Raster:
         if not bands and (request.columns or request.exclude):
             raise ValueError(
                 f"Dimension {dim!r} of {self.name} has no coordinate that names its features, so "
-                "columns and exclude cannot choose among them. Give it one, or slice the raster."
+                + mention(
+                    "{columns} and {exclude} cannot choose. Give it one, or slice the raster."
+                )
             )
         if bands and request.schema and request.schema.columns:
             require_names(request.schema.columns, bands, self.name, "the model", dim)
@@ -121,7 +122,7 @@ class Raster:
         require_names(excluded, bands, self.name, "exclude", dim)
         chosen = tuple(band for band in request.columns or bands if band not in excluded)
         if bands and not chosen:
-            raise ValueError(f"exclude leaves no {dim} of {self.name}. Keep at least one.")
+            raise ValueError(mention("{exclude} leaves no {} of {}. Keep one.", dim, self.name))
         return chosen
 
     def _rows(self, axis: int) -> tuple[DeviceArray, Chunks]:

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import Any, Literal
 
-from kmeans.preprocessing import checks
 from kmeans.reading.schema import Schema
+from kmeans.reading.validation import whole_number
+from kmeans.wording import Argument, Message, mention, must_be
 
 TEXT_OPTIONS = ("delimiter", "decimal", "header", "skip_rows", "na_values", "encoding")
 FILE_OPTIONS = ("format", "storage_options", *TEXT_OPTIONS)
@@ -55,23 +56,14 @@ class Request:
                 continue
             if option == "sample_weight":
                 raise ValueError(
-                    f"sample_weight={value!r} names a column, but {source} is not a table. "
-                    "Give an array of weights."
+                    mention(
+                        "{sample_weight=} names a column, but {} is not a table. ", value, source
+                    )
+                    + "Give an array of weights."
                 )
-            raise ValueError(f"{option} does not apply to {source}. Leave it out.")
-
-
-def flag(option: str, value: object) -> str:
-    """An option as both Python and the shell spell it."""
-    shell = option.replace("_", "-")
-    if isinstance(value, bool):
-        return f"{option}={value} (--{'' if value else 'no-'}{shell})"
-    return f"{option}={'...' if value == '...' else repr(value)} (--{shell})"
-
-
-def read_call(option: str, value: object = "...") -> str:
-    """An option as it is given to `read`, for those who called something else."""
-    return f"kmeans.read(..., {option}={'...' if value == '...' else repr(value)})"
+            raise ValueError(
+                Message(Argument(option), f" does not apply to {source}. Leave it out.")
+            )
 
 
 def listing(names: Iterable[object], most: int = 20) -> str:
@@ -83,13 +75,14 @@ def listing(names: Iterable[object], most: int = 20) -> str:
 def require_names(
     wanted: Iterable[str], present: Sequence[str], source: str, asker: str, noun: str = "column"
 ) -> None:
+    """Refuse names that are not `present`. `asker` is the keyword that wants them, or a phrase."""
     known = set(present)
     if missing := [name for name in wanted if name not in known]:
         close = get_close_matches(missing[0], present, n=1)
+        guess = f"Is it {close[0]!r}? " if close else ""
         raise ValueError(
-            f"{source} has no {noun} {listing(missing)}, which {asker} asks for. "
-            + (f"Is it {close[0]!r}? " if close else "")
-            + f"It has {listing(present)}."
+            f"{source} has no {noun} {listing(missing)}, which "
+            + Message(Argument(asker), f" asks for. {guess}It has {listing(present)}.")
         )
 
 
@@ -101,21 +94,18 @@ def _checked(option: str, value: Any) -> Any:
         return tuple(dict.fromkeys(map(str, value if several else [value])))
     if option == "nodata":
         if not isinstance(value, numbers.Real):
-            raise TypeError(f"nodata must be a number, not {value!r}.")
+            raise TypeError(must_be(option, "a number", value))
         return int(value) if isinstance(value, numbers.Integral) else float(value)
     if option == "skip_rows":
-        return checks.whole_number(option, value, 0)
+        return whole_number(option, value, 0)
     if option == "header" and not isinstance(value, bool):
-        raise TypeError(
-            f"header must be True or False, not {value!r}. Use skip_rows for the lines above it."
-        )
+        remedy = mention(" Use {skip_rows} for the lines above it.")
+        raise TypeError(must_be(option, "True or False", value) + remedy)
     if option == "decimal" and value not in (".", ","):
-        raise ValueError(f'decimal must be "." or ",", not {value!r}.')
+        raise ValueError(must_be(option, '"." or ","', value))
     if option == "delimiter":
         value = "\t" if value == r"\t" else value  # as a shell passes it
         if not (isinstance(value, str) and len(value.encode()) == 1 and value not in '"\r\n'):
-            raise ValueError(
-                f'delimiter must be one ASCII character, or " " for any run of spaces and tabs, '
-                f"not {value!r}."
-            )
+            expected = 'one ASCII character, or " " for any run of spaces and tabs'
+            raise ValueError(must_be(option, expected, value))
     return value

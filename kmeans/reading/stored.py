@@ -11,12 +11,13 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from kmeans.preprocessing import checks
 from kmeans.reading import chunks
 from kmeans.reading.arrays import Array
 from kmeans.reading.failures import require
 from kmeans.reading.points import Source
-from kmeans.reading.request import Request, flag, listing, require_names
+from kmeans.reading.request import Request, listing, require_names
+from kmeans.reading.validation import checked_rows
+from kmeans.wording import mention
 
 Index = tuple[slice, ...]
 
@@ -50,10 +51,8 @@ def choose_variable(arrays: Sequence[str], request: Request, source: str, hint: 
     if not arrays:
         raise ValueError(f"{source} has no array of two or more dimensions. Save one as (n, d).")
     if len(arrays) > 1:
-        raise ValueError(
-            f"{source} has several arrays: {listing(arrays)}. "
-            f"Choose one with {flag('variable', arrays[0])}.{hint}"
-        )
+        remedy = mention("Choose one with {variable=}.", arrays[0]) + hint
+        raise ValueError(f"{source} has several arrays: {listing(arrays)}. " + remedy)
     return arrays[0]
 
 
@@ -94,7 +93,7 @@ def combine(shards: Sequence[Stored], name: str, request: Request) -> Source:
     ]
     readers = (partial(_read, s.read, (rows, slice(0, d)), dtype) for s, rows in parts)
     layout = ([rows.stop - rows.start for _, rows in parts], [d])
-    array = checks.points(chunks.from_readers(readers, layout, dtype))
+    array = checked_rows(chunks.from_readers(readers, layout, dtype))
     return Array(array, name, tuple(s.name for s in shards), sizes, first.variable, first.fill)
 
 

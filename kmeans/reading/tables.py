@@ -17,9 +17,9 @@ import pyarrow.compute as pc
 from kmeans.reading.matrix import Matrix, is_list, is_text, number_dtype
 from kmeans.reading.numerals import Census, Spelling, stray_cell
 from kmeans.reading.points import Points
-from kmeans.reading.request import Request, flag, listing, read_call, require_names
+from kmeans.reading.request import Request, listing, require_names
 from kmeans.reading.schema import Schema
-from kmeans.wording import warn
+from kmeans.wording import mention, warn
 
 SAMPLE_ROWS = 1000
 _UNNAMED = re.compile(r"Unnamed: \d+(\.\d+)?")  # as pandas calls a column with no name
@@ -114,10 +114,8 @@ class Table(ABC):
             features = self._defaults(reasons)
         summary = self._summary(features, reasons)
         if not features:
-            raise ValueError(
-                f"{self.name} has no numeric column to cluster. {summary} "
-                f"Name the features with {read_call('columns')}{self._reading_remedy()}."
-            )
+            remedy = mention("Name the features with {columns=...:read}") + self._reading_remedy()
+            raise ValueError(f"{self.name} has no numeric column to cluster. {summary} " + remedy)
         return Selection(
             self._matrix(features),
             self._matrix(weight, lists=False) if weight else None,
@@ -143,7 +141,7 @@ class Table(ABC):
         if len(lists) > 1:
             raise ValueError(
                 f"{self.name} has several columns of lists of numbers: {listing(lists)}. "
-                f"Choose one with {flag('columns', lists[0])}."
+                + mention("Choose one with {columns=}.", lists[0])
             )
         if lists:
             numeric = [name for name, kind in kinds.items() if kind is Kind.NUMBERS]
@@ -159,8 +157,8 @@ class Table(ABC):
         if ids := [name for name in features if self._looks_like_id(name)]:
             warn(
                 f"Column {listing(ids)} of {self.name} looks like a row id, but is used as a "
-                f"feature. Carry it to the output with {read_call('keep', ids[0])}, drop it with "
-                "exclude, or name the features with columns."
+                + mention("feature. Carry it to the output with {keep=:read}, ", ids[0])
+                + mention("drop it with {exclude}, or name the features with {columns}.")
             )
         if features:
             flags = [name for name, kind in kinds.items() if kind is Kind.FLAGS]
@@ -174,7 +172,7 @@ class Table(ABC):
         if columns:
             warn(
                 f"Left out {listing(columns)} of {self.name}: {reason}. Name the features with "
-                f"{read_call('columns')}, or confirm the choice with exclude."
+                + mention("{columns=...:read}, or confirm the choice with {exclude}.")
             )
 
     def _spells_quantities(self, column: str) -> bool:
@@ -250,7 +248,8 @@ class Table(ABC):
         return f"Left out: {groups or 'none'}."
 
     def _reading_remedy(self) -> str:
-        return ""
+        """How the advice ends when no column holds numbers."""
+        return "."
 
 
 def refuse_repeats(names: Sequence[str], source: str) -> None:

@@ -18,10 +18,10 @@ from kmeans.reading import chunks
 from kmeans.reading.file_tables import FileTable, locate_in
 from kmeans.reading.files import File
 from kmeans.reading.numerals import MISSING, Census, Notation, Spelling, stray_cell
-from kmeans.reading.request import Request, flag, listing
+from kmeans.reading.request import Request, listing
 from kmeans.reading.tables import SAMPLE_ROWS, Kind, Selection, refuse_repeats
 from kmeans.reading.text_parts import TextPart, cut
-from kmeans.wording import warn
+from kmeans.wording import mention, warn
 
 _TOTAL = re.compile(r"(?i)(grand )?(totals?|sum):?")
 
@@ -128,7 +128,7 @@ class TextTable(FileTable):
                 raise ValueError(
                     f"{cell.text!r} at {self.locate(cell.row)}, column {column!r}, may have a "
                     "decimal mark or a thousands separator, and no other cell tells. Name the "
-                    f"decimal mark with {flag('decimal', ',')} or {flag('decimal', '.')}."
+                    + mention("decimal mark with {decimal=','} or {decimal='.'}.")
                 )
         return "."
 
@@ -136,7 +136,9 @@ class TextTable(FileTable):
         return set(self._censuses[column].first) == {Spelling.UNMARKED}
 
     def _reading_remedy(self) -> str:
-        return f", or if its cells are not split at {self._layout.delimiter!r}, pass delimiter"
+        return mention(
+            ", or if {!r} does not part its cells, pass {delimiter}.", self._layout.delimiter
+        )
 
 
 def _check_encoding(encoding: str | None) -> None:
@@ -144,7 +146,7 @@ def _check_encoding(encoding: str | None) -> None:
         codecs.lookup(encoding or "utf-8")
     except LookupError as error:
         raise ValueError(
-            f"encoding={encoding!r} is not known. Give a name such as 'cp1252' or 'utf-16'."
+            mention("{encoding=} is not known. Give a name such as 'cp1252' or 'utf-16'.", encoding)
         ) from error
 
 

@@ -14,7 +14,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from kmeans.reading.numerals import MISSING, is_number
-from kmeans.reading.request import Request, flag
+from kmeans.reading.request import Request
+from kmeans.wording import mention
 
 SPACES = " "  # as a delimiter: any run of spaces and tabs
 DELIMITERS = "\t;|,"  # on a tie, the one that is less often found within a cell
@@ -159,7 +160,7 @@ class _Head:
             raise ValueError(
                 f"The header on line {header.first_line} of {self.name} has {len(header.cells)} "
                 f"names, but the rows have {self.width} cells when split at {self.delimiter!r}. "
-                f"Correct it, or pass {flag('delimiter', '...')} or {flag('skip_rows', '...')}."
+                + mention("Correct it, or pass {delimiter} or {skip_rows}.")
             )
         unnamed = (f"Unnamed: {index}" for index in range(len(cells)))
         free = (f"{name}.1" if name in cells else name for name in unnamed)
@@ -216,8 +217,8 @@ class _Head:
             raise ValueError(
                 f"Lines {upper.first_line} and {lower.first_line} of {self.name} both look like a "
                 f"header: {_shown(upper)} and {_shown(lower)}. If the second is, pass "
-                f"{flag('skip_rows', upper.last_line)}. If it holds units, delete it; if it marks "
-                f"missing values, pass {flag('na_values', '...')}."
+                + mention("{skip_rows=}. If it holds units, delete it; ", upper.last_line)
+                + mention("if it marks missing values, pass {na_values}.")
             )
         if headers:
             return headers[-1]
@@ -242,8 +243,7 @@ class _Head:
         if n_words or are_positions or _are_labels(cells, are_fractions):
             raise ValueError(
                 f"Line {row.first_line} of {self.name}, {_shown(row)}, could be the columns' names "
-                f"or the first point. Say which with {flag('header', True)} or "
-                f"{flag('header', False)}."
+                + mention("or the first point. Say which with {header=True} or {header=False}.")
             )
         return False
 
@@ -253,8 +253,8 @@ class _Head:
             raise ValueError(
                 f"Line {above.first_line} of {self.name}, {_shown(above)}, has {len(above.cells)} "
                 f"cells, but the rows below have {self.width}. If it is a title, pass "
-                f"{flag('skip_rows', above.last_line)}. If it is the header, correct it, or pass "
-                f"{flag('delimiter', '...')} or {flag('decimal', ',')}."
+                + mention("{skip_rows=}. If it is the header, correct it, ", above.last_line)
+                + mention("or pass {delimiter} or {decimal=','}.")
             )
 
 

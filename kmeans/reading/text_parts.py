@@ -17,8 +17,9 @@ from pyarrow import csv as arrow_csv
 from kmeans.reading import chunks
 from kmeans.reading.failures import readable
 from kmeans.reading.files import File
-from kmeans.reading.request import Request, flag
+from kmeans.reading.request import Request
 from kmeans.reading.text_layout import Layout, Record, find_layout, records
+from kmeans.wording import mention
 
 HEAD_LINES, HEAD_CHARACTERS = 200, 2**16
 LONGEST_QUOTE = 2**24  # characters; a quote that stays open for longer is just a character
@@ -118,7 +119,7 @@ class TextPart:
                 f"Line {row.first_line} of {self.file.name} has {len(row.cells)} "
                 f"cell{'s' * (len(row.cells) > 1)}, but the table has {width} columns when split "
                 f"at {self.layout.delimiter!r}. Correct or delete that ragged or truncated row, or "
-                f"pass {flag('delimiter', '...')} or {flag('skip_rows', '...')}."
+                + mention("pass {delimiter} or {skip_rows}.")
             )
         return row.cells
 
@@ -132,7 +133,7 @@ def cut(file: File, request: Request) -> list[TextPart]:
     if any("\0\0\0" in line or line.count("\0") > len(line) / 3 for line in head):
         raise ValueError(
             f"{file.name} is full of NUL bytes. If it is text, name its encoding, as in "
-            f"{flag('encoding', 'utf-16-le')}; if not, its format."
+            + mention("{encoding='utf-16-le'}; if not, its {format}.")
         )
     layout = find_layout(head, file.name, request)
     # A compressed file unpacks only from its start, so each part pays for those above it.

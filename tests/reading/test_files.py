@@ -158,7 +158,7 @@ def test_variables_and_fill_values():
             file.create_dataset(name, data=rows, fillvalue=fill)
             group.create_array(name, data=rows, fill_value=fill)
     for store in "store.zarr", "store.h5":
-        with pytest.raises(ValueError, match=r"several arrays: 'holed', 'plain'.*--variable"):
+        with pytest.raises(ValueError, match=r"several arrays: 'holed', 'plain'.*variable=.holed"):
             read(store)
         with pytest.raises(ValueError, match="Is it 'plain'"):
             read(store, variable="plains")

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
+from kmeans.command.messages import in_shell_terms
 from kmeans.reading import read, read_as, read_weighted
 from tests.reading.common import POINTS, results_for, rows_of, write
 
@@ -154,8 +155,9 @@ def test_small_tables(text, expected):
     ],
 )
 def test_an_ambiguous_file_names_the_flag_that_settles_it(text, flag, options, expected):
-    with pytest.raises(ValueError, match=f"table.csv.*{flag}"):
+    with pytest.raises(ValueError, match=r"table\.csv") as caught:
         read(write(text))
+    assert flag in in_shell_terms(caught.value)
     assert_array_equal(rows_of("table.csv", **options), expected)
 
 
@@ -194,7 +196,7 @@ def test_a_bad_row_far_down_is_named(row, message, monkeypatch):
         ("x,y\noops,2\n3,4\n5,6\n", r"'oops' at row 0 \(line 2\)"),
         ("x,y\n\n1,2\n\n3,oops\n", r"'oops' at row 1 \(line 5\)"),
         ("x,y\n1,2\n3,(4)\n5,(6)\n", r"'\(4\)' at row 1"),
-        ("x;y\n1.5;2\n3;4,5\n", r"'4,5' at row 1 .*--decimal"),
+        ("x;y\n1.5;2\n3;4,5\n", r"'4,5' at row 1 .*with decimal"),
         ("x,y\n1\n3,4\n5,6\n", "Line 2 of table.csv has 1 cell"),
         ("1 2 3\n4 5\n6 7 8\n", "Line 2 of table.csv has 2 cells"),
         ("x,y,z\n1,2\n3,4\n", "has 3 cells, but the rows below have 2"),
@@ -211,7 +213,7 @@ def test_bad_tables(text, message):
 
 
 def test_a_thousands_point_far_down_is_not_taken_for_a_decimal_mark():
-    with pytest.raises(ValueError, match=r"'1\.234' at row 500 .*--decimal"):
+    with pytest.raises(ValueError, match=r"'1\.234' at row 500 .*decimal="):
         read(write("x;y\n" + "987;2\n" * 500 + "1.234;2\n"))
 
 

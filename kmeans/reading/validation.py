@@ -1,0 +1,72 @@
+"""The checks of arrays and counts that `read` shares with the functions above it."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from kmeans.kernels.arrays import DeviceArray, is_cupy
+from kmeans.kernels.exact.screen import MAX_FEATURES
+from kmeans.wording import Argument, Message, mention, must_be
+
+
+def checked_rows(given: Any) -> DeviceArray | da.Array:
+    """`given` as a 2-D array of real numbers with a known number of columns."""
+    array = real_array("points", given)
+    if array.ndim != 2:
+        fault = f"points must be 2-D, a row for each point, but its shape is {array.shape}. "
+        remedy = "Use reshape(1, -1) for one point, or reshape(-1, 1) for one feature."
+        if array.ndim > 2:
+            remedy = mention("Say which axis holds the features, with {feature_dim=...:read}.")
+        raise ValueError(fault + remedy)
+    if math.isnan(array.shape[1]):
+        raise ValueError("points has an unknown number of columns. Call compute_chunk_sizes().")
+    if not 1 <= array.shape[1] <= MAX_FEATURES:
+        raise ValueError(
+            f"points has {array.shape[1]} columns. Give it from 1 to {MAX_FEATURES} features."
+        )
+    return array
+
+
+def real_array(name: str, given: Any) -> DeviceArray | da.Array:
+    """The argument `name` as a dense NumPy, CuPy or Dask array of real numbers."""
+    subject, is_points = Message(Argument(name)), name == "points"
+    if isinstance(given, da.Array | np.ma.MaskedArray) or is_cupy(given):
+        array = given
+    elif isinstance(given, np.ndarray | list | tuple) or (
+        not is_points and hasattr(given, "__array__")
+    ):
+        try:
+            array = np.asarray(given)
+        except ValueError as error:
+            fault = " has rows of different lengths. Make them equal."
+            raise ValueError(subject + fault) from error
+    else:
+        others = ", a DataFrame, a DataArray or a path" if is_points else ""
+        ways = (
+            f".{way}()" for way in ("to_dask_array", "to_numpy", "toarray") if hasattr(given, way)
+        )
+        raise TypeError(
+            subject + f" must be a NumPy, CuPy or Dask array{others}, not {type(given).__name__}. "
+            f"Convert it with {next(ways, 'numpy.asarray or dask.array.from_array')}."
+        )
+    if array.dtype.kind not in "biuf":
+        raise TypeError(
+            subject + f" has dtype {array.dtype}, but must hold real numbers. "
+            "Keep only the numeric values, and convert them with astype(float)."
+        )
+    if isinstance(array, da.Array) and hasattr(array._meta, "nnz"):
+        raise TypeError(subject + " has sparse chunks. Make them dense with map_blocks.")
+    return array
+
+
+def whole_number(name: str, given: Any, least: int) -> int:
+    if isinstance(given, bool) or not isinstance(given, numbers.Integral):
+        raise TypeError(must_be(name, "an int", given))
+    if int(given) < least:
+        raise ValueError(must_be(name, f"at least {least}", int(given)))
+    return int(given)
