@@ -22,6 +22,7 @@ from kmeans.monitoring.profile import Phase, Profile
 from kmeans.storage.checkpoints.folder import Folder
 from kmeans.storage.checkpoints.format import Identity, Name
 from kmeans.storage.checkpoints.writer import Writer
+from kmeans.wording import mention
 
 logger = logging.getLogger("kmeans")
 
@@ -105,7 +106,9 @@ def _resumed(
     stored, obsolete = None, []
     if not checkpointing.resume:
         if obsolete := folder.names():
-            logger.warning("Starting over, as resume=False: replacing what is in %s", folder.shown)
+            logger.warning(
+                mention("Starting over, as {resume=False}: replacing what is in {}", folder.shown)
+            )
     elif stored := folder.resume(identity, settings.max_iter):
         logger.info("Resuming from %s/%s", folder.shown, Name.of(stored.progress, identity))
 

@@ -18,12 +18,13 @@ from dask.utils import parse_timedelta
 from distributed import Client, KilledWorker
 
 from kmeans.engine.schedulers import BlocksLostError
+from kmeans.wording import mention
 
 logger = logging.getLogger("kmeans")
 
 CHECK_SECONDS = 0.25
-_HOW_TO_RESUME = (
-    "make the same call again. With checkpoint=, it goes on from the last epoch that was saved."
+_HOW_TO_RESUME = mention(
+    "make the same call again. With {checkpoint=...}, it goes on from the last saved epoch."
 )
 
 
@@ -60,7 +61,7 @@ def check_scheduler(client: Client) -> None:
     if client.status != "running":
         raise ConnectionError(
             "The connection to the Dask scheduler is lost. "
-            f"Connect to a new one and {_HOW_TO_RESUME}"
+            "Connect to a new one and " + _HOW_TO_RESUME
         )
 
 
@@ -87,5 +88,5 @@ async def _for_workers(client: Client) -> None:
         elif time.monotonic() > deadline:
             raise TimeoutError(
                 f"No Dask worker joined in {patience:g} s (the Dask setting "
-                f"kmeans.worker-timeout). Start one and {_HOW_TO_RESUME}"
+                "kmeans.worker-timeout). Start one and " + _HOW_TO_RESUME
             )

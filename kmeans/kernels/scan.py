@@ -11,6 +11,7 @@ import numpy as np
 from kmeans.kernels.arrays import DeviceArray, to_host
 from kmeans.kernels.exact.integer_sums import COUNTING, Extent, Grid
 from kmeans.kernels.interface import Kernels
+from kmeans.wording import mention
 
 LIGHTEST_WEIGHT = 2.0**-200  # beside the heaviest; a lighter one counts as zero
 
@@ -81,14 +82,16 @@ class Arithmetic:
         """The arithmetic for the scanned points, or an error that says why there is none."""
         points, weights = scan.points, scan.weights
         if scan.is_flawed:
-            raise ValueError("points or sample_weight has a value that cannot be clustered.")
+            raise ValueError(
+                mention("points or {sample_weight} has a value that cannot be clustered.")
+            )
         check_magnitude("points", points.largest, n, d)
         if not weighted:
             return cls(points.largest, Grid.covering(points.low, points.high, n))
         if weights.largest == 0:
             raise ValueError(
-                "sample_weight is all zeros on the rows that are fitted. "
-                "Give some row a positive weight, and raise max_samples if it is set."
+                mention("{sample_weight} is all zeros on the rows that are fitted. ")
+                + mention("Give some row a positive weight, and raise {max_samples} if it is set.")
             )
         exponent = weights.high - 1
         low = max(weights.low - exponent, math.frexp(math.ulp(LIGHTEST_WEIGHT))[1] - 1)

@@ -21,6 +21,7 @@ from kmeans.engine.tasks import combine
 from kmeans.kernels.arrays import DeviceArray, to_host
 from kmeans.kernels.preparation import Defect, Preparation, slabs
 from kmeans.preprocessing.moments import Moments
+from kmeans.wording import mention
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,7 @@ def weight_defect(weights: np.ndarray | None, keep: np.ndarray, start: int) -> D
         value = "a masked value" if masked[row] else f"{values[row]:g}"
         value = {"nan": "NaN", "inf": "infinity"}.get(value, value)
         remedy = "Every weight must be a finite number, 0 or more."
-        return Defect(f"sample_weight has {value}", start + row, None, remedy)
+        return Defect(mention("{sample_weight} has {}", value), start + row, None, remedy)
     return None
 
 

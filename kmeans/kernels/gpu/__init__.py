@@ -6,6 +6,8 @@ import os
 from functools import cache
 from importlib.util import find_spec
 
+from kmeans.wording import mention
+
 # Values of cudaError_t
 _STUB_DRIVER = 34
 _INSUFFICIENT_DRIVER = 35
@@ -29,7 +31,7 @@ def unavailable_reason() -> str | None:
         raise RuntimeError(
             f"CuPy is installed but cannot use the GPU: {error}\n"
             "Check that nvidia-smi runs, and that the extra you installed (cuda12 or cuda13) is no "
-            'newer than the CUDA version that it shows. Or use device="cpu".'
+            + mention("newer than the CUDA version that it shows. Or use {device='cpu'}.")
         ) from error
 
 

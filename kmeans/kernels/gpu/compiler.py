@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kmeans.kernels.arrays import STORAGE_DTYPES
+from kmeans.wording import mention
 
 SOURCE_FOLDER = Path(__file__).with_name("cuda")
 EXACT_ARITHMETIC = ("--fmad=false", "--ftz=false")  # round every operation as it is written
@@ -81,7 +82,8 @@ def compile_kernels(
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
             raise RuntimeError(
                 f"NVRTC cannot compile the kernels for {architecture}: {log}\n"
-                'Install the extra (cuda12 or cuda13) that supports this GPU, or use device="cpu".'
+                "Install the extra (cuda12 or cuda13) that supports this GPU, "
+                + mention("or use {device='cpu'}.")
             )
         return Binary(output("CUBIN"), _text(output("PTX")), log)
     finally:
@@ -96,7 +98,7 @@ def _nvrtc() -> ModuleType:
     except (ImportError, RuntimeError) as error:
         raise RuntimeError(
             f"The GPU kernels need NVRTC and cuda-bindings: {error}\n"
-            'Install dask-kmeans with its cuda12 or cuda13 extra, or use device="cpu".'
+            + mention("Install dask-kmeans with its cuda12 or cuda13 extra, or use {device='cpu'}.")
         ) from error
     return nvrtc
 

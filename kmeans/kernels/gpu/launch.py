@@ -12,6 +12,7 @@ import numpy as np
 
 from kmeans.kernels.arrays import DeviceArray
 from kmeans.kernels.gpu.compiler import Unit, compile_kernels, reading
+from kmeans.wording import mention
 
 WARP_SIZE = 32
 BLOCK_SIZE, LARGEST_BLOCK = 256, 1024  # both as in team.cuh
@@ -94,7 +95,7 @@ def _card(device: int) -> Card:
     if int(capability) < OLDEST_CAPABILITY:
         raise RuntimeError(
             f"GPU {device} is an sm_{capability}, and the kernels need sm_{OLDEST_CAPABILITY} "
-            '(Volta) or later. Use device="cpu".'
+            + mention("(Volta) or later. Use {device='cpu'}.")
         )
     properties = cupy.cuda.runtime.getDeviceProperties(device)
     architecture = "sm_90a" if capability == "90" else f"sm_{capability}"  # Hopper's own, too

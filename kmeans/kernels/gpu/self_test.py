@@ -20,6 +20,7 @@ from kmeans.kernels.gpu.targets import Centroids
 from kmeans.kernels.gpu.tensor_screen import PACKED_NORM, TILE
 from kmeans.kernels.gpu.transfer import upload
 from kmeans.kernels.interface import Block
+from kmeans.wording import mention
 
 N_ROWS, N_HARD_ROWS = 60, 44
 ONE_SWEEP, TWO_SWEEPS = 150, 270  # centroids, on the card that takes most at once
@@ -51,7 +52,7 @@ def _check(device: int, storage: np.dtype, is_fma: bool) -> None:
             raise RuntimeError(
                 f"GPU {device} failed the self-test: {culprit} gave wrong labels or bounds for "
                 f"{storage} rows of {rows.shape[1]} features. No row was labelled. Use "
-                'device="cpu", and report this with the output of nvidia-smi.'
+                + mention("{device='cpu'}, and report this with the output of nvidia-smi.")
             )
 
 

@@ -17,9 +17,9 @@ from contextlib import suppress
 
 import fsspec
 
-from kmeans import wording
 from kmeans.storage import npz
 from kmeans.storage.checkpoints.format import Checkpoint, Identity, Name, digest
+from kmeans.wording import mention, must_be, warn
 
 KEPT = 3
 
@@ -34,7 +34,7 @@ class Folder:
     def __init__(self, location: str | os.PathLike[str]) -> None:
         """Open `location`, and prove that it can be written."""
         if not isinstance(location, str | os.PathLike) or not os.fspath(location):
-            raise TypeError(f"checkpoint must be a folder's path or URL, not {location!r}.")
+            raise TypeError(must_be("checkpoint", "a folder's path or URL", location))
         self.shown = _without_credentials(os.fspath(location))
         try:
             self._filesystem, self._path = fsspec.url_to_fs(os.fspath(location))
@@ -44,8 +44,8 @@ class Folder:
             self._filesystem.rm_file(probe)
         except Exception as error:  # each file system has errors of its own
             raise ValueError(
-                f"checkpoint={self.shown!r} cannot be written ({type(error).__name__}: {error}). "
-                "Name a folder that you may write to."
+                mention("{checkpoint=} cannot be written ", self.shown)
+                + f"({type(error).__name__}: {error}). Name a folder that you may write to."
             ) from error
 
     def newest_seed(self) -> int | None:
@@ -66,7 +66,7 @@ class Folder:
             raise ValueError(
                 f"The checkpoints in {self.shown} belong to another fit: "
                 f"{'; '.join(fewest)}. Nothing was changed. "
-                "Name another folder, or pass resume=False to start over."
+                + mention("Name another folder, or pass {resume=False} to start over.")
             )
 
     def resume(self, identity: Identity, max_iter: int) -> Checkpoint | None:
@@ -78,7 +78,7 @@ class Folder:
         if own and not usable:
             raise ValueError(
                 f"The fit in {self.shown} has reached epoch {own[0].number}, past "
-                f"max_iter={max_iter}. Raise max_iter, or pass resume=False to start over."
+                + mention("{max_iter=}. Raise it, or pass {resume=False} to start over.", max_iter)
             )
         return next(self._readable(usable), None)
 
@@ -108,7 +108,7 @@ class Folder:
             except FileNotFoundError:
                 continue  # a running fit has pruned it
             except npz.DamagedError as error:
-                wording.warn(f"{error} Going back to the one before it, or to the start.")
+                warn(f"{error} Going back to the one before it, or to the start.")
 
     def _join(self, name: str) -> str:
         return posixpath.join(self._path, name)
