@@ -28,7 +28,7 @@ from kmeans.model import Model
 from kmeans.preprocessing import checks
 from kmeans.preprocessing.inspection import weight_defect
 from kmeans.reading import Points, read, read_as, read_weighted
-from kmeans.reading.request import listing
+from kmeans.reading.options import listing
 
 _ALGORITHMS = ("lloyd", "elkan", "full", "auto")
 _RANDOM_RESTARTS = 10  # what scikit-learn's n_init="auto" gives a start that is mere chance

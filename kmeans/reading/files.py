@@ -15,7 +15,7 @@ from fsspec.core import OpenFile, has_magic, split_protocol
 from fsspec.utils import infer_compression
 
 from kmeans.reading.failures import require
-from kmeans.reading.request import listing
+from kmeans.reading.options import listing
 from kmeans.wording import mention, must_be
 
 SUFFIXES = {
@@ -35,7 +35,7 @@ Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
-class File:
+class InputFile:
     """A file, or a Zarr store, that any process can open."""
 
     fs: fsspec.AbstractFileSystem
@@ -62,7 +62,7 @@ def find(
     paths: Iterable[str | os.PathLike[str]],
     format: str | None,
     storage_options: Mapping[str, Any] | None,
-) -> list[File]:
+) -> list[InputFile]:
     """The files of `paths`, all of one format. Each glob and folder is in natural order."""
     if format is not None and format not in SUFFIXES:
         raise ValueError(must_be("format", f"one of {listing(SUFFIXES)}", format))
@@ -82,7 +82,7 @@ def find(
     return files
 
 
-def each(function: Callable[[File], Result], files: Sequence[File]) -> list[Result]:
+def each(function: Callable[[InputFile], Result], files: Sequence[InputFile]) -> list[Result]:
     """Read the headers of `files` side by side, as a remote one mostly waits."""
     with ThreadPoolExecutor(16) as pool:
         return list(pool.map(function, files))
@@ -94,14 +94,14 @@ def shown(url: str) -> str:
     return url.partition("?")[0] if re.search("https?://", url) else url
 
 
-def _expand(given: str, format: str | None, options: Mapping[str, Any]) -> list[File]:
+def _expand(given: str, format: str | None, options: Mapping[str, Any]) -> list[InputFile]:
     protocol, name = split_protocol(given)[0], shown(given)
     if protocol in _PROTOCOLS:
         require(*_PROTOCOLS[protocol], f"Reading {name}")
     fs, path = fsspec.url_to_fs(given, **options)
     # To fsspec, every web page is a folder of its links.
     if protocol in ("http", "https") and "*" not in name and fs.isfile(path):
-        found = File(fs, path, name, format or _format_of(name))
+        found = InputFile(fs, path, name, format or _format_of(name))
         if found.format != "zarr":
             return [found]
     if given and (fs.exists(path) or _is_zarr(fs, path)):
@@ -123,13 +123,15 @@ def _expand(given: str, format: str | None, options: Mapping[str, Any]) -> list[
     return list({file.path: file for file in files}.values())  # ** matches folders and their files
 
 
-def _within(fs: fsspec.AbstractFileSystem, path: str, name: str, format: str | None) -> list[File]:
+def _within(
+    fs: fsspec.AbstractFileSystem, path: str, name: str, format: str | None
+) -> list[InputFile]:
     """`path` itself, or the data files below that folder."""
     format_of_path = format or _format_of(name)
     if format_of_path != "zarr" and fs.isfile(path):
-        return [File(fs, path, name, format_of_path)]
+        return [InputFile(fs, path, name, format_of_path)]
     if format_of_path == "zarr" or _is_zarr(fs, path):
-        return [File(fs, path, name, "zarr")]
+        return [InputFile(fs, path, name, "zarr")]
     root = path.rstrip("/") + "/"
     below = sorted((found.removeprefix(root) for found in fs.find(path)), key=natural_key)
     visible = [file for file in below if not _is_hidden(file)]
@@ -141,7 +143,7 @@ def _within(fs: fsspec.AbstractFileSystem, path: str, name: str, format: str | N
             + mention("name the files' format with {format}.")
         )
     return [
-        File(fs, root + file, f"{name.rstrip('/')}/{file}", format or _format_of(file))
+        InputFile(fs, root + file, f"{name.rstrip('/')}/{file}", format or _format_of(file))
         for file in chosen
     ]
 

@@ -6,12 +6,13 @@ import os
 from collections.abc import Sequence
 from functools import partial
 
-from kmeans.reading import binary, files, stored, stores
+from kmeans.reading import files
+from kmeans.reading.arrays import binary, stored, stores
+from kmeans.reading.options import TEXT_OPTIONS, ReadOptions
 from kmeans.reading.points import Source
-from kmeans.reading.request import TEXT_OPTIONS, Request
 
 
-def open_files(paths: Sequence[str | os.PathLike[str]], request: Request) -> Source:
+def open_files(paths: Sequence[str | os.PathLike[str]], request: ReadOptions) -> Source:
     found = files.find(paths, request.format, request.storage_options)
     format, name = found[0].format, found[0].name
     if len(found) > 1:
@@ -22,11 +23,11 @@ def open_files(paths: Sequence[str | os.PathLike[str]], request: Request) -> Sou
         request.refuse(["variable"], name)
 
     if format == "csv":
-        from kmeans.reading.text import TextTable
+        from kmeans.reading.tables.text import TextTable
 
         return TextTable(found, name, request)
     if format == "parquet":
-        from kmeans.reading.parquet import ParquetTable
+        from kmeans.reading.tables.parquet import ParquetTable
 
         return ParquetTable(found, name)
     if format in ("zarr", "hdf5"):

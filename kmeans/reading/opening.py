@@ -8,17 +8,17 @@ import sys
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
-from kmeans.reading.arrays import Array
+from kmeans.reading.arrays.plain import Array
 from kmeans.reading.failures import require
+from kmeans.reading.options import FILE_OPTIONS, ReadOptions
 from kmeans.reading.points import Points, Source
-from kmeans.reading.request import FILE_OPTIONS, Request
 from kmeans.reading.schema import Schema
 from kmeans.reading.validation import checked_rows
 
 logger = logging.getLogger("kmeans")
 
 Names = str | int | Iterable[str | int]
-_DEFAULTS = Request()
+_DEFAULTS = ReadOptions()
 
 
 def read(
@@ -115,7 +115,7 @@ def _read(given: Any, options: Mapping[str, Any]) -> Points:
     return points
 
 
-def _open(given: Any, request: Request) -> tuple[Source, Request]:
+def _open(given: Any, request: ReadOptions) -> tuple[Source, ReadOptions]:
     """The source, and what is left of `request` once it is open."""
     paths = given if isinstance(given, list | tuple) else [given]
     if paths and all(isinstance(path, str | os.PathLike) for path in paths):
@@ -123,28 +123,28 @@ def _open(given: Any, request: Request) -> tuple[Source, Request]:
 
         return open_files(paths, request), request.without("variable", *FILE_OPTIONS)
     if _is_a(given, "pandas", "DataFrame"):
-        from kmeans.reading.frames import Frame
+        from kmeans.reading.tables.frames import FrameTable
 
-        return Frame(given), request
+        return FrameTable(given), request
     if _is_a(given, "dask.dataframe", "DataFrame"):
-        from kmeans.reading.frames import DaskFrame
+        from kmeans.reading.tables.frames import DaskFrameTable
 
-        return DaskFrame(given), request
+        return DaskFrameTable(given), request
     if _is_a(given, "xarray", "DataArray") or _is_a(given, "xarray", "Dataset"):
-        from kmeans.reading.rasters import open_xarray
+        from kmeans.reading.arrays.rasters import open_xarray
 
         return open_xarray(given, request)
     if _is_a(given, "pandas", "Series") or _is_a(given, "dask.dataframe", "Series"):
         return _open(given.to_frame(), request)
     if getattr(given, "ndim", 0) > 2 and _knows_feature_dim(request):
         require("xarray", "xarray", "An array of more than two dimensions")
-        from kmeans.reading.rasters import open_array
+        from kmeans.reading.arrays.rasters import open_array
 
         return open_array(given), request
     return Array(checked_rows(given)), request
 
 
-def _knows_feature_dim(request: Request) -> bool:
+def _knows_feature_dim(request: ReadOptions) -> bool:
     return request.feature_dim is not None or bool(request.schema and request.schema.feature_dim)
 
 

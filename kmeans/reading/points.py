@@ -14,7 +14,7 @@ import numpy as np
 from kmeans.engine.arrays import first_rows, has_unknown_rows
 from kmeans.kernels.arrays import DeviceArray, to_host
 from kmeans.reading import chunks
-from kmeans.reading.request import Request
+from kmeans.reading.options import ReadOptions
 from kmeans.reading.schema import Schema
 
 RESULT_COLUMNS = ("row", "cluster", "distance")
@@ -23,7 +23,7 @@ RESULT_COLUMNS = ("row", "cluster", "distance")
 class Source(Protocol):
     """An opened array, table or raster, from which a request picks the points."""
 
-    def points(self, request: Request) -> Points: ...
+    def points(self, request: ReadOptions) -> Points: ...
 
 
 class Points:
@@ -50,7 +50,7 @@ class Points:
     # `schema` is what `read_as` needs to read other data the same way.
 
     def __init__(
-        self, source: Source, request: Request, data: DeviceArray, schema: Schema, summary: str
+        self, source: Source, request: ReadOptions, data: DeviceArray, schema: Schema, summary: str
     ) -> None:
         self.source, self.request = source, request
         self.data, self.schema, self.summary = data, schema, summary

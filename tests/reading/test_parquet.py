@@ -76,7 +76,7 @@ def test_every_kind_of_column_can_be_kept():
 
 def test_one_large_row_group_is_cut(monkeypatch, caplog):
     monkeypatch.setattr("kmeans.reading.chunks.CHUNK_BYTES", 24)
-    monkeypatch.setattr("kmeans.reading.parquet.BATCH_VALUES", 9)
+    monkeypatch.setattr("kmeans.reading.tables.parquet.BATCH_VALUES", 9)
     with caplog.at_level(logging.WARNING, "kmeans"):
         points = read(save(e=list(VECTORS)))
     assert points.array.chunks[0] == (8,) * 5

@@ -19,7 +19,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from kmeans.command.writing.blocks import Labelled
-from kmeans.reading.matrix import is_text
+from kmeans.reading.tables.matrix import is_text
 
 # Labels are gathered up to this size before they are split by cluster, to keep the files few.
 GATHERED_BYTES = 2**26

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import dask.array as da
 
 from kmeans.kernels.arrays import DeviceArray
-from kmeans.reading import nodata
+from kmeans.reading.arrays import nodata
+from kmeans.reading.options import ReadOptions
 from kmeans.reading.points import Points, part_of
-from kmeans.reading.request import Request
 from kmeans.reading.schema import Schema
 
 
@@ -24,7 +24,7 @@ class Array:
     variable: str | None = None
     fill: float | None = None
 
-    def points(self, request: Request) -> Points:
+    def points(self, request: ReadOptions) -> Points:
         request.allow_only(["nodata"], self.name)
         rows, d = self.rows, int(self.rows.shape[1])
         if isinstance(rows, da.Array) and rows.numblocks[1] > 1:

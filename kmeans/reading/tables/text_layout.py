@@ -13,8 +13,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from kmeans.reading.numerals import MISSING, is_number
-from kmeans.reading.request import Request
+from kmeans.reading.options import ReadOptions
+from kmeans.reading.tables.numerals import MISSING, is_number
 from kmeans.wording import mention
 
 SPACES = " "  # as a delimiter: any run of spaces and tabs
@@ -23,7 +23,7 @@ DELIMITERS = "\t;|,"  # on a tie, the one that is less often found within a cell
 csv.field_size_limit(max(csv.field_size_limit(), 2**30))  # a column may hold whole documents
 
 
-class Record(NamedTuple):
+class TextRow(NamedTuple):
     first_line: int  # counting from 1
     last_line: int
     cells: list[str]
@@ -47,9 +47,9 @@ class Layout:
     lines_above: int  # the first row of data
 
 
-def records(
+def split_rows(
     lines: Iterable[str], delimiter: str, padded: bool, lines_above: int = 0, strict: bool = False
-) -> Iterator[Record]:
+) -> Iterator[TextRow]:
     """The rows of `lines`, but for the blank lines."""
     if delimiter == SPACES:
         lines = (line.strip().replace("\t", " ") + "\n" for line in lines)
@@ -58,10 +58,10 @@ def records(
     for cells in reader:
         first_line, last_line = last_line + 1, lines_above + reader.line_num
         if len(cells) > 1 or (cells and not cells[0].isspace()):
-            yield Record(first_line, last_line, cells)
+            yield TextRow(first_line, last_line, cells)
 
 
-def find_layout(lines: Sequence[str], name: str, request: Request) -> Layout:
+def find_layout(lines: Sequence[str], name: str, request: ReadOptions) -> Layout:
     """`lines` are the first of the file `name`, after those that `skip_rows` skips."""
     skipped = request.skip_rows or 0
     delimiter = request.delimiter or _delimiter(lines, request.decimal)
@@ -75,15 +75,15 @@ def find_layout(lines: Sequence[str], name: str, request: Request) -> Layout:
         names, lines_above = head.names(top), top.last_line
     else:
         names, lines_above = tuple(map(str, range(head.width))), top.first_line - 1
-    as_written = records(lines[lines_above - skipped :], delimiter, padded=False)
+    as_written = split_rows(lines[lines_above - skipped :], delimiter, padded=False)
     cells = [cell for row in itertools.islice(as_written, 10) for cell in row.cells[1:]]
     n_padded = sum(cell.startswith(" ") for cell in cells)
     padded = delimiter == SPACES or 2 * n_padded > len(cells)
     return Layout(delimiter, padded, names, has_header, lines_above)
 
 
-def _filled_rows(lines: Sequence[str], delimiter: str, skipped: int = 0) -> list[Record]:
-    rows = records(lines, delimiter, True, skipped)
+def _filled_rows(lines: Sequence[str], delimiter: str, skipped: int = 0) -> list[TextRow]:
+    rows = split_rows(lines, delimiter, True, skipped)
     stripped = (row._replace(cells=[cell.strip() for cell in row.cells]) for row in rows)
     return [row for row in stripped if any(row.cells)]
 
@@ -114,7 +114,7 @@ def _only_words_have_spaces(lines: Sequence[str], delimiter: str, n_numbers: int
     return n_numbers > 0 and not any(all(map(is_number, pieces)) for pieces in spaced)
 
 
-def _usual_width(rows: Sequence[Record]) -> int:
+def _usual_width(rows: Sequence[TextRow]) -> int:
     rows = [row for row in rows if not row.is_comment] or rows
     with_numbers = {len(row.cells) for row in rows if any(map(is_number, row.cells))}
     widths = (len(row.cells) for row in rows if len(row.cells) in with_numbers or not with_numbers)
@@ -124,7 +124,9 @@ def _usual_width(rows: Sequence[Record]) -> int:
 class _Head:
     """A file's first rows, and which of their columns hold numbers."""
 
-    def __init__(self, rows: list[Record], delimiter: str, name: str, request: Request) -> None:
+    def __init__(
+        self, rows: list[TextRow], delimiter: str, name: str, request: ReadOptions
+    ) -> None:
         self.rows, self.delimiter, self.name, self.request = rows, delimiter, name, request
         self.missing = MISSING | set(request.na_values or ())
         self.width = _usual_width(rows)
@@ -136,7 +138,7 @@ class _Head:
             if n_numbers >= max(1, n_words):
                 self.numeric.append(index)
 
-    def top(self) -> tuple[Record, bool]:
+    def top(self) -> tuple[TextRow, bool]:
         """The table's first row, and whether it is a header."""
         said = self.request.header
         if self.request.skip_rows is not None:
@@ -154,7 +156,7 @@ class _Head:
             self._refuse_misfit_header(self.rows[index - 1], top)
         return top, has_header
 
-    def names(self, header: Record) -> tuple[str, ...]:
+    def names(self, header: TextRow) -> tuple[str, ...]:
         cells = self._fitted(header)
         if cells is None:
             raise ValueError(
@@ -175,17 +177,17 @@ class _Head:
     def _numeric_cells(self, cells: Sequence[str]) -> list[str]:
         return [cells[index] for index in self.numeric]
 
-    def _is_mostly_numbers(self, row: Record) -> bool:
+    def _is_mostly_numbers(self, row: TextRow) -> bool:
         return 2 * sum(map(is_number, self._numeric_cells(row.cells))) > len(self.numeric)
 
-    def _starts_table(self, row: Record) -> bool:
+    def _starts_table(self, row: TextRow) -> bool:
         if len(row.cells) != self.width:
             return all(map(is_number, row.cells))  # a ragged row, to be reported as one
         if row.is_comment:  # unless it is a spreadsheet's #N/A or #DIV/0!
             return row.cells[0] in self.missing or row.cells[0].endswith("!")
         return not row.is_title or row.cells[0] in self.missing
 
-    def _fitted(self, row: Record) -> list[str] | None:
+    def _fitted(self, row: TextRow) -> list[str] | None:
         """`row` as a name for each column, if it can be that."""
         cells = row.cells
         if row.is_comment and cells[0] != "#":  # as numpy.savetxt writes a header
@@ -202,7 +204,7 @@ class _Head:
         are_row_names = 0 not in self.numeric or _counts_from(1, labels)  # as R writes them
         return ["", *cells] if are_row_names and len(cells) > 1 and not row.is_comment else None
 
-    def _header_among(self, above: list[Record], data: Record) -> Record | None:
+    def _header_among(self, above: list[TextRow], data: TextRow) -> TextRow | None:
         """The row that has a word above every column of numbers, but for a saved index."""
         named = []
         for row in above:
@@ -224,7 +226,7 @@ class _Head:
             return headers[-1]
         return named[-1] if named and named[-1] is above[-1] else None
 
-    def _is_header(self, row: Record) -> bool:
+    def _is_header(self, row: TextRow) -> bool:
         """Judge the table's first row by the rows below it."""
         if len(row.cells) != self.width or not self.numeric:
             return not all(map(is_number, row.cells))
@@ -247,7 +249,7 @@ class _Head:
             )
         return False
 
-    def _refuse_misfit_header(self, above: Record, top: Record) -> None:
+    def _refuse_misfit_header(self, above: TextRow, top: TextRow) -> None:
         is_adjacent = above.last_line + 1 == top.first_line
         if is_adjacent and not above.is_comment and len(above.cells) != self.width:
             raise ValueError(
@@ -275,5 +277,5 @@ def _are_labels(cells: Sequence[str], above_fractions: bool) -> bool:
     return is_rising and (above_fractions or 1900 <= values[0] < values[-1] <= 2100)
 
 
-def _shown(row: Record) -> str:
+def _shown(row: TextRow) -> str:
     return repr(row.cells[:4]).removesuffix("]") + (", ...]" if len(row.cells) > 4 else "]")

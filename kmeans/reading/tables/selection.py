@@ -14,11 +14,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kmeans.reading.matrix import Matrix, is_list, is_text, number_dtype
-from kmeans.reading.numerals import Census, Spelling, stray_cell
+from kmeans.reading.options import ReadOptions, listing, require_names
 from kmeans.reading.points import Points
-from kmeans.reading.request import Request, listing, require_names
 from kmeans.reading.schema import Schema
+from kmeans.reading.tables.matrix import Matrix, is_list, is_text, number_dtype
+from kmeans.reading.tables.numerals import Census, Spelling, stray_cell
 from kmeans.wording import mention, warn
 
 SAMPLE_ROWS = 1000
@@ -84,9 +84,9 @@ class Table(ABC):
     def locate(self, row: int) -> str: ...
 
     @abstractmethod
-    def _points(self, request: Request, selection: Selection) -> Points: ...
+    def _points(self, request: ReadOptions, selection: Selection) -> Points: ...
 
-    def points(self, request: Request) -> Points:
+    def points(self, request: ReadOptions) -> Points:
         request.allow_only(["columns", "exclude", "keep", "sample_weight"], self.name)
         return self._points(request, self._select(request))
 
@@ -98,7 +98,7 @@ class Table(ABC):
             return Kind.FLAGS if pa.types.is_boolean(kind) else Kind.NUMBERS
         return Kind.TEXT if is_text(kind) else Kind.EMPTY if kind == pa.null() else Kind.OTHER
 
-    def _select(self, request: Request) -> Selection:
+    def _select(self, request: ReadOptions) -> Selection:
         kept = () if request.keep in (None, "all") else request.keep or ()
         weight = () if request.sample_weight is None else (request.sample_weight,)
         roles = {"exclude": request.exclude or (), "keep": kept, "sample_weight": weight}
@@ -123,7 +123,7 @@ class Table(ABC):
             f"Using {self._describe(features)} of {self.name}. {summary}".rstrip(),
         )
 
-    def _asked_for(self, request: Request) -> Sequence[str] | None:
+    def _asked_for(self, request: ReadOptions) -> Sequence[str] | None:
         if schema := request.schema:
             wanted = schema.columns if schema.list_column is None else (schema.list_column,)
             if wanted and (self.has_header or set(wanted) <= set(self.names)):

@@ -16,18 +16,21 @@ from dask.task_spec import Task, TaskRef
 
 from kmeans.engine.arrays import fresh_name
 from kmeans.kernels.arrays import DeviceArray
-from kmeans.reading import chunks, nodata
+from kmeans.reading import chunks
+from kmeans.reading.arrays import nodata
+from kmeans.reading.arrays.stored import Stored, choose_variable, lazy_array
+from kmeans.reading.options import ReadOptions, listing, require_names
 from kmeans.reading.points import Points
-from kmeans.reading.request import Request, listing, require_names
 from kmeans.reading.schema import Schema
-from kmeans.reading.stored import Stored, choose_variable, lazy_array
 from kmeans.reading.validation import checked_rows
 from kmeans.wording import mention
 
 Chunks = tuple[tuple[int, ...], ...]
 
 
-def open_xarray(given: xr.DataArray | xr.Dataset, request: Request) -> tuple[Raster, Request]:
+def open_xarray(
+    given: xr.DataArray | xr.Dataset, request: ReadOptions
+) -> tuple[Raster, ReadOptions]:
     if isinstance(given, xr.DataArray):
         return Raster(given, "the DataArray", nodata.fill_value(given.attrs)), request
     arrays = {str(name): array for name, array in given.data_vars.items() if array.ndim > 1}
@@ -57,7 +60,7 @@ class Raster:
     variable: str | None = None
     stored: Stored | None = None
 
-    def points(self, request: Request) -> Points:
+    def points(self, request: ReadOptions) -> Points:
         request.allow_only(["columns", "exclude", "feature_dim", "nodata"], self.name)
         axis = self._feature_axis(request)
         dim, bands = str(self.labelled.dims[axis]), self._band_names(axis)
@@ -79,7 +82,7 @@ class Raster:
         points.axis, points.strips = axis, strips
         return points
 
-    def _feature_axis(self, request: Request) -> int:
+    def _feature_axis(self, request: ReadOptions) -> int:
         dims = [str(dim) for dim in self.labelled.dims]
         sizes = ", ".join(f"{dim}: {size}" for dim, size in self.labelled.sizes.items())
         if len(dims) < 2:
@@ -106,7 +109,9 @@ class Raster:
         index = self.labelled.indexes.get(self.labelled.dims[axis])
         return tuple(map(str, index)) if index is not None and index.is_unique else ()
 
-    def _chosen_bands(self, dim: str, bands: tuple[str, ...], request: Request) -> tuple[str, ...]:
+    def _chosen_bands(
+        self, dim: str, bands: tuple[str, ...], request: ReadOptions
+    ) -> tuple[str, ...]:
         if not bands and (request.columns or request.exclude):
             raise ValueError(
                 f"Dimension {dim!r} of {self.name} has no coordinate that names its features, so "

@@ -11,7 +11,7 @@ import numpy as np
 
 from kmeans.engine.arrays import fresh_name
 from kmeans.kernels.arrays import DeviceArray, is_cupy, working_dtype
-from kmeans.reading.request import Request
+from kmeans.reading.options import ReadOptions
 
 FILL_ATTRIBUTES = ("_FillValue", "nodata", "missing_value", "nodatavals")
 
@@ -29,7 +29,7 @@ def fill_value(attributes: Mapping[Any, Any], unwritten: Any = None) -> float | 
     return None
 
 
-def choose(request: Request, fill: float | None) -> tuple[float | None, bool]:
+def choose(request: ReadOptions, fill: float | None) -> tuple[float | None, bool]:
     """The no-data value, and whether it is the user's choice rather than a file's `fill`."""
     schema = request.schema
     if request.nodata is not None:

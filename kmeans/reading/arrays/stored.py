@@ -12,10 +12,10 @@ import dask.array as da
 import numpy as np
 
 from kmeans.reading import chunks
-from kmeans.reading.arrays import Array
+from kmeans.reading.arrays.plain import Array
 from kmeans.reading.failures import require
+from kmeans.reading.options import ReadOptions, listing, require_names
 from kmeans.reading.points import Source
-from kmeans.reading.request import Request, listing, require_names
 from kmeans.reading.validation import checked_rows
 from kmeans.wording import mention
 
@@ -41,7 +41,9 @@ class Stored:
         return self.chunk_shape or (1,) * len(self.shape)
 
 
-def choose_variable(arrays: Sequence[str], request: Request, source: str, hint: str = "") -> str:
+def choose_variable(
+    arrays: Sequence[str], request: ReadOptions, source: str, hint: str = ""
+) -> str:
     if request.variable is not None:
         wanted = request.variable.strip("/")
         require_names([wanted], arrays, source, "variable", "array of two or more dimensions named")
@@ -63,7 +65,7 @@ def lazy_array(stored: Stored, layout: tuple[tuple[int, ...], ...]) -> da.Array:
     return chunks.from_readers(readers, layout, dtype)
 
 
-def combine(shards: Sequence[Stored], name: str, request: Request) -> Source:
+def combine(shards: Sequence[Stored], name: str, request: ReadOptions) -> Source:
     """One raster, or any number of 2-D arrays one below the other."""
     first = shards[0]
     for shard in shards:
@@ -74,7 +76,7 @@ def combine(shards: Sequence[Stored], name: str, request: Request) -> Source:
             )
     if len(shards) == 1 and (first.dims or len(first.shape) > 2 or request.feature_dim is not None):
         require("xarray", "xarray", f"The raster {name}")
-        from kmeans.reading.rasters import open_stored
+        from kmeans.reading.arrays.rasters import open_stored
 
         return open_stored(first)
     for shard in shards:

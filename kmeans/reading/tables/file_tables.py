@@ -15,13 +15,13 @@ import pyarrow.compute as pc
 
 from kmeans.engine.arrays import first_rows
 from kmeans.reading import chunks
-from kmeans.reading.matrix import Matrix, is_text
+from kmeans.reading.options import ReadOptions
 from kmeans.reading.points import Points, part_of
-from kmeans.reading.request import Request
-from kmeans.reading.tables import Selection, Table
+from kmeans.reading.tables.matrix import Matrix, is_text
+from kmeans.reading.tables.selection import Selection, Table
 
 
-class Part(Protocol):
+class FilePart(Protocol):
     """Consecutive rows of one file. It is small, as it travels with a task."""
 
     @property
@@ -34,17 +34,17 @@ class Part(Protocol):
 
 class FileTable(Table):
     @abstractmethod
-    def parts(self, selection: Selection) -> Sequence[Part]: ...
+    def parts(self, selection: Selection) -> Sequence[FilePart]: ...
 
     @abstractmethod
     def kept_type(self, column: str, selection: Selection) -> pa.DataType: ...
 
-    def _points(self, request: Request, selection: Selection) -> Points:
+    def _points(self, request: ReadOptions, selection: Selection) -> Points:
         return FilePoints(self, request, selection)
 
 
 class FilePoints(Points):
-    def __init__(self, source: FileTable, request: Request, selection: Selection) -> None:
+    def __init__(self, source: FileTable, request: ReadOptions, selection: Selection) -> None:
         self._parts = source.parts(selection)
         self._features = selection.features
         self._kept = pa.schema({name: source.kept_type(name, selection) for name in selection.kept})
@@ -75,16 +75,16 @@ class FilePoints(Points):
         return (*first_rows(self._sizes), sum(self._sizes) - 1)
 
 
-def locate_in(parts: Sequence[Part], row: int) -> str:
+def locate_in(parts: Sequence[FilePart], row: int) -> str:
     index, row = part_of(row, [part.n_rows for part in parts])
     return parts[index].locate(row)
 
 
-def _rows(part: Part, matrix: Matrix) -> np.ndarray:
+def _rows(part: FilePart, matrix: Matrix) -> np.ndarray:
     return matrix.build(part.load(matrix.names), part.locate)
 
 
-def _kept(part: Part, schema: pa.Schema, features: Matrix, first_row: int) -> pd.DataFrame:
+def _kept(part: FilePart, schema: pa.Schema, features: Matrix, first_row: int) -> pd.DataFrame:
     columns = []
     for field, cells in zip(schema, part.load(schema.names), strict=True):
         if is_text(cells.type) and pa.types.is_floating(field.type):

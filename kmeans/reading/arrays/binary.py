@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy
 
+from kmeans.reading.arrays.stored import Index, Stored
 from kmeans.reading.failures import readable
-from kmeans.reading.files import File
-from kmeans.reading.stored import Index, Stored
+from kmeans.reading.files import InputFile
 
 
-def open_npy(file: File) -> Stored:
+def open_npy(file: InputFile) -> Stored:
     with readable(file.name), file.open() as stream:
         is_first_version = npy.read_magic(stream) == (1, 0)
         read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
@@ -34,7 +34,7 @@ def open_npy(file: File) -> Stored:
     return Stored(file.name, shape, dtype, _Values(file, offset, shape, dtype, fortran_order))
 
 
-def open_vecs(file: File) -> Stored:
+def open_vecs(file: InputFile) -> Stored:
     """Each vector is its length, a little-endian int32, and then its values."""
     dtype = np.dtype("<f4" if file.format == "fvecs" else "u1")
     with readable(file.name), file.open() as stream:
@@ -54,7 +54,7 @@ def open_vecs(file: File) -> Stored:
 
 @dataclass(frozen=True)
 class _Values:
-    file: File
+    file: InputFile
     offset: int
     shape: tuple[int, ...]
     dtype: np.dtype

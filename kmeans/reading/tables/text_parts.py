@@ -16,9 +16,9 @@ from pyarrow import csv as arrow_csv
 
 from kmeans.reading import chunks
 from kmeans.reading.failures import readable
-from kmeans.reading.files import File
-from kmeans.reading.request import Request
-from kmeans.reading.text_layout import Layout, Record, find_layout, records
+from kmeans.reading.files import InputFile
+from kmeans.reading.options import ReadOptions
+from kmeans.reading.tables.text_layout import Layout, TextRow, find_layout, split_rows
 from kmeans.wording import mention
 
 HEAD_LINES, HEAD_CHARACTERS = 200, 2**16
@@ -27,7 +27,7 @@ LONGEST_QUOTE = 2**24  # characters; a quote that stays open for longer is just 
 
 @dataclass(frozen=True)
 class TextPart:
-    file: File
+    file: InputFile
     encoding: str
     layout: Layout
     position: int  # from `tell`
@@ -35,7 +35,7 @@ class TextPart:
     n_characters: int
     lines_above: int
     is_last: bool
-    n_rows: int = 0  # known once the parts have been surveyed, like `first_row`
+    n_rows: int = 0  # known once the parts have been scanned, like `first_row`
     first_row: int = 0
 
     def load(self, columns: Sequence[str]) -> list[pa.ChunkedArray]:
@@ -45,7 +45,7 @@ class TextPart:
         return table.columns
 
     def locate(self, row: int) -> str:
-        line = next(itertools.islice(self._records(self._text()), row, None)).first_line
+        line = next(itertools.islice(self._rows(self._text()), row, None)).first_line
         return f"row {self.first_row + row} (line {line}) of {self.file.name}"
 
     def cells(self, columns: Sequence[str]) -> pa.Table:
@@ -90,11 +90,11 @@ class TextPart:
         line_end = re.compile("[\r\n]|$").search(text, end)
         return text[: line_end.end()] if end and line_end else ""
 
-    def _records(self, text: str) -> Iterator[Record]:
+    def _rows(self, text: str) -> Iterator[TextRow]:
         layout, lines = self.layout, io.StringIO(text, newline="")
         strict, last_line = text.count('"') % 2 == 1, self.lines_above
         try:
-            for row in records(lines, layout.delimiter, layout.padded, self.lines_above, strict):
+            for row in split_rows(lines, layout.delimiter, layout.padded, self.lines_above, strict):
                 last_line = row.last_line
                 yield row
         except csv.Error as error:
@@ -107,13 +107,13 @@ class TextPart:
         names = self.layout.names
         positions = {name: index for index, name in enumerate(names)}
         schema = pa.schema(dict.fromkeys(columns, pa.string()))
-        rows, batches = map(self._checked, self._records(text)), []
+        rows, batches = map(self._checked, self._rows(text)), []
         while batch := list(itertools.islice(rows, max(100, 2**18 // len(names)))):
             cells = list(zip(*batch, strict=True))
             batches.append(pa.record_batch([cells[positions[name]] for name in columns], schema))
         return pa.Table.from_batches(batches, schema)
 
-    def _checked(self, row: Record) -> list[str]:
+    def _checked(self, row: TextRow) -> list[str]:
         if len(row.cells) != (width := len(self.layout.names)):
             raise ValueError(
                 f"Line {row.first_line} of {self.file.name} has {len(row.cells)} "
@@ -124,7 +124,7 @@ class TextPart:
         return row.cells
 
 
-def cut(file: File, request: Request) -> list[TextPart]:
+def cut(file: InputFile, request: ReadOptions) -> list[TextPart]:
     """Find the layout of `file`, and cut its rows into parts. This decodes but does not split."""
     encoding = request.encoding or "utf-8-sig"
     with _open(file, encoding) as stream:
@@ -153,7 +153,7 @@ def cut(file: File, request: Request) -> list[TextPart]:
 
 
 @contextmanager
-def _open(file: File, encoding: str) -> Iterator[TextIO]:
+def _open(file: InputFile, encoding: str) -> Iterator[TextIO]:
     with readable(file.name), file.open("rt", encoding=encoding, newline="") as stream:
         yield stream
 

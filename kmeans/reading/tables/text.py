@@ -15,26 +15,26 @@ from functools import partial
 import pyarrow as pa
 
 from kmeans.reading import chunks
-from kmeans.reading.file_tables import FileTable, locate_in
-from kmeans.reading.files import File
-from kmeans.reading.numerals import MISSING, Census, Notation, Spelling, stray_cell
-from kmeans.reading.request import Request, listing
-from kmeans.reading.tables import SAMPLE_ROWS, Kind, Selection, refuse_repeats
-from kmeans.reading.text_parts import TextPart, cut
+from kmeans.reading.files import InputFile
+from kmeans.reading.options import ReadOptions, listing
+from kmeans.reading.tables.file_tables import FileTable, locate_in
+from kmeans.reading.tables.numerals import MISSING, Census, Notation, Spelling, stray_cell
+from kmeans.reading.tables.selection import SAMPLE_ROWS, Kind, Selection, refuse_repeats
+from kmeans.reading.tables.text_parts import TextPart, cut
 from kmeans.wording import mention, warn
 
 _TOTAL = re.compile(r"(?i)(grand )?(totals?|sum):?")
 
 
 @dataclass(frozen=True)
-class _Survey:
+class _TextScan:
     censuses: dict[str, Census]
     sample: pa.Table | None
     ends_in_total: bool
 
 
 class TextTable(FileTable):
-    def __init__(self, found: Sequence[File], name: str, request: Request) -> None:
+    def __init__(self, found: Sequence[InputFile], name: str, request: ReadOptions) -> None:
         _check_encoding(request.encoding)
         self._decimal, self._missing = request.decimal, MISSING | set(request.na_values or ())
         by_file = chunks.on_workers("open", (partial(cut, file, request) for file in found))
@@ -45,18 +45,18 @@ class TextTable(FileTable):
             _check_shard(parts[0], first)
 
         parts = [part for parts in by_file for part in parts]
-        calls = (partial(_survey, part, self._missing, part is first) for part in parts)
-        surveys = chunks.on_workers("check", calls)
-        self._parts = _counted(parts, surveys)
+        calls = (partial(_scan, part, self._missing, part is first) for part in parts)
+        scans = chunks.on_workers("check", calls)
+        self._parts = _counted(parts, scans)
         if not self._parts:
             raise ValueError(f"{name} has no rows below its header. Give a file with the points.")
-        self._sample = surveys[0].sample
+        self._sample = scans[0].sample
         self._censuses = {
-            column: sum((survey.censuses[column] for survey in surveys), Census())
+            column: sum((scan.censuses[column] for scan in scans), Census())
             for column in self.names
         }
-        for part, survey in zip(parts, surveys, strict=True):
-            if survey.ends_in_total:
+        for part, scan in zip(parts, scans, strict=True):
+            if scan.ends_in_total:
                 warn(
                     f"The last row of {part.file.name} looks like a row of totals, but is read as "
                     "a point. Delete it if it is not one."
@@ -89,7 +89,7 @@ class TextTable(FileTable):
             return pa.int64()
         return pa.float64() if column in selection.features.names else pa.string()
 
-    def _select(self, request: Request) -> Selection:
+    def _select(self, request: ReadOptions) -> Selection:
         selection = super()._select(request)
         for column in selection.numeric:
             self._refuse(column, Spelling.WORD)
@@ -160,22 +160,22 @@ def _check_shard(part: TextPart, first: TextPart) -> None:
         )
 
 
-def _survey(part: TextPart, missing: frozenset[str], with_sample: bool) -> _Survey:
+def _scan(part: TextPart, missing: frozenset[str], with_sample: bool) -> _TextScan:
     table = part.cells(part.layout.names)
     censuses = {name: Census.of(table[name], missing) for name in table.column_names}
     # `take` copies, where a slice would keep the whole part alive.
     first_rows = pa.array(range(min(SAMPLE_ROWS, len(table))), pa.int64())
     label = table[0][-1].as_py().strip() if part.is_last and len(table) else ""
-    return _Survey(
+    return _TextScan(
         censuses, table.take(first_rows) if with_sample else None, bool(_TOTAL.fullmatch(label))
     )
 
 
-def _counted(parts: Sequence[TextPart], surveys: Sequence[_Survey]) -> list[TextPart]:
+def _counted(parts: Sequence[TextPart], scans: Sequence[_TextScan]) -> list[TextPart]:
     """The parts that have rows, each knowing how many, and where they are in their file."""
     counted, first_row = [], 0
-    for part, survey in zip(parts, surveys, strict=True):
-        n_rows = next(iter(survey.censuses.values())).n_rows
+    for part, scan in zip(parts, scans, strict=True):
+        n_rows = next(iter(scan.censuses.values())).n_rows
         if n_rows:
             counted.append(replace(part, n_rows=n_rows, first_row=first_row))
         first_row = 0 if part.is_last else first_row + n_rows

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 from fsspec.implementations.local import LocalFileSystem
 
+from kmeans.reading.arrays.nodata import fill_value
+from kmeans.reading.arrays.stored import Index, Stored, choose_variable
 from kmeans.reading.failures import readable, require
-from kmeans.reading.files import File
-from kmeans.reading.nodata import fill_value
-from kmeans.reading.request import Request
-from kmeans.reading.stored import Index, Stored, choose_variable
+from kmeans.reading.files import InputFile
+from kmeans.reading.options import ReadOptions
 
 
-def open_zarr(file: File, request: Request) -> Stored:
+def open_zarr(file: InputFile, request: ReadOptions) -> Stored:
     require("zarr", "zarr", f"Reading {file.name}")
     import zarr
 
@@ -40,7 +40,7 @@ def open_zarr(file: File, request: Request) -> Stored:
     return _zarr_array(file, arrays[variable], variable)
 
 
-def open_hdf5(file: File, request: Request) -> Stored:
+def open_hdf5(file: InputFile, request: ReadOptions) -> Stored:
     require("h5py", "hdf5", f"Reading {file.name}")
     import h5py
 
@@ -65,7 +65,7 @@ def open_hdf5(file: File, request: Request) -> Stored:
     return found[choose_variable(list(found), request, file.name)]
 
 
-def _zarr_store(file: File) -> Any:
+def _zarr_store(file: InputFile) -> Any:
     from zarr.storage import FsspecStore
 
     if isinstance(file.fs, LocalFileSystem):
@@ -78,7 +78,7 @@ def _zarr_dims(array: Any) -> tuple[str, ...] | None:
     return tuple(names) if names and all(names) else None
 
 
-def _zarr_array(file: File, array: Any, variable: str | None) -> Stored:
+def _zarr_array(file: InputFile, array: Any, variable: str | None) -> Stored:
     fill = fill_value(array.attrs, array.fill_value)
     read = partial(_read_slice, file.name, array)
     return Stored(
@@ -86,7 +86,7 @@ def _zarr_array(file: File, array: Any, variable: str | None) -> Stored:
     )
 
 
-def _labelled_zarr(file: File, variable: str, chunk_shape: tuple[int, ...]) -> Stored:
+def _labelled_zarr(file: InputFile, variable: str, chunk_shape: tuple[int, ...]) -> Stored:
     """An array that xarray wrote, with its coordinates."""
     require("xarray", "zarr", f"Reading {file.name}")
     import xarray as xr
@@ -121,18 +121,18 @@ def _read_slice(name: str, array: Any, index: Index) -> np.ndarray:
 
 
 @contextmanager
-def _hdf5(file: File) -> Iterator[Any]:
+def _hdf5(file: InputFile) -> Iterator[Any]:
     import h5py
 
     with readable(file.name):
         if isinstance(file.fs, LocalFileSystem) and not file.compression:
-            with h5py.File(file.path, "r") as root:
+            with h5py.InputFile(file.path, "r") as root:
                 yield root
         else:
-            with file.open() as stream, h5py.File(stream, "r") as root:
+            with file.open() as stream, h5py.InputFile(stream, "r") as root:
                 yield root
 
 
-def _read_hdf5(file: File, variable: str, index: Index) -> np.ndarray:
+def _read_hdf5(file: InputFile, variable: str, index: Index) -> np.ndarray:
     with _hdf5(file) as root:
         return np.asarray(root[variable][index])

@@ -14,11 +14,11 @@ import pyarrow.parquet as pq
 
 from kmeans.reading import chunks, files
 from kmeans.reading.failures import readable
-from kmeans.reading.file_tables import FileTable, locate_in
-from kmeans.reading.files import File
-from kmeans.reading.numerals import Census
-from kmeans.reading.request import require_names
-from kmeans.reading.tables import SAMPLE_ROWS, Selection, refuse_repeats
+from kmeans.reading.files import InputFile
+from kmeans.reading.options import require_names
+from kmeans.reading.tables.file_tables import FileTable, locate_in
+from kmeans.reading.tables.numerals import Census
+from kmeans.reading.tables.selection import SAMPLE_ROWS, Selection, refuse_repeats
 
 logger = logging.getLogger("kmeans")
 
@@ -30,8 +30,8 @@ BATCH_VALUES = 2**20
 
 
 @dataclass(frozen=True)
-class _Part:
-    file: File
+class _ParquetPart:
+    file: InputFile
     groups: range
     skip: int  # rows of the first group that lie above this part
     n_rows: int
@@ -61,13 +61,13 @@ class _Part:
 
 @dataclass(frozen=True)
 class _Shard:
-    file: File
+    file: InputFile
     types: dict[str, pa.DataType]
     indexes: list[str]
     groups: list[int]  # the rows in each
 
     @classmethod
-    def open(cls, file: File) -> _Shard:
+    def open(cls, file: InputFile) -> _Shard:
         with _open(file) as reader:
             schema, footer = reader.schema_arrow, reader.metadata
         refuse_repeats(schema.names, file.name)
@@ -79,7 +79,7 @@ class _Shard:
             [footer.row_group(index).num_rows for index in range(footer.num_row_groups)],
         )
 
-    def parts(self, most: int) -> Iterator[_Part]:
+    def parts(self, most: int) -> Iterator[_ParquetPart]:
         """Runs of small row groups, and pieces of large ones, of about `most` rows."""
         runs: list[list[int]] = []
         n_rows = most
@@ -96,12 +96,12 @@ class _Shard:
             piece = min(max(most, math.ceil(n_rows / FEW_PIECES)), MOST_CHUNKS_A_PIECE * most)
             for rows in chunks.slices(chunks.even_sizes(n_rows, piece)):
                 groups, size = range(run[0], run[-1] + 1), rows.stop - rows.start
-                yield _Part(self.file, groups, rows.start, size, first_row + rows.start)
+                yield _ParquetPart(self.file, groups, rows.start, size, first_row + rows.start)
             first_row += n_rows
 
 
 class ParquetTable(FileTable):
-    def __init__(self, found: Sequence[File], name: str) -> None:
+    def __init__(self, found: Sequence[InputFile], name: str) -> None:
         self._shards = [shard for shard in files.each(_Shard.open, found) if sum(shard.groups)]
         if not self._shards:
             raise ValueError(f"{name} has no rows. Give a file that holds the points.")
@@ -127,7 +127,7 @@ class ParquetTable(FileTable):
 
     def sample(self, column: str) -> pa.Array:
         shard = next(iter(self._holders(column)))
-        head = _Part(
+        head = _ParquetPart(
             shard.file, range(len(shard.groups)), 0, min(SAMPLE_ROWS, sum(shard.groups)), 0
         )
         return head.load([column])[0].cast(self.type_of(column))
@@ -139,7 +139,7 @@ class ParquetTable(FileTable):
     def locate(self, row: int) -> str:
         return locate_in(self._whole_groups(), row)
 
-    def parts(self, selection: Selection) -> Sequence[_Part]:
+    def parts(self, selection: Selection) -> Sequence[_ParquetPart]:
         for shard in self._shards:
             wanted = [*selection.numeric, *selection.kept]
             require_names(wanted, list(shard.types), shard.file.name, "the reading of its shards")
@@ -160,12 +160,12 @@ class ParquetTable(FileTable):
         holders = (shard for shard in self._shards if column in shard.types)
         return sorted(holders, key=lambda shard: shard.types[column] == pa.null())
 
-    def _whole_groups(self) -> list[_Part]:
+    def _whole_groups(self) -> list[_ParquetPart]:
         return [part for shard in self._shards for part in shard.parts(max(shard.groups))]
 
 
 @contextmanager
-def _open(file: File) -> Iterator[pq.ParquetFile]:
+def _open(file: InputFile) -> Iterator[pq.ParquetFile]:
     with readable(file.name), file.open() as stream:
         # Without a buffer size, pyarrow reads a row group's whole column at once.
         yield pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
@@ -180,7 +180,7 @@ def _plain(kind: pa.DataType) -> pa.DataType:
     return pa.large_string() if kind == pa.string_view() else kind
 
 
-def _census(part: _Part, column: str) -> Census:
+def _census(part: _ParquetPart, column: str) -> Census:
     with _open(part.file) as reader:
         if column not in reader.schema_arrow.names:
             return Census(part.n_rows)

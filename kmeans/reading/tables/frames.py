@@ -14,14 +14,14 @@ import pyarrow as pa
 
 from kmeans.kernels.arrays import DeviceArray, to_host
 from kmeans.reading import chunks
-from kmeans.reading.matrix import Matrix
-from kmeans.reading.numerals import Census
+from kmeans.reading.options import ReadOptions
 from kmeans.reading.points import Points
-from kmeans.reading.request import Request
-from kmeans.reading.tables import SAMPLE_ROWS, Selection, Table
+from kmeans.reading.tables.matrix import Matrix
+from kmeans.reading.tables.numerals import Census
+from kmeans.reading.tables.selection import SAMPLE_ROWS, Selection, Table
 
 
-class Frame(Table):
+class FrameTable(Table):
     """A pandas DataFrame. A column's name is its label as a string."""
 
     def __init__(self, frame: Any, name: str = "the DataFrame") -> None:
@@ -59,11 +59,11 @@ class Frame(Table):
         is_position = isinstance(label, int) and label == row
         return f"row {row}" if is_position else f"row {row} (index {label!r})"
 
-    def _points(self, request: Request, selection: Selection) -> Points:
+    def _points(self, request: ReadOptions, selection: Selection) -> Points:
         return FramePoints(self, request, selection)
 
 
-class DaskFrame(Frame):
+class DaskFrameTable(FrameTable):
     def __init__(self, frame: Any) -> None:
         super().__init__(frame, "the Dask DataFrame")
 
@@ -77,7 +77,7 @@ class DaskFrame(Frame):
     def locate(self, row: int) -> str:
         return f"row {row}"
 
-    def _points(self, request: Request, selection: Selection) -> Points:
+    def _points(self, request: ReadOptions, selection: Selection) -> Points:
         return DaskFramePoints(self, request, selection)
 
     def _reading_remedy(self) -> str:
@@ -92,9 +92,9 @@ class DaskFrame(Frame):
 
 
 class FramePoints(Points):
-    source: Frame
+    source: FrameTable
 
-    def __init__(self, source: Frame, request: Request, selection: Selection) -> None:
+    def __init__(self, source: FrameTable, request: ReadOptions, selection: Selection) -> None:
         def build(matrix: Matrix) -> np.ndarray:
             return _rows(source.frame, source.labels(matrix.names), matrix, source.locate)
 
@@ -117,9 +117,9 @@ class FramePoints(Points):
 
 
 class DaskFramePoints(Points):
-    source: DaskFrame
+    source: DaskFrameTable
 
-    def __init__(self, source: DaskFrame, request: Request, selection: Selection) -> None:
+    def __init__(self, source: DaskFrameTable, request: ReadOptions, selection: Selection) -> None:
         # Dask may partition each choice of columns differently, so one choice serves every use.
         needed = source.labels(list(dict.fromkeys([*selection.numeric, *selection.kept])))
         self._frame = source.frame[needed].optimize()
@@ -149,7 +149,7 @@ class DaskFramePoints(Points):
     def _divisions(self) -> tuple[Any, ...] | None:
         return self._frame.divisions if self._frame.known_divisions else None
 
-    def _lazy_rows(self, source: DaskFrame, matrix: Matrix) -> da.Array:
+    def _lazy_rows(self, source: DaskFrameTable, matrix: Matrix) -> da.Array:
         convert = partial(_rows, labels=source.labels(matrix.names), matrix=matrix)
         blocks = [
             dask.delayed(convert, name="kmeans-read")(rows, locate=partial(_in_partition, index))

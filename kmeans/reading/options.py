@@ -17,7 +17,7 @@ FILE_OPTIONS = ("format", "storage_options", *TEXT_OPTIONS)
 
 
 @dataclass(frozen=True)
-class Request:
+class ReadOptions:
     """`read`'s keywords, checked, and what a fit or a model adds. None means "not given"."""
 
     columns: tuple[str, ...] | None = None
@@ -37,11 +37,11 @@ class Request:
     sample_weight: str | None = None
     schema: Schema | None = None
 
-    def updated(self, options: Mapping[str, Any]) -> Request:
+    def updated(self, options: Mapping[str, Any]) -> ReadOptions:
         given = {key: _checked(key, value) for key, value in options.items() if value is not None}
         return replace(self, **given) if given else self
 
-    def without(self, *options: str) -> Request:
+    def without(self, *options: str) -> ReadOptions:
         cleared: dict[str, Any] = dict.fromkeys(options)
         return replace(self, **cleared)
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kmeans.reading.numerals import Notation
+from kmeans.reading.tables.numerals import Notation
 from kmeans.wording import mention
 
 

@@ -1,0 +1,1 @@
+"""Tables as points: DataFrames, and Parquet and text files."""
