@@ -64,6 +64,8 @@ def slabs(given: DeviceArray) -> Iterator[Slab]:
 
 @dataclass(frozen=True, eq=False)
 class Preparation:
+    """What is done to a row before it is clustered or labelled."""
+
     metric: Metric = "euclidean"
     missing: Missing = "error"
     fill: np.ndarray | None = None  # (d,), in the working dtype
@@ -87,7 +89,7 @@ class Preparation:
         return not self.changes_space and self.missing == "error"
 
     def dtype(self, given: np.dtype) -> np.dtype:
-        """Of the canonical rows. Those that are only sifted stay as narrow as they are."""
+        """The canonical rows' dtype. Rows that are only kept or skipped stay as narrow as given."""
         return working_dtype(given) if self.changes_values else storage_dtype(given)
 
     def rows(self, given: DeviceArray, dtype: np.dtype) -> np.ndarray:
@@ -135,7 +137,7 @@ class Preparation:
         return next(filter(None, map(self.defect, slabs(given))), None)
 
     def defect(self, slab: Slab) -> Defect | None:
-        """The first in `slab`, by its row among all that are given."""
+        """The first defect in `slab`, with its row counted among all that are given."""
         infinite = np.isinf(slab.values)
         bad = infinite
         if slab.holes is not None:

@@ -25,6 +25,8 @@ _POINT = -4 * LOWEST_BIT  # the binary places of a sum: enough for its scaled di
 
 @dataclass(frozen=True)
 class Moments:
+    """The exact sums of some rows. Those of several sets of rows add up."""
+
     weight: int  # of all the rows
     sums: np.ndarray  # (3, d) integers: of w, w·x and w·x², over the values that are there
 
@@ -32,7 +34,7 @@ class Moments:
     def of(
         cls, rows: np.ndarray, holes: np.ndarray | None, weights: np.ndarray | None, squared: bool
     ) -> Moments:
-        """For rows that are finite outside their `holes`. Squares are summed only if `squared`."""
+        """The sums of `rows`, which are finite outside `holes`; of squares only if `squared`."""
         values = np.array(rows if holes is None else np.where(holes, 0, rows), np.float64)
         exponents = exponents_along(values, 0)
         values *= np.ldexp(1.0, -exponents)

@@ -1,4 +1,4 @@
-"""Lazy arrays and frames, made one part at a time."""
+"""Cut rows into chunks, and build Dask arrays and frames with a task for each."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import Alias, Task
+from dask.task_spec import Task, TaskRef
 
-from kmeans.engine.arrays import fresh_name, has_unknown_rows
+from kmeans.engine.arrays import fresh_name
 from kmeans.engine.layout import MAX_BLOCK_ROWS
 from kmeans.kernels.arrays import DeviceArray
 
@@ -42,6 +42,11 @@ def slices(sizes: Iterable[int]) -> list[slice]:
     return [slice(start, stop) for start, stop in itertools.pairwise(edges)]
 
 
+def masked(values: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    # Workers cannot send each other the default fill value, 999999, in a narrow dtype.
+    return np.ma.MaskedArray(values, mask, fill_value=0)
+
+
 def from_views(rows: DeviceArray) -> da.Array:
     """`rows` as a Dask array, without the copy and the hash that `from_array` makes."""
     name, (n, d) = fresh_name("points"), rows.shape
@@ -50,27 +55,21 @@ def from_views(rows: DeviceArray) -> da.Array:
     return da.Array(graph, name, (sizes, (d,)), meta=rows)
 
 
-def from_readers(
-    readers: Iterable[Callable[[], np.ndarray]], chunks: tuple[Sequence[int], ...], dtype: np.dtype
+def from_calls(
+    step: str,
+    calls: Iterable[Callable[..., DeviceArray]],
+    chunks: Sequence[Sequence[float]],
+    meta: DeviceArray,
+    inputs: Sequence[Any] = (),
 ) -> da.Array:
-    """An array whose chunks, in C order, come from `readers`. No task depends on another."""
-    name = fresh_name("read")
+    """An array with a call for each chunk, in C order. Each takes one of any delayed `inputs`."""
+    name = fresh_name(step)
     keys = [(name, *index) for index in np.ndindex(*map(len, chunks))]
-    graph = {key: Task(key, reader) for key, reader in zip(keys, readers, strict=True)}
-    meta = np.empty((0,) * len(chunks), dtype)
+    arguments = [[TaskRef(block.key)] for block in inputs] or [[]] * len(keys)
+    tasks = zip(keys, calls, arguments, strict=True)
+    layer: dict[Any, Task] = {key: Task(key, call, *given) for key, call, given in tasks}
+    graph = HighLevelGraph.from_collections(name, layer, inputs)
     return da.Array(graph, name, tuple(map(tuple, chunks)), meta=meta)
-
-
-def from_delayed(blocks: Sequence[Any], width: int, dtype: np.dtype) -> da.Array:
-    """An array of delayed `blocks` of whole rows, whose number is unknown."""
-    name = fresh_name("rows")
-    layer = {(name, i, 0): Alias((name, i, 0), block.key) for i, block in enumerate(blocks)}
-    return da.Array(
-        graph_above(blocks, name, layer),
-        name,
-        ((np.nan,) * len(blocks), (width,)),
-        meta=np.empty((0, 0), dtype),
-    )
 
 
 def delayed(step: str, call: Callable[[], Any]) -> Any:
@@ -79,31 +78,21 @@ def delayed(step: str, call: Callable[[], Any]) -> Any:
     return Delayed(name, {name: Task(name, call)})
 
 
-def graph_above(collections: Sequence[Any], name: str, layer: dict[Any, Any]) -> HighLevelGraph:
-    return HighLevelGraph.from_collections(name, layer, collections)
-
-
 def on_workers(step: str, calls: Iterable[Callable[[], Result]]) -> list[Result]:
     """Run `calls` now, on Dask's current scheduler."""
     return list(dask.compute(*(delayed(step, call) for call in calls)))
 
 
-def row_counts(array: da.Array) -> tuple[int, ...]:
-    """The rows in each chunk. Unknown ones cost a pass."""
-    if has_unknown_rows(array):
-        return tuple(dask.compute(*map(dask.delayed(len), blocks_of(array))))
-    return tuple(array.chunks[0])
-
-
 def blocks_of(array: da.Array) -> list[Any]:
     """The chunks as delayed values. Their graph is not fused, so that two results share work."""
-    whole_rows = array.rechunk(dict.fromkeys(range(1, array.ndim), -1)) if array.ndim > 1 else array
-    return list(whole_rows.to_delayed(optimize_graph=False).ravel())
+    return list(array.to_delayed(optimize_graph=False).ravel())
 
 
 def lazy_frame(partitions: list[Any], meta: Any, divisions: tuple[Any, ...] | None) -> Any:
+    """A Dask DataFrame or Series of the delayed `partitions`, with exactly the dtypes of `meta`."""
     import dask.dataframe as dd
+    import pandas as pd
 
-    # Dask would turn every column of objects, lists and bytes included, into strings.
-    with dask.config.set({"dataframe.convert-string": False}):
-        return dd.from_delayed(partitions, meta, divisions=divisions, verify_meta=False)
+    # from_delayed turns the columns of objects that it is told of, such as lists, into strings.
+    bare = dd.from_delayed(partitions, pd.DataFrame(index=meta.index), divisions, verify_meta=False)
+    return bare.map_partitions(lambda part: part, meta=meta, enforce_metadata=False)

@@ -25,15 +25,13 @@ def require(module: str, extra: str, needer: str) -> None:
 
 @contextmanager
 def readable(name: str) -> Iterator[None]:
-    """Around a library's reading of the file `name`."""
+    """Turn a library's failure to read the file `name` into a ValueError that explains it."""
     try:
         yield
     except UnicodeError as error:
         raise ValueError(
             f"{name} is not text in the expected encoding ({error}). Name its own, as in "
-            + mention(
-                "{encoding='cp1252'} or {encoding='utf-16'}, or if it is not text, its {format}."
-            )
+            + mention("{encoding='cp1252'} or {encoding='utf-16'}, or its {format} if not text.")
         ) from error
     except (FileNotFoundError, PermissionError) as error:
         raise ValueError(

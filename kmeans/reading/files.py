@@ -44,16 +44,15 @@ class InputFile:
     format: str | None
 
     @property
-    def compression(self) -> str | None:
-        compression: str | None = infer_compression(self.name.partition("::")[0])
-        return compression
+    def compression(self) -> Any:
+        return infer_compression(self.name.partition("::")[0])
 
     def open(self, mode: str = "rb", **text_options: Any) -> OpenFile:
         return OpenFile(self.fs, self.path, mode, self.compression, **text_options)
 
 
 def natural_key(path: str) -> tuple[list[str | int], str]:
-    """Sorts part-2 before part-10."""
+    """A sort key that puts part-2 before part-10."""
     pieces = re.split("([0-9]+)", path)
     return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)], path
 
@@ -83,7 +82,7 @@ def find(
 
 
 def each(function: Callable[[InputFile], Result], files: Sequence[InputFile]) -> list[Result]:
-    """Read the headers of `files` side by side, as a remote one mostly waits."""
+    """`function` of each file, on several threads, as a remote one mostly waits."""
     with ThreadPoolExecutor(16) as pool:
         return list(pool.map(function, files))
 
@@ -153,7 +152,7 @@ def _is_zarr(fs: fsspec.AbstractFileSystem, path: str) -> bool:
 
 
 def _is_hidden(relative: str) -> bool:
-    """Such as `_SUCCESS` and `.part-0.crc`, which writers leave beside their shards."""
+    """Whether it is a by-product of writing shards, such as `_SUCCESS` or `.part-0.crc`."""
     return any(piece.startswith((".", "_")) and "=" not in piece for piece in relative.split("/"))
 
 

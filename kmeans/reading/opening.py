@@ -1,24 +1,28 @@
-"""`read`, and its two forms for the layers above."""
+"""`read`: find the reader for what the user gave. Each library loads only when it is needed."""
 
 from __future__ import annotations
 
 import logging
 import os
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, Literal
 
+from kmeans.reading import files
+from kmeans.reading.arrays import binary, stores
 from kmeans.reading.arrays.plain import Array
+from kmeans.reading.arrays.stored import Stored, stacked
 from kmeans.reading.failures import require
-from kmeans.reading.options import FILE_OPTIONS, ReadOptions
+from kmeans.reading.options import FILE_OPTIONS, TEXT_OPTIONS, ReadOptions
 from kmeans.reading.points import Points, Source
 from kmeans.reading.schema import Schema
 from kmeans.reading.validation import checked_rows
+from kmeans.wording import counted
 
 logger = logging.getLogger("kmeans")
 
 Names = str | int | Iterable[str | int]
-_DEFAULTS = ReadOptions()
 
 
 def read(
@@ -76,24 +80,24 @@ def read(
     -------
     Points
     """
-    options = dict(locals())
-    return _read(options.pop("source"), options)
+    keywords = dict(locals())
+    return _read(keywords.pop("source"), keywords)
 
 
-def read_weighted(source: Any, column: str, **options: Any) -> Points:
+def read_weighted(source: Any, column: str, **keywords: Any) -> Points:
     """`read`, with `column` as the result's `weights`, and not among its default features."""
-    return _read(source, {**options, "sample_weight": column})
+    return _read(source, {**keywords, "sample_weight": column})
 
 
-def read_as(source: Any, schema: Schema, **options: Any) -> Points:
+def read_as(source: Any, schema: Schema, **keywords: Any) -> Points:
     """`read`, with the features that `schema` records.
 
     Columns and bands are matched by name, in any order, and others are ignored. Where either
     side has no names, they are matched by position.
     """
-    if isinstance(source, Points) and source.schema == schema and not _any_given(options):
+    if isinstance(source, Points) and source.schema == schema and not _any_given(keywords):
         return source
-    points = _read(source, {**options, "schema": schema})
+    points = _read(source, {**keywords, "schema": schema})
     if (d := points.schema.n_features) != schema.n_features:
         raise ValueError(
             f"points has {d} columns, but the model was fitted on {schema.n_features}. "
@@ -102,56 +106,86 @@ def read_as(source: Any, schema: Schema, **options: Any) -> Points:
     return points
 
 
-def _read(given: Any, options: Mapping[str, Any]) -> Points:
+def _read(given: Any, keywords: Mapping[str, Any]) -> Points:
     if isinstance(given, Points):
-        if not _any_given(options):
+        if not _any_given(keywords):
             return given
-        source, request = given.source, given.request.updated(options)
+        source, options = given.source, given.options.updated(keywords)
     else:
-        source, request = _open(given, _DEFAULTS.updated(options))
-    points = source.points(request)
+        source, options = _open(given, ReadOptions().updated(keywords))
+    points = source.points(options)
     if not (isinstance(source, Array) and not source.files):
         logger.info("%s", points.summary)
     return points
 
 
-def _open(given: Any, request: ReadOptions) -> tuple[Source, ReadOptions]:
-    """The source, and what is left of `request` once it is open."""
+def _open(given: Any, options: ReadOptions) -> tuple[Source, ReadOptions]:
+    """The source, and the options that opening it has not used up."""
     paths = given if isinstance(given, list | tuple) else [given]
     if paths and all(isinstance(path, str | os.PathLike) for path in paths):
-        from kmeans.reading.formats import open_files
-
-        return open_files(paths, request), request.without("variable", *FILE_OPTIONS)
-    if _is_a(given, "pandas", "DataFrame"):
-        from kmeans.reading.tables.frames import FrameTable
-
-        return FrameTable(given), request
-    if _is_a(given, "dask.dataframe", "DataFrame"):
-        from kmeans.reading.tables.frames import DaskFrameTable
-
-        return DaskFrameTable(given), request
-    if _is_a(given, "xarray", "DataArray") or _is_a(given, "xarray", "Dataset"):
-        from kmeans.reading.arrays.rasters import open_xarray
-
-        return open_xarray(given, request)
+        return _open_files(paths, options), options.without("variable", *FILE_OPTIONS)
     if _is_a(given, "pandas", "Series") or _is_a(given, "dask.dataframe", "Series"):
-        return _open(given.to_frame(), request)
-    if getattr(given, "ndim", 0) > 2 and _knows_feature_dim(request):
+        given = given.to_frame()
+    if (is_lazy := _is_a(given, "dask.dataframe", "DataFrame")) or _is_a(
+        given, "pandas", "DataFrame"
+    ):
+        from kmeans.reading.tables.frames import DaskFrameTable, FrameTable
+
+        return (DaskFrameTable if is_lazy else FrameTable)(given), options
+    has_dim = options.feature_dim is not None or (options.schema and options.schema.feature_dim)
+    is_labelled = _is_a(given, "xarray", "DataArray") or _is_a(given, "xarray", "Dataset")
+    if is_labelled or (has_dim and getattr(given, "ndim", 0) > 2):
         require("xarray", "xarray", "An array of more than two dimensions")
-        from kmeans.reading.arrays.rasters import open_array
+        from kmeans.reading.arrays.rasters import open_raster
 
-        return open_array(given), request
-    return Array(checked_rows(given)), request
+        return open_raster(given, options)
+    return Array(checked_rows(given)), options
 
 
-def _knows_feature_dim(request: ReadOptions) -> bool:
-    return request.feature_dim is not None or bool(request.schema and request.schema.feature_dim)
+def _open_files(paths: Sequence[str | os.PathLike[str]], options: ReadOptions) -> Source:
+    found = files.find(paths, options.format, options.storage_options)
+    format, name = found[0].format, found[0].name
+    if len(found) > 1:
+        name += f" and {counted(len(found) - 1, 'more file')}"
+    if format != "csv":
+        options.refuse(TEXT_OPTIONS, name)
+    if format in ("zarr", "hdf5"):
+        open_store = stores.open_zarr if format == "zarr" else stores.open_hdf5
+        return _open_arrays(files.each(partial(open_store, options=options), found), name, options)
+    options.refuse(["variable"], name)
+    if format == "csv":
+        from kmeans.reading.tables.text import TextTable
+
+        return TextTable(found, name, options)
+    if format == "parquet":
+        from kmeans.reading.tables.parquet import ParquetTable
+
+        return ParquetTable(found, name)
+    shards = files.each(binary.open_npy if format == "npy" else binary.open_vecs, found)
+    return _open_arrays(shards, name, options)
+
+
+def _open_arrays(shards: Sequence[Stored], name: str, options: ReadOptions) -> Source:
+    """One raster, or any number of 2-D arrays one below the other."""
+    first, *others = shards
+    for shard in shards:
+        if shard.dtype.kind not in "biuf":
+            raise TypeError(
+                f"{shard.name} has dtype {shard.dtype}, but must hold real numbers. "
+                "Save the numbers alone, or a table as Parquet."
+            )
+    if others or not (first.dims or len(first.shape) > 2 or options.feature_dim is not None):
+        return stacked(shards, name)
+    require("xarray", "xarray", f"The raster {name}")
+    from kmeans.reading.arrays.rasters import open_stored
+
+    return open_stored(first)
 
 
 def _is_a(given: Any, module: str, name: str) -> bool:
-    """Asking imports nothing: a module that is not loaded can have made no object."""
+    """`isinstance` without an import: a module that is not loaded can have made no object."""
     return isinstance(given, getattr(sys.modules.get(module), name, ()))
 
 
-def _any_given(options: Mapping[str, Any]) -> bool:
-    return any(value is not None for value in options.values())
+def _any_given(keywords: Mapping[str, Any]) -> bool:
+    return any(value is not None for value in keywords.values())

@@ -1,7 +1,8 @@
-"""The options of one reading."""
+"""The options of `read`, and the errors for those that do not fit the source."""
 
 from __future__ import annotations
 
+import codecs
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -39,7 +40,7 @@ class ReadOptions:
 
     def updated(self, options: Mapping[str, Any]) -> ReadOptions:
         given = {key: _checked(key, value) for key, value in options.items() if value is not None}
-        return replace(self, **given) if given else self
+        return replace(self, **given)
 
     def without(self, *options: str) -> ReadOptions:
         cleared: dict[str, Any] = dict.fromkeys(options)
@@ -50,20 +51,15 @@ class ReadOptions:
         self.refuse([name for name in given if name not in (*options, "schema")], source)
 
     def refuse(self, options: Iterable[str], source: str) -> None:
-        """An option that has no effect on `source` is a mistake to point out."""
+        """Raise if any of `options` was given, as it would have no effect on `source`."""
         for option in options:
             if (value := getattr(self, option)) is None:
                 continue
             if option == "sample_weight":
-                raise ValueError(
-                    mention(
-                        "{sample_weight=} names a column, but {} is not a table. ", value, source
-                    )
-                    + "Give an array of weights."
-                )
-            raise ValueError(
-                Message(Argument(option), f" does not apply to {source}. Leave it out.")
-            )
+                fault = f" names a column, but {source} is not a table. Give an array of weights."
+                raise ValueError(Message(Argument(option, value), fault))
+            fault = f" does not apply to {source}. Leave it out."
+            raise ValueError(Message(Argument(option), fault))
 
 
 def listing(names: Iterable[object], most: int = 20) -> str:
@@ -103,6 +99,12 @@ def _checked(option: str, value: Any) -> Any:
         raise TypeError(must_be(option, "True or False", value) + remedy)
     if option == "decimal" and value not in (".", ","):
         raise ValueError(must_be(option, '"." or ","', value))
+    if option == "encoding":
+        try:
+            codecs.lookup(value or "utf-8")
+        except LookupError as error:
+            unknown = mention("{encoding=} is not known. ", value)
+            raise ValueError(unknown + "Give a name such as 'cp1252' or 'utf-16'.") from error
     if option == "delimiter":
         value = "\t" if value == r"\t" else value  # as a shell passes it
         if not (isinstance(value, str) and len(value.encode()) == 1 and value not in '"\r\n'):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
 
 import dask
 import dask.array as da
@@ -20,10 +20,15 @@ from kmeans.reading.schema import Schema
 RESULT_COLUMNS = ("row", "cluster", "distance")
 
 
-class Source(Protocol):
-    """An opened array, table or raster, from which a request picks the points."""
+class Source:
+    """An opened array, table or raster, from which the options pick the points."""
 
-    def points(self, request: ReadOptions) -> Points: ...
+    def points(self, options: ReadOptions) -> Points:
+        raise NotImplementedError
+
+    def locate(self, row: int) -> str:
+        """Name a row for a message."""
+        return f"row {row}"
 
 
 class Points:
@@ -48,13 +53,16 @@ class Points:
     # `data` is `values` if there are any, else `array`.
     # `weights` are the column that `read_weighted` was asked for, chunked as `data` is.
     # `schema` is what `read_as` needs to read other data the same way.
+    source = Source()
+    weights: DeviceArray | None = None
+    _kept: Any = None  # a frame of the kept columns: whole if in memory, and with no rows if lazy
+    _divisions: tuple[Any, ...] | None = None  # of the index of a lazy table
 
     def __init__(
-        self, source: Source, request: ReadOptions, data: DeviceArray, schema: Schema, summary: str
+        self, source: Source, options: ReadOptions, data: DeviceArray, schema: Schema, summary: str
     ) -> None:
-        self.source, self.request = source, request
+        self.source, self.options = source, options
         self.data, self.schema, self.summary = data, schema, summary
-        self.weights: DeviceArray | None = None
 
     @property
     def columns(self) -> tuple[str, ...] | None:
@@ -70,7 +78,7 @@ class Points:
 
     def locate(self, row: int, column: int | None = None) -> str:
         """Name a row of `array`, or a cell, for a message: ``row 3 of a.parquet, column 'x'``."""
-        place = self._locate_row(int(row))
+        place = self.source.locate(int(row))
         if column is None:
             return place
         if self.schema.list_column is not None:
@@ -87,7 +95,7 @@ class Points:
 
     def distances_like(self, distances: DeviceArray) -> Any:
         """`(n, k)` distances in the source's form: an array, a DataFrame or a DataArray."""
-        return distances
+        return self.labels_like(distances)
 
     def table(self, labels: DeviceArray, distances: DeviceArray) -> Any:
         """The table `row`, kept columns, `cluster`, `distance`, from two `(n,)` results.
@@ -96,7 +104,7 @@ class Points:
         Dataset. Where `n` is unknown, the rows are counted now.
         """
         if self.values is not None:
-            return _table(self._kept_frame(), 0, labels, distances)
+            return _table(self._kept, 0, labels, distances)
         labels, distances = self._aligned(labels), self._aligned(distances)
         sizes = self._sizes if has_unknown_rows(labels) else labels.chunks[0]
         parts = zip(
@@ -107,39 +115,29 @@ class Points:
             strict=True,
         )
         build = dask.delayed(_table, name="kmeans-table")
-        meta = _table(
-            self._kept_frame(), 0, np.empty(0, labels.dtype), np.empty(0, distances.dtype)
-        )
-        return chunks.lazy_frame([build(*part) for part in parts], meta, self._divisions())
+        meta = _table(self._kept, 0, np.empty(0, labels.dtype), np.empty(0, distances.dtype))
+        return chunks.lazy_frame([build(*part) for part in parts], meta, self._divisions)
 
     def __repr__(self) -> str:
         n, d = self.data.shape
         rows = "?" if has_unknown_rows(self.data) else f"{n:,}"
         return f"Points({rows} × {d:,}, {self.data.dtype})\n{self.summary}".rstrip()
 
-    def _locate_row(self, row: int) -> str:
-        return f"row {row}"
-
-    def _kept_frame(self) -> Any:
-        """The kept columns and the index, if any: whole in memory, and with no rows if lazy."""
-        return None
-
     def _kept_partitions(self) -> Sequence[Any]:
-        """The same for each chunk, as delayed values."""
+        """A delayed frame of the kept columns for each chunk, or None for each."""
         return [None] * self.array.numblocks[0]
-
-    def _divisions(self) -> tuple[Any, ...] | None:
-        return None
 
     @cached_property
     def _sizes(self) -> tuple[int, ...]:
-        return chunks.row_counts(self.array)
+        """The rows in each chunk. Unknown ones cost a pass."""
+        if has_unknown_rows(self.array):
+            return tuple(dask.compute(*map(dask.delayed(len), chunks.blocks_of(self.array))))
+        return tuple(self.array.chunks[0])
 
-    def _aligned(self, result: da.Array) -> da.Array:
-        if has_unknown_rows(self.array) or has_unknown_rows(result):
-            return result
-        aligned: da.Array = result.rechunk((self.array.chunks[0], *result.shape[1:]))
-        return aligned
+    def _aligned(self, result: da.Array) -> Any:
+        """`result` in the chunks of `array`, each of whole rows."""
+        is_unknown = has_unknown_rows(self.array) or has_unknown_rows(result)
+        return result.rechunk((None if is_unknown else self.array.chunks[0], *result.shape[1:]))
 
 
 def part_of(row: int, sizes: Sequence[int]) -> tuple[int, int]:

@@ -1,6 +1,7 @@
 import logging
 from decimal import Decimal
 
+import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -104,6 +105,28 @@ def test_results_keep_the_index_and_the_kept_columns(frame, form):
     assert_frame_equal(table[["code", "big"]], frame[["code", "big"]], check_dtype=False)
     assert table["big"].tolist() == frame["big"].tolist()
     assert "row" not in frame
+
+
+@pytest.mark.parametrize("converts", [True, False])
+def test_lazy_results_keep_objects_and_leave_dasks_settings_alone(frame, monkeypatch, converts):
+    frame = frame.assign(tags=[["a", i] for i in range(40)], blob=b"\xff")
+    with dask.config.set({"dataframe.convert-string": False}):
+        lazy = dd.from_pandas(frame, 3)
+    points = read(lazy, columns=["x", "y"], keep=["tags", "blob"])
+    with dask.config.set({"dataframe.convert-string": converts}), monkeypatch.context() as patch:
+        patch.setattr(dask.config, "set", lambda *_, **__: pytest.fail("a setting was changed"))
+        table = points.table(*results_for(points))
+        series = points.labels_like(results_for(points)[0])
+    assert table.divisions == series.divisions == lazy.divisions
+    assert (series.name, series.dtype, series.index.name) == ("cluster", np.int32, "key")
+    assert_frame_equal(table._meta, table.compute()[:0])
+    assert_frame_equal(table[["tags", "blob"]].compute(), frame[["tags", "blob"]])
+
+
+def test_a_partition_of_lists_without_a_number_is_missing():
+    with dask.config.set({"dataframe.convert-string": False}):
+        lazy = dd.from_pandas(pd.DataFrame({"e": [[1, 2], [3, 4], None, [None, None]]}), 2)
+    assert_array_equal(rows_of(lazy), [[1, 2], [3, 4], [np.nan] * 2, [np.nan] * 2])
 
 
 def test_a_dask_frame_under_a_schema_computes_nothing(frame):

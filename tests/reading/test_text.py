@@ -1,3 +1,4 @@
+import csv
 import gzip
 
 import numpy as np
@@ -159,6 +160,13 @@ def test_an_ambiguous_file_names_the_flag_that_settles_it(text, flag, options, e
         read(write(text))
     assert flag in in_shell_terms(caught.value)
     assert_array_equal(rows_of("table.csv", **options), expected)
+
+
+def test_a_cell_may_pass_the_csv_modules_limit_which_is_left_alone():
+    document = "word " * 2**15 + "end"
+    points = read(write(f'text, x\n"{document}", 1.5\nshort, 2.5\n'))
+    assert_array_equal(points.array.compute(), [[1.5], [2.5]])
+    assert csv.field_size_limit() < len(document)
 
 
 def test_a_numeric_code_for_missing():

@@ -11,6 +11,7 @@ import numpy as np
 
 from kmeans.engine.arrays import fresh_name
 from kmeans.kernels.arrays import DeviceArray, is_cupy, working_dtype
+from kmeans.reading.chunks import masked
 from kmeans.reading.options import ReadOptions
 
 FILL_ATTRIBUTES = ("_FillValue", "nodata", "missing_value", "nodatavals")
@@ -29,11 +30,11 @@ def fill_value(attributes: Mapping[Any, Any], unwritten: Any = None) -> float | 
     return None
 
 
-def choose(request: ReadOptions, fill: float | None) -> tuple[float | None, bool]:
+def choose(options: ReadOptions, fill: float | None) -> tuple[float | None, bool]:
     """The no-data value, and whether it is the user's choice rather than a file's `fill`."""
-    schema = request.schema
-    if request.nodata is not None:
-        return None if math.isnan(request.nodata) else request.nodata, True
+    schema = options.schema
+    if options.nodata is not None:
+        return None if math.isnan(options.nodata) else options.nodata, True
     if schema and (schema.overrides_fill or fill is None):
         return schema.nodata, schema.overrides_fill
     return fill, False
@@ -59,6 +60,4 @@ def blank_out(rows: DeviceArray, nodata: float | None) -> DeviceArray:
         rows = rows.copy()
         rows[missing] = np.nan
         return rows
-    mask = np.ma.getmaskarray(rows) | np.ma.filled(missing, True)[:, None]
-    # Workers cannot send each other the default fill value, 999999, in a narrow dtype.
-    return np.ma.MaskedArray(rows, mask, fill_value=0)
+    return masked(rows, np.ma.getmaskarray(rows) | np.ma.filled(missing, True)[:, None])

@@ -9,12 +9,12 @@ import dask.array as da
 from kmeans.kernels.arrays import DeviceArray
 from kmeans.reading.arrays import nodata
 from kmeans.reading.options import ReadOptions
-from kmeans.reading.points import Points, part_of
+from kmeans.reading.points import Points, Source, part_of
 from kmeans.reading.schema import Schema
 
 
 @dataclass(frozen=True, eq=False)
-class Array:
+class Array(Source):
     """A checked 2-D array, which may be `files` of `sizes` rows, one below the other."""
 
     rows: DeviceArray
@@ -24,23 +24,19 @@ class Array:
     variable: str | None = None
     fill: float | None = None
 
-    def points(self, request: ReadOptions) -> Points:
-        request.allow_only(["nodata"], self.name)
+    def points(self, options: ReadOptions) -> Points:
+        options.allow_only(["nodata"], self.name)
         rows, d = self.rows, int(self.rows.shape[1])
         if isinstance(rows, da.Array) and rows.numblocks[1] > 1:
             rows = rows.rechunk({1: -1})
-        value, overrides = nodata.choose(request, self.fill)
+        value, overrides = nodata.choose(options, self.fill)
         schema = Schema(d, variable=self.variable, nodata=value, overrides_fill=overrides)
         within = "" if self.variable is None else f"{self.variable!r} in "
         summary = f"Using all {d:,} columns of {within}{self.name}.{nodata.describe(value)}"
-        return ArrayPoints(self, request, nodata.blank_out(rows, value), schema, summary)
+        return Points(self, options, nodata.blank_out(rows, value), schema, summary)
 
-
-class ArrayPoints(Points):
-    source: Array
-
-    def _locate_row(self, row: int) -> str:
-        if not self.source.files:
-            return f"row {row}"
-        index, row = part_of(row, self.source.sizes)
-        return f"row {row} of {self.source.files[index]}"
+    def locate(self, row: int) -> str:
+        if not self.files:
+            return super().locate(row)
+        index, row = part_of(row, self.sizes)
+        return f"row {row} of {self.files[index]}"

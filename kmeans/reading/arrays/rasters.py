@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from operator import methodcaller
 from typing import Any
 
 import dask.array as da
 import numpy as np
 import xarray as xr
-from dask.core import flatten
-from dask.task_spec import Task, TaskRef
 
-from kmeans.engine.arrays import fresh_name
 from kmeans.kernels.arrays import DeviceArray
 from kmeans.reading import chunks
 from kmeans.reading.arrays import nodata
 from kmeans.reading.arrays.stored import Stored, choose_variable, lazy_array
 from kmeans.reading.options import ReadOptions, listing, require_names
-from kmeans.reading.points import Points
+from kmeans.reading.points import Points, Source
 from kmeans.reading.schema import Schema
 from kmeans.reading.validation import checked_rows
 from kmeans.wording import mention
@@ -28,47 +27,46 @@ from kmeans.wording import mention
 Chunks = tuple[tuple[int, ...], ...]
 
 
-def open_xarray(
-    given: xr.DataArray | xr.Dataset, request: ReadOptions
-) -> tuple[Raster, ReadOptions]:
+def open_raster(given: Any, options: ReadOptions) -> tuple[Raster, ReadOptions]:
+    """An array, a DataArray or a Dataset, and the options that opening it has not used up."""
     if isinstance(given, xr.DataArray):
-        return Raster(given, "the DataArray", nodata.fill_value(given.attrs)), request
+        return Raster(given, "the DataArray", nodata.fill_value(given.attrs)), options
+    if not isinstance(given, xr.Dataset):
+        return Raster(xr.DataArray(given), "the array", None), options
     arrays = {str(name): array for name, array in given.data_vars.items() if array.ndim > 1}
     stacking = mention(" If each is a band, use .to_dataarray() and {feature_dim='variable'}.")
     are_alike = len({array.dims for array in arrays.values()}) == 1
-    variable = choose_variable(list(arrays), request, "the Dataset", stacking if are_alike else "")
+    variable = choose_variable(list(arrays), options, "the Dataset", stacking if are_alike else "")
     fill = nodata.fill_value(arrays[variable].attrs)
-    return Raster(arrays[variable], "the Dataset", fill, variable), request.without("variable")
-
-
-def open_array(given: DeviceArray | da.Array) -> Raster:
-    return Raster(xr.DataArray(given), "the array", None)
+    return Raster(arrays[variable], "the Dataset", fill, variable), options.without("variable")
 
 
 def open_stored(stored: Stored) -> Raster:
-    """The values stay in the file: the DataArray has only their shape and coordinates."""
+    """A raster whose values stay in its file: its DataArray has only shape and coordinates."""
     shape = da.empty(stored.shape, dtype=stored.dtype, chunks=-1)
     labelled = xr.DataArray(shape, stored.coords, stored.dims, attrs=stored.attrs)
     return Raster(labelled, stored.name, stored.fill, stored.variable, stored)
 
 
 @dataclass(frozen=True, eq=False)
-class Raster:
+class Raster(Source):
+    """An array with named dimensions, of which one holds the features."""
+
     labelled: xr.DataArray
     name: str
     fill: float | None
     variable: str | None = None
     stored: Stored | None = None
 
-    def points(self, request: ReadOptions) -> Points:
-        request.allow_only(["columns", "exclude", "feature_dim", "nodata"], self.name)
-        axis = self._feature_axis(request)
+    def points(self, options: ReadOptions) -> Points:
+        options.allow_only(["columns", "exclude", "feature_dim", "nodata"], self.name)
+        axis = self._feature_axis(options)
         dim, bands = str(self.labelled.dims[axis]), self._band_names(axis)
-        chosen = self._chosen_bands(dim, bands, request)
+        chosen = self._chosen_bands(dim, bands, options)
         rows, strips = self._rows(axis)
         if chosen != bands:
             rows = rows[:, [bands.index(band) for band in chosen]]
-        value, overrides = nodata.choose(request, self.fill)
+        value, overrides = nodata.choose(options, self.fill)
         rows = nodata.blank_out(checked_rows(rows), value)
 
         d = int(rows.shape[1])
@@ -78,11 +76,11 @@ class Raster:
             f"Using {listing(chosen) or f'all {d:,} values'} along {dim!r} of {within}{self.name}. "
             f"Left out: {listing(band for band in bands if band not in chosen) or 'none'}."
         )
-        points = RasterPoints(self, request, rows, schema, summary + nodata.describe(value))
+        points = RasterPoints(self, options, rows, schema, summary + nodata.describe(value))
         points.axis, points.strips = axis, strips
         return points
 
-    def _feature_axis(self, request: ReadOptions) -> int:
+    def _feature_axis(self, options: ReadOptions) -> int:
         dims = [str(dim) for dim in self.labelled.dims]
         sizes = ", ".join(f"{dim}: {size}" for dim, size in self.labelled.sizes.items())
         if len(dims) < 2:
@@ -90,9 +88,9 @@ class Raster:
                 f"{self.name} has dimensions ({sizes}), but needs one for the points and one for "
                 "their features. Add one with expand_dims."
             )
-        wanted = request.feature_dim
-        if wanted is None and request.schema and request.schema.feature_dim in dims:
-            wanted = request.schema.feature_dim
+        wanted = options.feature_dim
+        if wanted is None and options.schema and options.schema.feature_dim in dims:
+            wanted = options.schema.feature_dim
         if wanted is None and len(dims) == 2:
             return 1
         if wanted in dims:
@@ -110,22 +108,21 @@ class Raster:
         return tuple(map(str, index)) if index is not None and index.is_unique else ()
 
     def _chosen_bands(
-        self, dim: str, bands: tuple[str, ...], request: ReadOptions
+        self, dim: str, bands: tuple[str, ...], options: ReadOptions
     ) -> tuple[str, ...]:
-        if not bands and (request.columns or request.exclude):
+        if not bands and (options.columns or options.exclude):
             raise ValueError(
                 f"Dimension {dim!r} of {self.name} has no coordinate that names its features, so "
-                + mention(
-                    "{columns} and {exclude} cannot choose. Give it one, or slice the raster."
-                )
+                + mention("{columns} and {exclude} cannot choose among them. ")
+                + "Give it one, or slice the raster."
             )
-        if bands and request.schema and request.schema.columns:
-            require_names(request.schema.columns, bands, self.name, "the model", dim)
-            return request.schema.columns
-        excluded = request.exclude or ()
-        require_names(request.columns or (), bands, self.name, "columns", dim)
+        if bands and options.schema and options.schema.columns:
+            require_names(options.schema.columns, bands, self.name, "the model", dim)
+            return options.schema.columns
+        excluded = options.exclude or ()
+        require_names(options.columns or (), bands, self.name, "columns", dim)
         require_names(excluded, bands, self.name, "exclude", dim)
-        chosen = tuple(band for band in request.columns or bands if band not in excluded)
+        chosen = tuple(band for band in options.columns or bands if band not in excluded)
         if bands and not chosen:
             raise ValueError(mention("{exclude} leaves no {} of {}. Keep one.", dim, self.name))
         return chosen
@@ -140,9 +137,10 @@ class Raster:
         strips = _strips(shape, grain, chunks.rows_per_chunk(d * data.dtype.itemsize))
         layout = (*strips[:axis], (d,), *strips[axis:])
         data = lazy_array(self.stored, layout) if self.stored else data.rechunk(layout)
-        sizes = tuple(math.prod(strip) for strip in _block_shapes(strips))
-        steps = [partial(_flattened, axis=axis)] * len(sizes)
-        return _reshaped("pixels", data, steps, (sizes, (d,))), strips
+        # Block by block, as Dask's reshape would rechunk.
+        sizes = [math.prod(strip) for strip in itertools.product(*strips)]
+        steps, blocks = [partial(_flattened, axis=axis)] * len(sizes), chunks.blocks_of(data)
+        return chunks.from_calls("pixels", steps, (sizes, [d]), data, blocks), strips
 
 
 class RasterPoints(Points):
@@ -175,11 +173,10 @@ class RasterPoints(Points):
     def _unflattened(self, result: DeviceArray, *last_dims: str) -> xr.DataArray:
         raster, tail = self.source.labelled, result.shape[1:]
         if isinstance(result, da.Array):
-            steps = [
-                partial(_shaped, shape=(*shape, *tail)) for shape in _block_shapes(self.strips)
-            ]
             layout = (*self.strips, *((size,) for size in tail))
-            result = _reshaped("raster", self._aligned(result), steps, layout)
+            steps = (methodcaller("reshape", shape) for shape in itertools.product(*layout))
+            blocks = chunks.blocks_of(self._aligned(result))
+            result = chunks.from_calls("raster", steps, layout, result, blocks)
         else:
             result = result.reshape(*_without(raster.shape, self.axis), *tail)
         feature_dim = raster.dims[self.axis]
@@ -203,24 +200,6 @@ def _strips(shape: Sequence[int], grain: Sequence[int], most: int) -> Chunks:
     )
 
 
-def _block_shapes(layout: Chunks) -> list[tuple[int, ...]]:
-    indices = np.ndindex(*map(len, layout))
-    return [tuple(sizes[i] for sizes, i in zip(layout, index, strict=True)) for index in indices]
-
-
-def _reshaped(step: str, array: da.Array, steps: Sequence[Callable], layout: Chunks) -> da.Array:
-    """Reshape block by block, pairing the blocks in C order. Dask's reshape would rechunk."""
-    name = fresh_name(step)
-    keys = [(name, *index) for index in np.ndindex(*map(len, layout))]
-    tasks = zip(keys, steps, flatten(array.__dask_keys__()), strict=True)
-    layer = {key: Task(key, reshape, TaskRef(block)) for key, reshape, block in tasks}
-    return da.Array(chunks.graph_above([array], name, layer), name, layout, meta=array)
-
-
 def _flattened(block: DeviceArray, axis: int) -> DeviceArray:
     pixels = block.transpose(*_without(range(block.ndim), axis), axis)
     return pixels.copy(order="C").reshape(-1, block.shape[axis])
-
-
-def _shaped(block: DeviceArray, shape: tuple[int, ...]) -> DeviceArray:
-    return block.reshape(shape)

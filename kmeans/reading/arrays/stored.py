@@ -13,9 +13,7 @@ import numpy as np
 
 from kmeans.reading import chunks
 from kmeans.reading.arrays.plain import Array
-from kmeans.reading.failures import require
 from kmeans.reading.options import ReadOptions, listing, require_names
-from kmeans.reading.points import Source
 from kmeans.reading.validation import checked_rows
 from kmeans.wording import mention
 
@@ -24,6 +22,8 @@ Index = tuple[slice, ...]
 
 @dataclass(frozen=True, eq=False)
 class Stored:
+    """An array in a file: what its header says, and how to read a slice."""
+
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype
@@ -37,19 +37,19 @@ class Stored:
 
     @property
     def grain(self) -> tuple[int, ...]:
-        """Slices at multiples of this decode nothing twice."""
+        """The shape that the file decodes at once. Slices at its multiples decode nothing twice."""
         return self.chunk_shape or (1,) * len(self.shape)
 
 
 def choose_variable(
-    arrays: Sequence[str], request: ReadOptions, source: str, hint: str = ""
+    arrays: Sequence[str], options: ReadOptions, source: str, hint: str = ""
 ) -> str:
-    if request.variable is not None:
-        wanted = request.variable.strip("/")
+    if options.variable is not None:
+        wanted = options.variable.strip("/")
         require_names([wanted], arrays, source, "variable", "array of two or more dimensions named")
         return wanted
-    if request.schema and request.schema.variable in arrays:
-        return str(request.schema.variable)
+    if options.schema and options.schema.variable in arrays:
+        return str(options.schema.variable)
     if not arrays:
         raise ValueError(f"{source} has no array of two or more dimensions. Save one as (n, d).")
     if len(arrays) > 1:
@@ -58,27 +58,20 @@ def choose_variable(
     return arrays[0]
 
 
+def _read(read: Callable[[Index], np.ndarray], index: Index, dtype: np.dtype) -> np.ndarray:
+    return np.ascontiguousarray(read(index), dtype)
+
+
 def lazy_array(stored: Stored, layout: tuple[tuple[int, ...], ...]) -> da.Array:
     dtype = np.dtype(stored.dtype.type)
     indices = itertools.product(*map(chunks.slices, layout))
     readers = (partial(_read, stored.read, index, dtype) for index in indices)
-    return chunks.from_readers(readers, layout, dtype)
+    return chunks.from_calls("read", readers, layout, np.empty(0, dtype))
 
 
-def combine(shards: Sequence[Stored], name: str, request: ReadOptions) -> Source:
-    """One raster, or any number of 2-D arrays one below the other."""
+def stacked(shards: Sequence[Stored], name: str) -> Array:
+    """2-D arrays, one below the other."""
     first = shards[0]
-    for shard in shards:
-        if shard.dtype.kind not in "biuf":
-            raise TypeError(
-                f"{shard.name} has dtype {shard.dtype}, but must hold real numbers. "
-                "Save the numbers alone, or a table as Parquet."
-            )
-    if len(shards) == 1 and (first.dims or len(first.shape) > 2 or request.feature_dim is not None):
-        require("xarray", "xarray", f"The raster {name}")
-        from kmeans.reading.arrays.rasters import open_stored
-
-        return open_stored(first)
     for shard in shards:
         _check_shard(shard, first)
     sizes = tuple(shard.shape[0] for shard in shards)
@@ -95,7 +88,7 @@ def combine(shards: Sequence[Stored], name: str, request: ReadOptions) -> Source
     ]
     readers = (partial(_read, s.read, (rows, slice(0, d)), dtype) for s, rows in parts)
     layout = ([rows.stop - rows.start for _, rows in parts], [d])
-    array = checked_rows(chunks.from_readers(readers, layout, dtype))
+    array = checked_rows(chunks.from_calls("read", readers, layout, np.empty(0, dtype)))
     return Array(array, name, tuple(s.name for s in shards), sizes, first.variable, first.fill)
 
 
@@ -115,7 +108,3 @@ def _check_shard(shard: Stored, first: Stored) -> None:
             f"{shard.name} has the fill value {shard.fill}, but {first.name} has {first.fill}. "
             "Give shards that agree."
         )
-
-
-def _read(read: Callable[[Index], np.ndarray], index: Index, dtype: np.dtype) -> np.ndarray:
-    return np.ascontiguousarray(read(index), dtype)

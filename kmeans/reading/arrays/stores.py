@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -17,7 +17,7 @@ from kmeans.reading.files import InputFile
 from kmeans.reading.options import ReadOptions
 
 
-def open_zarr(file: InputFile, request: ReadOptions) -> Stored:
+def open_zarr(file: InputFile, options: ReadOptions) -> Stored:
     require("zarr", "zarr", f"Reading {file.name}")
     import zarr
 
@@ -26,7 +26,7 @@ def open_zarr(file: InputFile, request: ReadOptions) -> Stored:
         members = root.members(max_depth=None) if isinstance(root, zarr.Group) else ()
         arrays = {path: node for path, node in members if isinstance(node, zarr.Array)}
     if isinstance(root, zarr.Array):
-        request.refuse(["variable"], f"{file.name}, which is one array")
+        options.refuse(["variable"], f"{file.name}, which is one array")
         return _zarr_array(file, root, None)
     coordinates = {
         name
@@ -34,13 +34,13 @@ def open_zarr(file: InputFile, request: ReadOptions) -> Stored:
         for name in str(attributes.get("coordinates", "")).split()
     }
     names = [path for path, node in arrays.items() if node.ndim > 1 and path not in coordinates]
-    variable = choose_variable(sorted(names), request, file.name)
+    variable = choose_variable(sorted(names), options, file.name)
     if _zarr_dims(arrays[variable]):
         return _labelled_zarr(file, variable, arrays[variable].chunks)
     return _zarr_array(file, arrays[variable], variable)
 
 
-def open_hdf5(file: InputFile, request: ReadOptions) -> Stored:
+def open_hdf5(file: InputFile, options: ReadOptions) -> Stored:
     require("h5py", "hdf5", f"Reading {file.name}")
     import h5py
 
@@ -62,7 +62,7 @@ def open_hdf5(file: InputFile, request: ReadOptions) -> Stored:
 
     with _hdf5(file) as root:
         root.visititems(visit)
-    return found[choose_variable(list(found), request, file.name)]
+    return found[choose_variable(list(found), options, file.name)]
 
 
 def _zarr_store(file: InputFile) -> Any:
@@ -124,13 +124,10 @@ def _read_slice(name: str, array: Any, index: Index) -> np.ndarray:
 def _hdf5(file: InputFile) -> Iterator[Any]:
     import h5py
 
-    with readable(file.name):
-        if isinstance(file.fs, LocalFileSystem) and not file.compression:
-            with h5py.InputFile(file.path, "r") as root:
-                yield root
-        else:
-            with file.open() as stream, h5py.InputFile(stream, "r") as root:
-                yield root
+    is_plain = isinstance(file.fs, LocalFileSystem) and not file.compression
+    opened = nullcontext(file.path) if is_plain else file.open()
+    with readable(file.name), opened as path_or_stream, h5py.File(path_or_stream, "r") as root:
+        yield root
 
 
 def _read_hdf5(file: InputFile, variable: str, index: Index) -> np.ndarray:

@@ -16,8 +16,9 @@ import pyarrow.compute as pc
 from kmeans.engine.arrays import first_rows
 from kmeans.reading import chunks
 from kmeans.reading.options import ReadOptions
-from kmeans.reading.points import Points, part_of
+from kmeans.reading.points import Points
 from kmeans.reading.tables.matrix import Matrix, is_text
+from kmeans.reading.tables.numerals import Notation
 from kmeans.reading.tables.selection import Selection, Table
 
 
@@ -33,62 +34,53 @@ class FilePart(Protocol):
 
 
 class FileTable(Table):
+    """A table whose files are cut into parts, each of which becomes a chunk."""
+
     @abstractmethod
     def parts(self, selection: Selection) -> Sequence[FilePart]: ...
 
-    @abstractmethod
-    def kept_type(self, column: str, selection: Selection) -> pa.DataType: ...
+    def kept_type(self, column: str, selection: Selection) -> pa.DataType:
+        return self.type_of(column)
 
-    def _points(self, request: ReadOptions, selection: Selection) -> Points:
-        return FilePoints(self, request, selection)
+    def points(self, options: ReadOptions) -> Points:
+        return FilePoints(self, options, self.select(options))
 
 
 class FilePoints(Points):
-    def __init__(self, source: FileTable, request: ReadOptions, selection: Selection) -> None:
-        self._parts = source.parts(selection)
-        self._features = selection.features
-        self._kept = pa.schema({name: source.kept_type(name, selection) for name in selection.kept})
+    def __init__(self, source: FileTable, options: ReadOptions, selection: Selection) -> None:
+        self._parts, self._notation = source.parts(selection), selection.features.notation
+        self._types = pa.schema(
+            {name: source.kept_type(name, selection) for name in selection.kept}
+        )
         rows = self._lazy_rows(selection.features)
-        super().__init__(source, request, rows, selection.schema, selection.summary)
+        super().__init__(source, options, rows, selection.schema, selection.summary)
         self.weights = self._lazy_rows(selection.weight)[:, 0] if selection.weight else None
+        self._kept = _frame(self._types.empty_table(), 0) if self._types else None
+        self._divisions = (*first_rows(self._sizes), len(rows) - 1)
 
     def _lazy_rows(self, matrix: Matrix) -> da.Array:
         readers = (partial(_rows, part, matrix) for part in self._parts)
         layout = ([part.n_rows for part in self._parts], [matrix.width])
-        return chunks.from_readers(readers, layout, matrix.dtype)
-
-    def _locate_row(self, row: int) -> str:
-        return locate_in(self._parts, row)
-
-    def _kept_frame(self) -> Any:
-        return _frame(self._kept.empty_table(), 0) if self._kept else None
+        return chunks.from_calls("read", readers, layout, np.empty(0, matrix.dtype))
 
     def _kept_partitions(self) -> Sequence[Any]:
-        if not self._kept:
+        if not self._types:
             return super()._kept_partitions()
         return [
-            chunks.delayed("keep", partial(_kept, part, self._kept, self._features, first_row))
+            chunks.delayed("keep", partial(_kept, part, self._types, self._notation, first_row))
             for part, first_row in zip(self._parts, first_rows(self._sizes), strict=True)
         ]
-
-    def _divisions(self) -> tuple[int, ...]:
-        return (*first_rows(self._sizes), sum(self._sizes) - 1)
-
-
-def locate_in(parts: Sequence[FilePart], row: int) -> str:
-    index, row = part_of(row, [part.n_rows for part in parts])
-    return parts[index].locate(row)
 
 
 def _rows(part: FilePart, matrix: Matrix) -> np.ndarray:
     return matrix.build(part.load(matrix.names), part.locate)
 
 
-def _kept(part: FilePart, schema: pa.Schema, features: Matrix, first_row: int) -> pd.DataFrame:
+def _kept(part: FilePart, schema: pa.Schema, notation: Notation, first_row: int) -> pd.DataFrame:
     columns = []
     for field, cells in zip(schema, part.load(schema.names), strict=True):
         if is_text(cells.type) and pa.types.is_floating(field.type):
-            cells = features.notation.parse(cells, field.name, part.locate)
+            cells = notation.parse(cells, field.name, part.locate)
         elif is_text(cells.type) and pa.types.is_integer(field.type):
             cells = pc.if_else(pc.equal(cells, ""), None, cells)
         columns.append(cells.cast(field.type))
@@ -101,11 +93,10 @@ def _frame(table: pa.Table, first_row: int) -> pd.DataFrame:
 
 
 def _pandas_dtype(kind: pa.DataType) -> Any:
-    """One dtype for every part, whether it has nulls or not: NumPy's would round large ids."""
+    """The dtype of a kept column, with nulls or without: NumPy's floats would round large ids."""
     if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
         return pd.array(np.empty(0, kind.to_pandas_dtype())).dtype
     if is_text(kind):
         return pd.StringDtype("pyarrow")
-    return (
-        None if pa.types.is_floating(kind) or pa.types.is_timestamp(kind) else pd.ArrowDtype(kind)
-    )
+    has_own_null = pa.types.is_floating(kind) or pa.types.is_timestamp(kind)
+    return None if has_own_null else pd.ArrowDtype(kind)

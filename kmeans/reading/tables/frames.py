@@ -24,8 +24,10 @@ from kmeans.reading.tables.selection import SAMPLE_ROWS, Selection, Table
 class FrameTable(Table):
     """A pandas DataFrame. A column's name is its label as a string."""
 
-    def __init__(self, frame: Any, name: str = "the DataFrame") -> None:
-        super().__init__(name, [str(label) for label in frame.columns])
+    name = "the DataFrame"
+
+    def __init__(self, frame: Any) -> None:
+        super().__init__(self.name, [str(label) for label in frame.columns])
         self.frame = frame
         self._labels = dict(zip(self.names, frame.columns, strict=True))
         self._dtypes = dict(zip(self.names, frame.dtypes, strict=True))
@@ -59,13 +61,12 @@ class FrameTable(Table):
         is_position = isinstance(label, int) and label == row
         return f"row {row}" if is_position else f"row {row} (index {label!r})"
 
-    def _points(self, request: ReadOptions, selection: Selection) -> Points:
-        return FramePoints(self, request, selection)
+    def points(self, options: ReadOptions) -> Points:
+        return FramePoints(self, options, self.select(options))
 
 
 class DaskFrameTable(FrameTable):
-    def __init__(self, frame: Any) -> None:
-        super().__init__(frame, "the Dask DataFrame")
+    name = "the Dask DataFrame"
 
     def sample(self, column: str) -> pa.Array:
         return _cells(self._head[self._labels[column]])
@@ -77,8 +78,8 @@ class DaskFrameTable(FrameTable):
     def locate(self, row: int) -> str:
         return f"row {row}"
 
-    def _points(self, request: ReadOptions, selection: Selection) -> Points:
-        return DaskFramePoints(self, request, selection)
+    def points(self, options: ReadOptions) -> Points:
+        return DaskFramePoints(self, options, self.select(options))
 
     def _reading_remedy(self) -> str:
         return ', or if Dask made text of lists, set its "dataframe.convert-string" to False.'
@@ -92,70 +93,50 @@ class DaskFrameTable(FrameTable):
 
 
 class FramePoints(Points):
-    source: FrameTable
-
-    def __init__(self, source: FrameTable, request: ReadOptions, selection: Selection) -> None:
+    def __init__(self, source: FrameTable, options: ReadOptions, selection: Selection) -> None:
         def build(matrix: Matrix) -> np.ndarray:
             return _rows(source.frame, source.labels(matrix.names), matrix, source.locate)
 
         rows = build(selection.features)
-        super().__init__(source, request, rows, selection.schema, selection.summary)
+        super().__init__(source, options, rows, selection.schema, selection.summary)
         self.weights = build(selection.weight)[:, 0] if selection.weight else None
-        self._kept = source.labels(selection.kept)
+        self._kept = _flat(source.frame, source.labels(selection.kept))
 
     def labels_like(self, labels: DeviceArray) -> Any:
-        return _indexed(labels, self.source.frame.index)
-
-    def distances_like(self, distances: DeviceArray) -> Any:
-        return self.labels_like(distances)
-
-    def _locate_row(self, row: int) -> str:
-        return self.source.locate(row)
-
-    def _kept_frame(self) -> Any:
-        return _flat(self.source.frame, self._kept)
+        return _indexed(labels, self._kept.index)
 
 
 class DaskFramePoints(Points):
-    source: DaskFrameTable
-
-    def __init__(self, source: DaskFrameTable, request: ReadOptions, selection: Selection) -> None:
+    def __init__(self, source: DaskFrameTable, options: ReadOptions, selection: Selection) -> None:
         # Dask may partition each choice of columns differently, so one choice serves every use.
         needed = source.labels(list(dict.fromkeys([*selection.numeric, *selection.kept])))
-        self._frame = source.frame[needed].optimize()
-        self._partitions = self._frame.to_delayed()
-        self._kept = source.labels(selection.kept)
+        frame = source.frame[needed].optimize()
+        self._partitions = frame.to_delayed()
+        self._keep = partial(_flat, labels=source.labels(selection.kept))
+        self._kept = self._keep(frame._meta)
+        self._divisions = frame.divisions if frame.known_divisions else None
         rows = self._lazy_rows(source, selection.features)
-        super().__init__(source, request, rows, selection.schema, selection.summary)
+        super().__init__(source, options, rows, selection.schema, selection.summary)
         self.weights = self._lazy_rows(source, selection.weight)[:, 0] if selection.weight else None
 
     def labels_like(self, labels: DeviceArray) -> Any:
-        pairs = zip(chunks.blocks_of(labels), self._partitions, strict=True)
+        pairs = zip(chunks.blocks_of(self._aligned(labels)), self._partitions, strict=True)
         indexed = dask.delayed(_indexed, name="kmeans-index")
-        meta = _indexed(np.empty((0, *labels.shape[1:]), labels.dtype), self._frame._meta.index)
+        meta = _indexed(np.empty((0, *labels.shape[1:]), labels.dtype), self._kept.index)
         partitions = [indexed(block, partition.index) for block, partition in pairs]
-        return chunks.lazy_frame(partitions, meta, self._divisions())
-
-    def distances_like(self, distances: DeviceArray) -> Any:
-        return self.labels_like(distances)
-
-    def _kept_frame(self) -> Any:
-        return _flat(self._frame._meta, self._kept)
+        return chunks.lazy_frame(partitions, meta, self._divisions)
 
     def _kept_partitions(self) -> Sequence[Any]:
-        keep = dask.delayed(partial(_flat, labels=self._kept), name="kmeans-keep")
-        return [keep(partition) for partition in self._partitions]
-
-    def _divisions(self) -> tuple[Any, ...] | None:
-        return self._frame.divisions if self._frame.known_divisions else None
+        return list(map(dask.delayed(self._keep, name="kmeans-keep"), self._partitions))
 
     def _lazy_rows(self, source: DaskFrameTable, matrix: Matrix) -> da.Array:
-        convert = partial(_rows, labels=source.labels(matrix.names), matrix=matrix)
-        blocks = [
-            dask.delayed(convert, name="kmeans-read")(rows, locate=partial(_in_partition, index))
-            for index, rows in enumerate(self._partitions)
-        ]
-        return chunks.from_delayed(blocks, matrix.width, matrix.dtype)
+        convert, n = (
+            partial(_rows, labels=source.labels(matrix.names), matrix=matrix),
+            len(self._partitions),
+        )
+        calls = (partial(convert, locate=partial(_in_partition, index)) for index in range(n))
+        layout, meta = ([np.nan] * n, [matrix.width]), np.empty(0, matrix.dtype)
+        return chunks.from_calls("read", calls, layout, meta, self._partitions)
 
 
 def _in_partition(index: int, row: int) -> str:
@@ -167,9 +148,8 @@ def _rows(
 ) -> np.ndarray:
     chosen = frame[labels]
     if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in chosen.dtypes):
-        if matrix.dtype.kind != "f" and not np.can_cast(
-            np.result_type(*chosen.dtypes), matrix.dtype
-        ):
+        found = np.result_type(*chosen.dtypes)
+        if matrix.dtype.kind != "f" and not np.can_cast(found, matrix.dtype):
             raise TypeError(
                 f"The Dask DataFrame declares {matrix.dtype} columns, but {locate(0)} has others. "
                 "Give it the right meta, or convert it with astype(float)."

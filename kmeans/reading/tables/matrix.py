@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from kmeans.reading.chunks import masked
 from kmeans.reading.tables.numerals import Notation
 from kmeans.wording import mention
 
@@ -34,15 +35,15 @@ class Matrix:
 
     names: Sequence[str]
     dtype: np.dtype
+    notation: Notation
     list_width: int | None = None  # if the one column holds lists
-    notation: Notation = field(default_factory=Notation)
 
     @property
     def width(self) -> int:
         return self.list_width or len(self.names)
 
     def build(self, columns: Iterable[pa.Array], locate: Callable[[int], str]) -> np.ndarray:
-        """Nulls become NaN, or masked integers. `locate` names a row of this part."""
+        """The rows of `columns`, with NaN or a mask for nulls. `locate` names one of them."""
         if self.list_width:
             (lists,) = columns
             return self._from_lists(lists, locate)
@@ -53,11 +54,9 @@ class Matrix:
             for name, cells in zip(self.names, columns, strict=True)
         ]
         rows = np.ascontiguousarray(np.stack([np.ma.getdata(values) for values in features]).T)
-        if any(map(np.ma.is_masked, features)):
-            return np.ma.MaskedArray(
-                rows, np.stack(list(map(np.ma.getmaskarray, features)), 1), fill_value=0
-            )
-        return rows
+        if not any(map(np.ma.is_masked, features)):
+            return rows
+        return masked(rows, np.stack(list(map(np.ma.getmaskarray, features)), 1))
 
     def _from_lists(self, lists: pa.Array, locate: Callable[[int], str]) -> np.ndarray:
         name = self.names[0]
@@ -75,19 +74,11 @@ class Matrix:
                 "its first row. Give every row the same length. If it is not the features, drop it "
                 + mention("with {exclude=:read}, or name them with {columns}.", name)
             )
-        present = self._numbers(pc.list_flatten(lists)).reshape(-1, self.width)
-        if not lists.null_count:
-            return present
-        shape = (len(lists), self.width)
-        is_float = self.dtype.kind == "f"
-        zeros = np.zeros(shape, self.dtype)
-        rows = (
-            np.full_like(zeros, np.nan)
-            if is_float
-            else np.ma.MaskedArray(zeros, True, fill_value=0)
-        )
-        rows[np.asarray(lists.is_valid())] = present
-        return rows
+        values = pc.list_flatten(lists)
+        if lists.null_count:  # a null list has no values, and a null position takes a null
+            valid = np.repeat(np.asarray(lists.is_valid()), self.width)
+            values = values.take(pa.array(np.cumsum(valid) - 1, mask=~valid))
+        return self._numbers(values).reshape(-1, self.width)
 
     def _numbers(self, cells: pa.Array) -> np.ndarray:
         if pa.types.is_decimal(cells.type):
@@ -96,4 +87,4 @@ class Matrix:
         if self.dtype.kind == "f" or not cells.null_count:
             return np.asarray(cells)
         zero = self.dtype.type(0).item()
-        return np.ma.MaskedArray(np.asarray(cells.fill_null(zero)), np.asarray(cells.is_null()))
+        return masked(np.asarray(cells.fill_null(zero)), np.asarray(cells.is_null()))

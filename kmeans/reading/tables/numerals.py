@@ -37,6 +37,8 @@ def is_number(cell: str) -> bool:
 
 
 class Spelling(Enum):
+    """What a cell shows of its decimal mark."""
+
     WORD = auto()
     UNMARKED = auto()  # 12
     POINT = auto()  # 1.5
@@ -74,9 +76,7 @@ class Census:
                 return cls(len(cells), n_filled, 0, True, first)
         spellings = _spellings(filled)
         others = filled.filter(spellings[Spelling.WORD])
-        n_words = len(others) - len(
-            others.filter(pc.match_substring_regex(others, _ALMOST_A_NUMBER))
-        )
+        n_words = len(others.filter(pc.invert(pc.match_substring_regex(others, _ALMOST_A_NUMBER))))
         first = _first_cells(filled, spellings)
         return cls(len(cells), n_filled - len(others), n_words, _are_plain_integers(cells), first)
 

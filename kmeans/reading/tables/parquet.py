@@ -9,14 +9,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from kmeans.engine.arrays import first_rows
 from kmeans.reading import chunks, files
 from kmeans.reading.failures import readable
 from kmeans.reading.files import InputFile
 from kmeans.reading.options import require_names
-from kmeans.reading.tables.file_tables import FileTable, locate_in
+from kmeans.reading.points import part_of
+from kmeans.reading.tables.file_tables import FileTable
 from kmeans.reading.tables.numerals import Census
 from kmeans.reading.tables.selection import SAMPLE_ROWS, Selection, refuse_repeats
 
@@ -31,6 +34,8 @@ BATCH_VALUES = 2**20
 
 @dataclass(frozen=True)
 class _ParquetPart:
+    """Consecutive rows of a file: whole row groups, or a piece of one."""
+
     file: InputFile
     groups: range
     skip: int  # rows of the first group that lie above this part
@@ -82,22 +87,19 @@ class _Shard:
     def parts(self, most: int) -> Iterator[_ParquetPart]:
         """Runs of small row groups, and pieces of large ones, of about `most` rows."""
         runs: list[list[int]] = []
-        n_rows = most
-        for index, size in enumerate(self.groups):
-            if size and n_rows + size > most:
+        starts, n_rows = first_rows(self.groups), most
+        for index in np.flatnonzero(self.groups).tolist():
+            if n_rows + self.groups[index] > most:
                 runs.append([])
                 n_rows = 0
-            if size:
-                runs[-1].append(index)
-                n_rows += size
-        first_row = 0
+            runs[-1].append(index)
+            n_rows += self.groups[index]
         for run in runs:
-            n_rows = sum(self.groups[index] for index in run)
+            groups, n_rows = range(run[0], run[-1] + 1), sum(self.groups[index] for index in run)
             piece = min(max(most, math.ceil(n_rows / FEW_PIECES)), MOST_CHUNKS_A_PIECE * most)
             for rows in chunks.slices(chunks.even_sizes(n_rows, piece)):
-                groups, size = range(run[0], run[-1] + 1), rows.stop - rows.start
-                yield _ParquetPart(self.file, groups, rows.start, size, first_row + rows.start)
-            first_row += n_rows
+                size, first_row = rows.stop - rows.start, starts[run[0]] + rows.start
+                yield _ParquetPart(self.file, groups, rows.start, size, first_row)
 
 
 class ParquetTable(FileTable):
@@ -115,29 +117,34 @@ class ParquetTable(FileTable):
             holders = {shard.types[column]: shard for shard in self._holders(column)}
             schemas = [pa.schema({column: kind}) for kind in holders]
             try:
-                self._types[column] = pa.unify_schemas(schemas, promote_options="permissive")[
-                    0
-                ].type
+                unified = pa.unify_schemas(schemas, promote_options="permissive")
             except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
                 found = ", but ".join(f"{kind} in {s.file.name}" for kind, s in holders.items())
                 raise ValueError(
                     f"Column {column!r} is {found}. Write the shards with one type, or exclude it."
                 ) from error
+            self._types[column] = unified[0].type
         return self._types[column]
 
     def sample(self, column: str) -> pa.Array:
-        shard = next(iter(self._holders(column)))
-        head = _ParquetPart(
-            shard.file, range(len(shard.groups)), 0, min(SAMPLE_ROWS, sum(shard.groups)), 0
-        )
+        shard = self._holders(column)[0]
+        n_rows = min(SAMPLE_ROWS, sum(shard.groups))
+        head = _ParquetPart(shard.file, range(len(shard.groups)), 0, n_rows, 0)
         return head.load([column])[0].cast(self.type_of(column))
 
     def census(self, column: str) -> Census:
-        counts = (partial(_census, part, column) for part in self._whole_groups())
+        counts = (
+            partial(_census, part, column)
+            if column in shard.types
+            else partial(Census, part.n_rows)
+            for shard in self._shards
+            for part in shard.parts(max(shard.groups))
+        )
         return sum(chunks.on_workers("check", counts), Census())
 
     def locate(self, row: int) -> str:
-        return locate_in(self._whole_groups(), row)
+        index, row = part_of(row, [sum(shard.groups) for shard in self._shards])
+        return f"row {row} of {self._shards[index].file.name}"
 
     def parts(self, selection: Selection) -> Sequence[_ParquetPart]:
         for shard in self._shards:
@@ -152,16 +159,10 @@ class ParquetTable(FileTable):
             )
         return [part for shard in self._shards for part in shard.parts(most)]
 
-    def kept_type(self, column: str, selection: Selection) -> pa.DataType:
-        return self.type_of(column)
-
     def _holders(self, column: str) -> list[_Shard]:
         """The shards that have `column`, those that know its type first."""
         holders = (shard for shard in self._shards if column in shard.types)
         return sorted(holders, key=lambda shard: shard.types[column] == pa.null())
-
-    def _whole_groups(self) -> list[_ParquetPart]:
-        return [part for shard in self._shards for part in shard.parts(max(shard.groups))]
 
 
 @contextmanager
@@ -181,7 +182,4 @@ def _plain(kind: pa.DataType) -> pa.DataType:
 
 
 def _census(part: _ParquetPart, column: str) -> Census:
-    with _open(part.file) as reader:
-        if column not in reader.schema_arrow.names:
-            return Census(part.n_rows)
     return Census.of(part.load([column])[0].cast(pa.large_string()))

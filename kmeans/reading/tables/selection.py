@@ -15,10 +15,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kmeans.reading.options import ReadOptions, listing, require_names
-from kmeans.reading.points import Points
+from kmeans.reading.points import Source
 from kmeans.reading.schema import Schema
 from kmeans.reading.tables.matrix import Matrix, is_list, is_text, number_dtype
-from kmeans.reading.tables.numerals import Census, Spelling, stray_cell
+from kmeans.reading.tables.numerals import Census, Notation, Spelling, stray_cell
 from kmeans.wording import mention, warn
 
 SAMPLE_ROWS = 1000
@@ -40,6 +40,8 @@ class Kind(Enum):
 
 @dataclass(frozen=True)
 class Selection:
+    """The columns of a table that one reading uses, by their role."""
+
     features: Matrix
     weight: Matrix | None
     kept: Sequence[str]
@@ -58,7 +60,7 @@ class Selection:
         return Schema(self.features.width, columns=tuple(self.features.names))
 
 
-class Table(ABC):
+class Table(Source, ABC):
     """Named columns, in a frame or in files."""
 
     has_header = True
@@ -78,17 +80,7 @@ class Table(ABC):
 
     @abstractmethod
     def census(self, column: str) -> Census:
-        """Of a whole column of text."""
-
-    @abstractmethod
-    def locate(self, row: int) -> str: ...
-
-    @abstractmethod
-    def _points(self, request: ReadOptions, selection: Selection) -> Points: ...
-
-    def points(self, request: ReadOptions) -> Points:
-        request.allow_only(["columns", "exclude", "keep", "sample_weight"], self.name)
-        return self._points(request, self._select(request))
+        """What all the cells of a column of text hold."""
 
     def kind_of(self, column: str) -> Kind:
         kind = self.type_of(column)
@@ -98,10 +90,11 @@ class Table(ABC):
             return Kind.FLAGS if pa.types.is_boolean(kind) else Kind.NUMBERS
         return Kind.TEXT if is_text(kind) else Kind.EMPTY if kind == pa.null() else Kind.OTHER
 
-    def _select(self, request: ReadOptions) -> Selection:
-        kept = () if request.keep in (None, "all") else request.keep or ()
-        weight = () if request.sample_weight is None else (request.sample_weight,)
-        roles = {"exclude": request.exclude or (), "keep": kept, "sample_weight": weight}
+    def select(self, options: ReadOptions) -> Selection:
+        options.allow_only(["columns", "exclude", "keep", "sample_weight"], self.name)
+        kept = () if options.keep in (None, "all") else options.keep or ()
+        weight = () if options.sample_weight is None else (options.sample_weight,)
+        roles = {"exclude": options.exclude or (), "keep": kept, "sample_weight": weight}
         for option, names in roles.items():
             require_names(names, self.names, self.name, option)
         reasons = {
@@ -110,50 +103,53 @@ class Table(ABC):
             **dict.fromkeys(weight, "the weights"),
             **dict.fromkeys(roles["exclude"], "excluded"),
         }
-        if (features := self._asked_for(request)) is None:
+        if (features := self._asked_for(options)) is None:
             features = self._defaults(reasons)
         summary = self._summary(features, reasons)
         if not features:
             remedy = mention("Name the features with {columns=...:read}") + self._reading_remedy()
             raise ValueError(f"{self.name} has no numeric column to cluster. {summary} " + remedy)
+        notation = self._notation([*features, *weight])
+        matrix = self._matrix(features, notation)
+        what = "column" if len(features) == 1 else "columns"
+        what = "the lists of numbers in column" if matrix.list_width else what
         return Selection(
-            self._matrix(features),
-            self._matrix(weight, lists=False) if weight else None,
-            self.names if request.keep == "all" else kept,
-            f"Using {self._describe(features)} of {self.name}. {summary}".rstrip(),
+            matrix,
+            self._matrix(weight, notation, lists=False) if weight else None,
+            self.names if options.keep == "all" else kept,
+            f"Using {what} {listing(features)} of {self.name}. {summary}",
         )
 
-    def _asked_for(self, request: ReadOptions) -> Sequence[str] | None:
-        if schema := request.schema:
+    def _asked_for(self, options: ReadOptions) -> Sequence[str] | None:
+        if schema := options.schema:
             wanted = schema.columns if schema.list_column is None else (schema.list_column,)
             if wanted and (self.has_header or set(wanted) <= set(self.names)):
                 require_names(wanted, self.names, self.name, "the model")
                 return wanted
-        if request.columns is None:
+        if options.columns is None:
             return None
-        require_names(request.columns, self.names, self.name, "columns")
-        return [name for name in request.columns if name not in (request.exclude or ())]
+        require_names(options.columns, self.names, self.name, "columns")
+        return [name for name in options.columns if name not in (options.exclude or ())]
 
     def _defaults(self, reasons: dict[str, str]) -> list[str]:
-        """The features, among the columns without `reasons`. The others are given one."""
-        kinds = {name: self.kind_of(name) for name in self.names if name not in reasons}
-        lists = [name for name, kind in kinds.items() if kind is Kind.LISTS]
+        """The default features, among the columns not in `reasons`, which gains the kinds."""
+        columns = defaultdict(list)
+        for name in self.names:
+            if name not in reasons:
+                columns[self.kind_of(name)].append(name)
+        lists, features = columns[Kind.LISTS], columns[Kind.NUMBERS]
         if len(lists) > 1:
             raise ValueError(
                 f"{self.name} has several columns of lists of numbers: {listing(lists)}. "
                 + mention("Choose one with {columns=}.", lists[0])
             )
         if lists:
-            numeric = [name for name, kind in kinds.items() if kind is Kind.NUMBERS]
-            unused = [name for name in numeric if not self._looks_like_id(name)]
+            unused = [name for name in features if not self._looks_like_id(name)]
             self._warn_left_out(unused, f"the lists in {lists[0]!r} are the features")
             return lists
-        for name, kind in kinds.items():
-            if kind is Kind.TEXT:
-                self._refuse_spoilt_numbers(name)
-            if kind is not Kind.NUMBERS:
-                reasons[name] = kind.value
-        features = [name for name, kind in kinds.items() if kind is Kind.NUMBERS]
+        for name in columns[Kind.TEXT]:
+            self._refuse_spoilt_numbers(name)
+        reasons |= {name: kind.value for kind, names in columns.items() for name in names}
         if ids := [name for name in features if self._looks_like_id(name)]:
             warn(
                 f"Column {listing(ids)} of {self.name} looks like a row id, but is used as a "
@@ -161,10 +157,8 @@ class Table(ABC):
                 + mention("drop it with {exclude}, or name the features with {columns}.")
             )
         if features:
-            flags = [name for name, kind in kinds.items() if kind is Kind.FLAGS]
-            self._warn_left_out(flags, "booleans are used only if named")
-            texts = [name for name, kind in kinds.items() if kind is Kind.TEXT]
-            numerals = list(filter(self._spells_quantities, texts))
+            self._warn_left_out(columns[Kind.FLAGS], "booleans are used only if named")
+            numerals = list(filter(self._spells_quantities, columns[Kind.TEXT]))
             self._warn_left_out(numerals, "numbers stored as text are used only if named")
         return features
 
@@ -184,7 +178,7 @@ class Table(ABC):
         return not pc.any(pc.match_substring_regex(cells.cast(pa.string()), "^0[0-9]")).as_py()
 
     def _refuse_spoilt_numbers(self, column: str) -> None:
-        """One stray cell makes a library store numbers as text, which must not drop them."""
+        """Raise for a column of numbers that a stray cell made text, rather than leave it out."""
         sample = Census.of(self.sample(column))
         if sample.n_words > sample.n_numbers:
             return
@@ -207,21 +201,20 @@ class Table(ABC):
     def _holds_integers(self, column: str) -> bool:
         return bool(pa.types.is_integer(self.type_of(column)))
 
-    def _matrix(self, names: Sequence[str], lists: bool = True) -> Matrix:
+    def _matrix(self, names: Sequence[str], notation: Notation, lists: bool = True) -> Matrix:
         dtypes = set()
         for name in names:
             kind, arrow_type = self.kind_of(name), self.type_of(name)
             if kind is Kind.LISTS and lists and len(names) == 1:
-                return Matrix(
-                    names, np.dtype(number_dtype(arrow_type.value_type)), self._width(name)
-                )
+                dtype = np.dtype(number_dtype(arrow_type.value_type))
+                return Matrix(names, dtype, notation, self._width(name))
             if kind in (Kind.LISTS, Kind.OTHER):
                 raise TypeError(
                     f"Column {name!r} of {self.name} does not hold a number in each row. "
                     "Choose columns of numbers, or as the features one column of lists alone."
                 )
             dtypes.add(np.dtype(number_dtype(arrow_type)))  # float64 for text
-        return Matrix(names, np.result_type(*dtypes))
+        return Matrix(names, np.result_type(*dtypes), notation)
 
     def _width(self, column: str) -> int:
         if isinstance(kind := self.type_of(column), pa.FixedSizeListType):
@@ -234,11 +227,6 @@ class Table(ABC):
             "Drop its empty rows, or choose other columns."
         )
 
-    def _describe(self, features: Sequence[str]) -> str:
-        if self.kind_of(features[0]) is Kind.LISTS:
-            return f"the lists of numbers in column {features[0]!r}"
-        return f"column{'s' * (len(features) > 1)} {listing(features)}"
-
     def _summary(self, features: Sequence[str], reasons: dict[str, str]) -> str:
         used, left_out = set(features), defaultdict(list)
         for name in self.names:
@@ -246,6 +234,10 @@ class Table(ABC):
                 left_out[reasons.get(name, "not features")].append(name)
         groups = "; ".join(f"{listing(names)} ({reason})" for reason, names in left_out.items())
         return f"Left out: {groups or 'none'}."
+
+    def _notation(self, columns: Sequence[str]) -> Notation:
+        """How `columns` write their numbers, if they are text."""
+        return Notation()
 
     def _reading_remedy(self) -> str:
         """How the advice ends when no column holds numbers."""

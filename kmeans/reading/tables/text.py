@@ -6,7 +6,6 @@ cells rather than by the first few.
 
 from __future__ import annotations
 
-import codecs
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +16,8 @@ import pyarrow as pa
 from kmeans.reading import chunks
 from kmeans.reading.files import InputFile
 from kmeans.reading.options import ReadOptions, listing
-from kmeans.reading.tables.file_tables import FileTable, locate_in
+from kmeans.reading.points import part_of
+from kmeans.reading.tables.file_tables import FileTable
 from kmeans.reading.tables.numerals import MISSING, Census, Notation, Spelling, stray_cell
 from kmeans.reading.tables.selection import SAMPLE_ROWS, Kind, Selection, refuse_repeats
 from kmeans.reading.tables.text_parts import TextPart, cut
@@ -28,16 +28,18 @@ _TOTAL = re.compile(r"(?i)(grand )?(totals?|sum):?")
 
 @dataclass(frozen=True)
 class _TextScan:
+    """What a look at every cell of a part found."""
+
+    n_rows: int
     censuses: dict[str, Census]
-    sample: pa.Table | None
+    sample: pa.Table  # the first rows, as many as were asked for
     ends_in_total: bool
 
 
 class TextTable(FileTable):
-    def __init__(self, found: Sequence[InputFile], name: str, request: ReadOptions) -> None:
-        _check_encoding(request.encoding)
-        self._decimal, self._missing = request.decimal, MISSING | set(request.na_values or ())
-        by_file = chunks.on_workers("open", (partial(cut, file, request) for file in found))
+    def __init__(self, found: Sequence[InputFile], name: str, options: ReadOptions) -> None:
+        self._decimal, self._missing = options.decimal, MISSING | set(options.na_values or ())
+        by_file = chunks.on_workers("open", (partial(cut, file, options) for file in found))
         first = by_file[0][0]
         self._layout, self.has_header = first.layout, first.layout.has_header
         super().__init__(name, first.layout.names)
@@ -45,9 +47,20 @@ class TextTable(FileTable):
             _check_shard(parts[0], first)
 
         parts = [part for parts in by_file for part in parts]
-        calls = (partial(_scan, part, self._missing, part is first) for part in parts)
+        calls = (
+            partial(_scan, part, self._missing, SAMPLE_ROWS * (part is first)) for part in parts
+        )
         scans = chunks.on_workers("check", calls)
-        self._parts = _counted(parts, scans)
+        self._parts, first_row = [], 0
+        for part, scan in zip(parts, scans, strict=True):
+            if scan.n_rows:
+                self._parts.append(replace(part, n_rows=scan.n_rows, first_row=first_row))
+            first_row = 0 if part.is_last else first_row + scan.n_rows
+            if scan.ends_in_total:
+                warn(
+                    f"The last row of {part.file.name} looks like a row of totals, but is read as "
+                    "a point. Delete it if it is not one."
+                )
         if not self._parts:
             raise ValueError(f"{name} has no rows below its header. Give a file with the points.")
         self._sample = scans[0].sample
@@ -55,12 +68,6 @@ class TextTable(FileTable):
             column: sum((scan.censuses[column] for scan in scans), Census())
             for column in self.names
         }
-        for part, scan in zip(parts, scans, strict=True):
-            if scan.ends_in_total:
-                warn(
-                    f"The last row of {part.file.name} looks like a row of totals, but is read as "
-                    "a point. Delete it if it is not one."
-                )
 
     def type_of(self, column: str) -> pa.DataType:
         return pa.string()
@@ -70,38 +77,32 @@ class TextTable(FileTable):
         return Kind.NUMBERS if census.is_numeric else Kind.TEXT if census.first else Kind.EMPTY
 
     def sample(self, column: str) -> pa.Array:
-        assert self._sample is not None
         return self._sample[column]
 
     def census(self, column: str) -> Census:
         return self._censuses[column]
 
     def locate(self, row: int) -> str:
-        return locate_in(self._parts, row)
+        index, row = part_of(row, [part.n_rows for part in self._parts])
+        return self._parts[index].locate(row)
 
     def parts(self, selection: Selection) -> Sequence[TextPart]:
         return self._parts
 
     def kept_type(self, column: str, selection: Selection) -> pa.DataType:
-        """Text, as it is written, unless a number is sure to mean the same."""
+        """The type of a kept column: text, unless a number is sure to mean the same."""
         census = self._censuses[column]
         if census.plain_integers and census.n_numbers:
             return pa.int64()
         return pa.float64() if column in selection.features.names else pa.string()
 
-    def _select(self, request: ReadOptions) -> Selection:
-        selection = super()._select(request)
-        for column in selection.numeric:
+    def _notation(self, columns: Sequence[str]) -> Notation:
+        for column in columns:
             self._refuse(column, Spelling.WORD)
-        decimal = self._decimal or self._decimal_mark(selection.numeric)
-        for column in selection.numeric:
+        decimal = self._decimal or self._decimal_mark(columns)
+        for column in columns:
             self._refuse(column, Spelling.COMMA if decimal == "." else Spelling.POINT)
-        notation = Notation(decimal, self._missing)
-        return replace(
-            selection,
-            features=replace(selection.features, notation=notation),
-            weight=selection.weight and replace(selection.weight, notation=notation),
-        )
+        return Notation(decimal, self._missing)
 
     def _refuse(self, column: str, spelling: Spelling) -> None:
         if cell := self._censuses[column].first.get(spelling):
@@ -112,10 +113,10 @@ class TextTable(FileTable):
         sure = {".": Spelling.POINT, ",": Spelling.COMMA}
         # Where both occur, the earlier is taken for the rule, and the later is reported.
         rows = [
-            (s[kind].row, mark)
+            (s[sure[mark]].row, mark)
             for s in spellings.values()
-            for mark, kind in sure.items()
-            if kind in s
+            for mark in sure
+            if sure[mark] in s
         ]
         if rows:
             return min(rows)[1]
@@ -136,18 +137,8 @@ class TextTable(FileTable):
         return set(self._censuses[column].first) == {Spelling.UNMARKED}
 
     def _reading_remedy(self) -> str:
-        return mention(
-            ", or if {!r} does not part its cells, pass {delimiter}.", self._layout.delimiter
-        )
-
-
-def _check_encoding(encoding: str | None) -> None:
-    try:
-        codecs.lookup(encoding or "utf-8")
-    except LookupError as error:
-        raise ValueError(
-            mention("{encoding=} is not known. Give a name such as 'cp1252' or 'utf-16'.", encoding)
-        ) from error
+        mark = self._layout.delimiter
+        return mention(", or if its cells are not split at {!r}, pass {delimiter}.", mark)
 
 
 def _check_shard(part: TextPart, first: TextPart) -> None:
@@ -160,23 +151,10 @@ def _check_shard(part: TextPart, first: TextPart) -> None:
         )
 
 
-def _scan(part: TextPart, missing: frozenset[str], with_sample: bool) -> _TextScan:
+def _scan(part: TextPart, missing: frozenset[str], n_sampled: int) -> _TextScan:
     table = part.cells(part.layout.names)
     censuses = {name: Census.of(table[name], missing) for name in table.column_names}
     # `take` copies, where a slice would keep the whole part alive.
-    first_rows = pa.array(range(min(SAMPLE_ROWS, len(table))), pa.int64())
+    sample = table.take(pa.array(range(min(n_sampled, len(table))), pa.int64()))
     label = table[0][-1].as_py().strip() if part.is_last and len(table) else ""
-    return _TextScan(
-        censuses, table.take(first_rows) if with_sample else None, bool(_TOTAL.fullmatch(label))
-    )
-
-
-def _counted(parts: Sequence[TextPart], scans: Sequence[_TextScan]) -> list[TextPart]:
-    """The parts that have rows, each knowing how many, and where they are in their file."""
-    counted, first_row = [], 0
-    for part, scan in zip(parts, scans, strict=True):
-        n_rows = next(iter(scan.censuses.values())).n_rows
-        if n_rows:
-            counted.append(replace(part, n_rows=n_rows, first_row=first_row))
-        first_row = 0 if part.is_last else first_row + n_rows
-    return counted
+    return _TextScan(len(table), censuses, sample, bool(_TOTAL.fullmatch(label)))

@@ -6,12 +6,12 @@ the header is the row above them that has words where they have numbers.
 
 from __future__ import annotations
 
-import csv
+import importlib.util
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kmeans.reading.options import ReadOptions
 from kmeans.reading.tables.numerals import MISSING, is_number
@@ -20,7 +20,12 @@ from kmeans.wording import mention
 SPACES = " "  # as a delimiter: any run of spaces and tabs
 DELIMITERS = "\t;|,"  # on a tie, the one that is less often found within a cell
 
-csv.field_size_limit(max(csv.field_size_limit(), 2**30))  # a column may hold whole documents
+# A cell may hold a whole document, but the limit on its length is a setting of the module that
+# parses. So this is a private instance of that module, and the one that others use is left alone.
+_PARSER: Any = importlib.util.find_spec("_csv")
+csv: Any = importlib.util.module_from_spec(_PARSER)
+_PARSER.loader.exec_module(csv)
+csv.field_size_limit(2**30)
 
 
 class TextRow(NamedTuple):
@@ -34,12 +39,14 @@ class TextRow(NamedTuple):
 
     @property
     def is_title(self) -> bool:
-        """Alone on its line, but for the padding that a spreadsheet adds."""
+        """Whether it is one cell of text, but for the padding that a spreadsheet adds."""
         return not any(self.cells[1:]) and not is_number(self.cells[0])
 
 
 @dataclass(frozen=True)
 class Layout:
+    """How a text file is split into cells, and where its table begins."""
+
     delimiter: str
     padded: bool  # spaces follow each delimiter
     names: tuple[str, ...]
@@ -61,15 +68,15 @@ def split_rows(
             yield TextRow(first_line, last_line, cells)
 
 
-def find_layout(lines: Sequence[str], name: str, request: ReadOptions) -> Layout:
-    """`lines` are the first of the file `name`, after those that `skip_rows` skips."""
-    skipped = request.skip_rows or 0
-    delimiter = request.delimiter or _delimiter(lines, request.decimal)
+def find_layout(lines: Sequence[str], name: str, options: ReadOptions) -> Layout:
+    """The layout of the file `name`, from its first `lines` below those that `skip_rows` skips."""
+    skipped = options.skip_rows or 0
+    delimiter = options.delimiter or _delimiter(lines, options.decimal)
     rows = _filled_rows(lines, delimiter, skipped)
     if not rows:
         below = f" below line {skipped}" if skipped else ""
         raise ValueError(f"{name} is empty{below}. Give a file that holds the points.")
-    head = _Head(rows, delimiter, name, request)
+    head = _Head(rows, delimiter, name, options)
     top, has_header = head.top()
     if has_header:
         names, lines_above = head.names(top), top.last_line
@@ -125,10 +132,10 @@ class _Head:
     """A file's first rows, and which of their columns hold numbers."""
 
     def __init__(
-        self, rows: list[TextRow], delimiter: str, name: str, request: ReadOptions
+        self, rows: list[TextRow], delimiter: str, name: str, options: ReadOptions
     ) -> None:
-        self.rows, self.delimiter, self.name, self.request = rows, delimiter, name, request
-        self.missing = MISSING | set(request.na_values or ())
+        self.rows, self.delimiter, self.name, self.options = rows, delimiter, name, options
+        self.missing = MISSING | set(options.na_values or ())
         self.width = _usual_width(rows)
         full = [row for row in rows if len(row.cells) == self.width]
         self.body = list(itertools.dropwhile(lambda row: not any(map(is_number, row.cells)), full))
@@ -140,8 +147,8 @@ class _Head:
 
     def top(self) -> tuple[TextRow, bool]:
         """The table's first row, and whether it is a header."""
-        said = self.request.header
-        if self.request.skip_rows is not None:
+        said = self.options.header
+        if self.options.skip_rows is not None:
             return self.rows[0], self._is_header(self.rows[0]) if said is None else said
         if not self.numeric:
             full = next(row for row in self.rows if len(row.cells) == self.width)

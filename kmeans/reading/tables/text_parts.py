@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 import io
 import itertools
 import re
@@ -18,8 +17,8 @@ from kmeans.reading import chunks
 from kmeans.reading.failures import readable
 from kmeans.reading.files import InputFile
 from kmeans.reading.options import ReadOptions
-from kmeans.reading.tables.text_layout import Layout, TextRow, find_layout, split_rows
-from kmeans.wording import mention
+from kmeans.reading.tables.text_layout import Layout, TextRow, csv, find_layout, split_rows
+from kmeans.wording import counted, mention
 
 HEAD_LINES, HEAD_CHARACTERS = 200, 2**16
 LONGEST_QUOTE = 2**24  # characters; a quote that stays open for longer is just a character
@@ -27,6 +26,8 @@ LONGEST_QUOTE = 2**24  # characters; a quote that stays open for longer is just 
 
 @dataclass(frozen=True)
 class TextPart:
+    """Consecutive rows of a text file, which a worker can read by themselves."""
+
     file: InputFile
     encoding: str
     layout: Layout
@@ -49,7 +50,7 @@ class TextPart:
         return f"row {self.first_row + row} (line {line}) of {self.file.name}"
 
     def cells(self, columns: Sequence[str]) -> pa.Table:
-        """As text, just as they are written."""
+        """The cells of `columns` as text, just as they are written."""
         text, layout = self._text(), self.layout
         # pyarrow is the faster, but knows nothing of padding, and lets an open quote swallow rows.
         if layout.padded or text.count('"') % 2 or len(layout.names) == 1 or not text.strip():
@@ -78,10 +79,7 @@ class TextPart:
             raise
 
     def _text(self) -> str:
-        with _open(self.file, self.encoding) as stream:
-            if self.position:
-                stream.seek(self.position)
-            _skip(stream, self.skip_lines)
+        with _open(self.file, self.encoding, self.skip_lines, self.position) as stream:
             text = stream.read(self.n_characters)
         if not self.is_last:
             return text
@@ -116,31 +114,29 @@ class TextPart:
     def _checked(self, row: TextRow) -> list[str]:
         if len(row.cells) != (width := len(self.layout.names)):
             raise ValueError(
-                f"Line {row.first_line} of {self.file.name} has {len(row.cells)} "
-                f"cell{'s' * (len(row.cells) > 1)}, but the table has {width} columns when split "
-                f"at {self.layout.delimiter!r}. Correct or delete that ragged or truncated row, or "
+                f"Line {row.first_line} of {self.file.name} has {counted(len(row.cells), 'cell')}, "
+                f"but the table has {width} columns when split at {self.layout.delimiter!r}. "
+                "Correct or delete that ragged or truncated row, or "
                 + mention("pass {delimiter} or {skip_rows}.")
             )
         return row.cells
 
 
-def cut(file: InputFile, request: ReadOptions) -> list[TextPart]:
+def cut(file: InputFile, options: ReadOptions) -> list[TextPart]:
     """Find the layout of `file`, and cut its rows into parts. This decodes but does not split."""
-    encoding = request.encoding or "utf-8-sig"
-    with _open(file, encoding) as stream:
-        _skip(stream, request.skip_rows or 0)
+    encoding = options.encoding or "utf-8-sig"
+    with _open(file, encoding, options.skip_rows or 0) as stream:
         head = _head(stream)
     if any("\0\0\0" in line or line.count("\0") > len(line) / 3 for line in head):
         raise ValueError(
             f"{file.name} is full of NUL bytes. If it is text, name its encoding, as in "
             + mention("{encoding='utf-16-le'}; if not, its {format}.")
         )
-    layout = find_layout(head, file.name, request)
+    layout = find_layout(head, file.name, options)
     # A compressed file unpacks only from its start, so each part pays for those above it.
     size = chunks.CHUNK_BYTES * 2 if file.compression else chunks.CHUNK_BYTES // 2
     parts, position, lines_above = [], 0, layout.lines_above
-    with _open(file, encoding) as stream:
-        _skip(stream, skip_lines := lines_above)
+    with _open(file, encoding, skip_lines := lines_above) as stream:
         while True:
             text = _whole_rows(stream, size)
             is_last = len(text) < size
@@ -153,15 +149,14 @@ def cut(file: InputFile, request: ReadOptions) -> list[TextPart]:
 
 
 @contextmanager
-def _open(file: InputFile, encoding: str) -> Iterator[TextIO]:
+def _open(file: InputFile, encoding: str, skip_lines: int, position: int = 0) -> Iterator[TextIO]:
+    """The text from `skip_lines` lines below `position`."""
     with readable(file.name), file.open("rt", encoding=encoding, newline="") as stream:
+        if position:
+            stream.seek(position)
+        while skip_lines and stream.readline():
+            skip_lines -= 1
         yield stream
-
-
-def _skip(stream: TextIO, n_lines: int) -> None:
-    for _ in range(n_lines):
-        if not stream.readline():
-            return
 
 
 def _head(stream: TextIO) -> list[str]:
