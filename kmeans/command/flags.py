@@ -16,7 +16,7 @@ _SWITCH: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
 
 
 def _names(text: str) -> list[str]:
-    """Separated by commas, as in a CSV file: a name that has one goes in double quotes."""
+    """The names in a list with commas. As in a CSV file, quotes protect a comma in a name."""
     return next(csv.reader([text], skipinitialspace=True)) or [""]
 
 

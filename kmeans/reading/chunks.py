@@ -62,7 +62,7 @@ def from_calls(
     meta: DeviceArray,
     inputs: Sequence[Any] = (),
 ) -> da.Array:
-    """An array with a call for each chunk, in C order. Each takes one of any delayed `inputs`."""
+    """An array whose chunk i, in C order, is `calls[i](inputs[i])`, or else `calls[i]()`."""
     name = fresh_name(step)
     keys = [(name, *index) for index in np.ndindex(*map(len, chunks))]
     arguments = [[TaskRef(block.key)] for block in inputs] or [[]] * len(keys)

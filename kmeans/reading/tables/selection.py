@@ -132,7 +132,7 @@ class Table(Source, ABC):
         return [name for name in options.columns if name not in (options.exclude or ())]
 
     def _defaults(self, reasons: dict[str, str]) -> list[str]:
-        """The default features, among the columns not in `reasons`, which gains the kinds."""
+        """The default features. `reasons` says why columns are left out, and this adds to it."""
         columns = defaultdict(list)
         for name in self.names:
             if name not in reasons:
