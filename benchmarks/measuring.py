@@ -90,12 +90,12 @@ def sse(points, centroids):
 
 
 @contextmanager
-def workers(count):
-    """A current client with `count` worker processes of one thread each."""
+def workers(count, threads=1):
+    """A current client with `count` worker processes."""
     from distributed import Client
 
     loopback = {"dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
-    shape = {"n_workers": count, "threads_per_worker": 1, "silence_logs": logging.CRITICAL}
+    shape = {"n_workers": count, "threads_per_worker": threads, "silence_logs": logging.CRITICAL}
     with Client(host="127.0.0.1", **loopback, **shape) as client:
         yield client
 

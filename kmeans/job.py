@@ -1,12 +1,11 @@
-"""Run the algorithms on placed points, with checkpoints, listeners and the user's callback."""
+"""The set-up that `fit` and `sweep` share: place the points, run the algorithms, make models."""
 
 from __future__ import annotations
 
-import hashlib
-import logging
+import math
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,120 +14,163 @@ from kmeans.algorithms.epoch import Epoch
 from kmeans.algorithms.lloyd import State
 from kmeans.algorithms.restarts import Progress, restarts
 from kmeans.algorithms.settings import Settings
+from kmeans.engine.placement import Placement
 from kmeans.engine.points import DaskPoints
+from kmeans.engine.schedulers import scheduler_for
+from kmeans.engine.timing import Timing
+from kmeans.kernels.exact.integer_sums import as_float
 from kmeans.kernels.scan import check_magnitude
-from kmeans.monitoring.listener import Job, Listener
-from kmeans.monitoring.profile import Phase, Profile
-from kmeans.storage.checkpoints.folder import Folder
-from kmeans.storage.checkpoints.format import Identity, Name
-from kmeans.storage.checkpoints.writer import Writer
-from kmeans.wording import mention
+from kmeans.model import Model
+from kmeans.monitoring.listener import FitInfo
+from kmeans.monitoring.listeners import listening
+from kmeans.monitoring.profile import Profile
+from kmeans.preprocessing import checks
+from kmeans.preprocessing.inputs import Given
+from kmeans.preprocessing.subsampling import Subsample, score_all
+from kmeans.storage.checkpoints.checkpointing import Checkpointing
+from kmeans.storage.checkpoints.format import Name
+from kmeans.wording import counted, warn
 
-logger = logging.getLogger("kmeans")
-
-
-@dataclass(frozen=True)
-class Checkpointing:
-    folder: Folder
-    resume: bool
-    settings: Identity  # what is known of the fit's identity before any point is read
-
-    @classmethod
-    def of(cls, folder: Folder, resume: bool, settings: Settings, **others: Any) -> Checkpointing:
-        """`others` are further keywords of `fit` that decide the result.
-
-        Stored runs are found by a digest of this, so a new keyword must be left out at its default.
-        """
-        init = settings.init
-        identity = {
-            "k": settings.k,
-            "init": init if isinstance(init, str) else "an array",
-            "start": None if isinstance(init, str) else hashlib.sha256(init.data).hexdigest(),
-            "tol": settings.tol,
-            "random_state": settings.seed,
-            "n_init": settings.n_init,
-            "effort": settings.effort,
-            # One run can be taken further, but earlier restarts would have gone further too.
-            "max_iter": settings.max_iter if settings.n_init > 1 else None,
-            **others,
-        }
-        if resume:
-            folder.check(identity)
-        return cls(folder, resume, identity)
-
-    def identity(self, points: DaskPoints) -> Identity:
-        of_points, of_weights = points.fingerprints
-        shape = {"rows": points.n, "columns": points.d, "working dtype": points.dtype.name}
-        return {**self.settings, **shape, "points": of_points, "sample_weight": of_weights}
+_UNSAVED_EPOCHS = 8  # that workers may run at a stretch, if they take under half a second
 
 
-def run(
-    points: DaskPoints,
-    settings: Settings,
-    listener: Listener,
-    callback: Callable[[Epoch], object] | None = None,
-    checkpointing: Checkpointing | None = None,
-) -> State:
-    """The best state that the fit reaches, scored."""
-    blocks = points.blocks
-    if not isinstance(settings.init, str):
-        check_magnitude("init", float(np.abs(settings.init).max()), points.n, points.d)
-    where = (
-        blocks.profile.devices,
-        blocks.scheduler.name,
-        checkpointing.folder.shown if checkpointing else None,
+def checked_settings(
+    k: int, max_iter: Any, tol: Any, random_state: Any, effort: Any, n_init: Any = 1
+) -> Settings:
+    return Settings(
+        k=k,
+        seed=checks.seed(random_state),
+        max_iter=checks.whole_number("max_iter", max_iter, 1),
+        tol=checks.non_negative("tol", tol),
+        n_init=checks.whole_number("n_init", n_init, 1),
+        effort=checks.non_negative("effort", effort),
     )
-    listener.started(Job(points.n, points.d, settings.k, settings.max_iter, *where))
 
-    with ExitStack() as stack:
-        progress, writer = _resumed(checkpointing, points, settings, listener)
-        if writer:
-            stack.enter_context(writer)
-        steps = restarts(points, settings, progress, listener.stage)
-        for progress in _in_spans(steps, progress, points):  # noqa: B020
-            if writer:
-                writer.save(progress)
-            state, recent, blocks.recent = progress.state, blocks.recent, Profile()
-            if isinstance(state, State) and state.counts is not None:
-                listener.epoch(state.history[-1], state.counts, recent)
-                if callback and callback(replace(state.history[-1], centroids=state.centroids)):
+
+class Job:
+    """One call's points, workers and listeners. Making one checks its arguments, and no row."""
+
+    def __init__(self, client: Any, device: Any, progress: Any, persist: Any, *given: Any) -> None:
+        """`given` are the arguments of `Given.of`."""
+        self._progress = checks.switch("progress", progress, "auto")
+        self._persist = checks.switch("persist", persist, "auto")
+        self._scheduler, self._device = scheduler_for(client), device
+        checks.device(device, self._scheduler)
+        self.given = Given.of(*given)
+        self.profile = self._recent = Profile()  # since the last model, and the last epoch
+
+    @contextmanager
+    def started(
+        self, k: int, seed: int, max_samples: Any = None, fingerprinted: bool = False
+    ) -> Iterator[DaskPoints]:
+        """Place the points, or `max_samples` of them, for fits of up to `k` clusters."""
+        scheduler, self._seed = self._scheduler, seed
+        with listening(self._progress, scheduler.client) as self.listener, scheduler.span("kmeans"):
+            self.listener.stage("Reading the points")
+            self._prepared = prepared = self.given.prepared(k, scheduler)
+            arrays, n = prepared.arrays, len(prepared.rows)
+            if (size := checks.sample_count(max_samples, n, k) or n) < n:
+                arrays = list(map(Subsample(n, size, seed).of, arrays))
+            with self._place(arrays, k, self._persist) as self._placement:
+                on_sphere = prepared.preparation.metric == "cosine"
+                with prepared.naming_defects(scheduler):
+                    self._points = DaskPoints.of(self._placement, on_sphere, fingerprinted)
+                yield self._points
+
+    def with_start(self, settings: Settings) -> Settings:
+        """`settings` with the user's `init` in the space that is clustered."""
+        init = self._prepared.start(settings.init)
+        if not isinstance(init, str):
+            check_magnitude("init", float(np.abs(init).max()), self._points.n, self._points.d)
+        return replace(settings, init=init)
+
+    def run(
+        self,
+        settings: Settings,
+        callback: Callable[[Epoch], object] | None = None,
+        checkpointing: Checkpointing | None = None,
+    ) -> State:
+        """The best state that one fit reaches, scored."""
+        points, listener, progress = self._points, self.listener, None
+        devices = tuple(sorted(set(self._placement.devices.values())))
+        where = devices, self._scheduler.name, checkpointing.shown if checkpointing else None
+        listener.started(FitInfo(points.n, points.d, settings.k, settings.max_iter, *where))
+        ahead = 0 if callback else _UNSAVED_EPOCHS if checkpointing else math.inf
+
+        with ExitStack() as stack:
+            if checkpointing:
+                progress, writer = checkpointing.opened(points, settings.max_iter, self._saved)
+                stack.enter_context(writer)
+            steps = restarts(points, settings, progress, listener.stage, ahead)
+            while later := self._in_span(steps, progress):
+                progress = later
+                if checkpointing:
+                    writer.save(progress)
+                if self._told(progress.state, callback):
                     break
-        assert progress is not None
-        return progress.outcome(points)
+            assert progress is not None
+            return progress.outcome(points)
 
-
-def _resumed(
-    checkpointing: Checkpointing | None, points: DaskPoints, settings: Settings, listener: Listener
-) -> tuple[Progress | None, Writer | None]:
-    if checkpointing is None:
-        return None, None
-    folder, identity = checkpointing.folder, checkpointing.identity(points)
-    stored, obsolete = None, []
-    if not checkpointing.resume:
-        if obsolete := folder.names():
-            logger.warning(
-                mention("Starting over, as {resume=False}: replacing what is in {}", folder.shown)
+    def model(self, state: State) -> Model:
+        """The model for a scored `state`. Its profile is the time since the model before it."""
+        points, prepared, score, k = self._points, self._prepared, state.score, len(state.centroids)
+        if points.n < len(prepared.rows):
+            self._placement.close()
+            self.listener.stage("Scoring all the rows")
+            everything = self._place(prepared.arrays, k, persist=False)
+            with prepared.naming_defects(self._scheduler), everything:
+                score = score_all(everything, state.centroids, points.arithmetic)
+        assert score is not None
+        if (filled := int(score.occupied.sum())) < k and score.inertia == 0:
+            remedy = "Choose a smaller k."
+            if 0 < points.arithmetic.magnitude < 1e-140:
+                remedy = "Squares of such small differences vanish in float64: scale the points up."
+            warn(
+                f"Only {counted(filled, 'distinct row')} of positive weight "
+                f"{'was' if filled == 1 else 'were'} found for k={k}, "
+                f"so {k - filled} of the clusters stay empty. {remedy}"
             )
-    elif stored := folder.resume(identity, settings.max_iter):
-        logger.info("Resuming from %s/%s", folder.shown, Name.of(stored.progress, identity))
+        model = Model(
+            centroids=prepared.preparation.restored(state.centroids),
+            counts=score.counts,
+            inertia=as_float(score.inertia) * points.inertia_unit,
+            converged=state.converged,
+            random_state=self._seed,
+            history=state.history,
+            profile=self.profile,
+            n_skipped=prepared.n_skipped,
+            _schema=self.given.points.schema,
+            _preparation=prepared.preparation,
+            _prepared_centroids=state.centroids,
+        )
+        self.listener.finished(model.converged, model.n_iter, model.inertia)
+        self.profile = Profile()
+        return model
 
-    def on_saved(name: Name, seconds: float) -> None:
-        points.blocks.record(Profile({"checkpoint": Phase(1, seconds)}))
+    def _place(self, arrays: list[Any], k: int, persist: Any) -> Placement:
+        return Placement(arrays, self._scheduler, self._device, k, persist, self._record)
+
+    def _in_span(self, steps: Iterator[Progress], last: Progress | None) -> Progress | None:
+        """The next step, whose tasks the dashboard groups under the fit's phase."""
+        with self._scheduler.span("epochs" if last and isinstance(last.state, State) else "seed"):
+            return next(steps, None)
+
+    def _told(self, state: object, callback: Callable[[Epoch], object] | None) -> bool:
+        """Tell the listeners and the callback of an epoch. Return whether to stop there."""
+        recent, self._recent = self._recent, Profile()
+        if not isinstance(state, State) or state.counts is None:
+            return False
+        self.listener.epoch(state.history[-1], state.counts, recent)
+        if callback is None:
+            return False
+        centroids = self._prepared.preparation.restored(state.centroids)
+        return bool(callback(replace(state.history[-1], centroids=centroids)))
+
+    def _saved(self, name: Name, seconds: float) -> None:
+        self._record(Timing("checkpoint", seconds))
         if name.is_epoch:
-            listener.saved(name.number)
+            self.listener.saved(name.number)
 
-    return stored.progress if stored else None, Writer(folder, identity, obsolete, on_saved)
-
-
-def _in_spans(
-    steps: Iterator[Progress], last: Progress | None, points: DaskPoints
-) -> Iterator[Progress]:
-    """Take each step inside a dashboard span that is named for it."""
-    while True:
-        state = last and last.state
-        name = f"epoch {len(state.history) + 1}" if isinstance(state, State) else "seed"
-        with points.blocks.scheduler.span(name):
-            last = next(steps, None)
-        if last is None:
-            return
-        yield last
+    def _record(self, timing: Timing) -> None:
+        profile = Profile.of(timing)
+        self.profile, self._recent = self.profile + profile, self._recent + profile

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from distributed import Client, LocalCluster
 
-from kmeans.engine import hints
+from kmeans.engine import leases
 
 LOOPBACK = {
     "host": "127.0.0.1",
@@ -59,7 +59,7 @@ def task_count(client):
 
 
 def holds_nothing(client):
-    held = client.run(lambda dask_worker: len(dask_worker.state.tasks) + hints.count())
+    held = client.run(lambda dask_worker: len(dask_worker.state.tasks) + leases.count())
     return not any(held.values()) and task_count(client) == 0
 
 

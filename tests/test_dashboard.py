@@ -14,7 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import kmeans
 from kmeans.algorithms.epoch import Epoch
 from kmeans.monitoring.dashboard import Dashboard, board, record
-from kmeans.monitoring.listener import Job
+from kmeans.monitoring.listener import FitInfo
 from kmeans.monitoring.profile import Load, Phase, Profile
 from tests import browser, clusters
 
@@ -23,7 +23,7 @@ PROFILE = Profile({"assign": Phase(1, 0.25)}, {"worker": Load("cpu", 1, 100, 0.2
 
 
 def job(k=3, checkpoint=None):
-    return Job(100, 2, k, 300, ("cpu",), "a cluster", checkpoint)
+    return FitInfo(100, 2, k, 300, ("cpu",), "a cluster", checkpoint)
 
 
 def url(client, path):

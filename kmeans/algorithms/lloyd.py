@@ -1,15 +1,16 @@
-"""Lloyd's algorithm: the one loop that serves every device and scheduler."""
+"""Lloyd's algorithm: the one loop that serves every device, scheduler and use."""
 
 from __future__ import annotations
 
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from kmeans.algorithms.epoch import Epoch
-from kmeans.algorithms.points import Points
+from kmeans.algorithms.points import PointSet
 from kmeans.algorithms.totals import Totals
 from kmeans.kernels.partials import Score
 
@@ -25,42 +26,60 @@ class State:
     converged: bool = False
     score: Score | None = None  # of `centroids`, once the loop may end here
 
-    def scored(self, points: Points) -> State:
+    def is_final(self, max_iter: int) -> bool:
+        return self.converged or len(self.history) >= max_iter
+
+    def scored(self, points: PointSet) -> State:
         return self if self.score else replace(self, score=points.score(self.centroids))
 
 
-def lloyd(points: Points, state: State, max_iter: int, tol: float) -> Iterator[State]:
-    """Assign every row to its nearest centroid, move each centroid to its rows' mean, repeat."""
-    totals = None
-    while not state.converged and len(state.history) < max_iter:
-        started, old = time.perf_counter(), state.centroids
-        totals = totals or Totals(points, len(old), assigned_to=state.previous)
-        changes = points.reassign(state.previous, old)
+class Update(NamedTuple):
+    """Where an epoch moves the centroids, and what it learns on the way."""
+
+    centroids: np.ndarray
+    inertia: float
+    shift: float = 0.0
+    converged: bool = False
+    score: Score | None = None
+
+
+def lloyd(
+    points: PointSet, state: State, max_iter: int, move: Callable[[Totals, np.ndarray], Update]
+) -> Iterator[State]:
+    """Assign every row to its nearest centroid, `move` each centroid by its rows' sum, repeat."""
+    started = points.clock()
+    totals = Totals(points, len(state.centroids), assigned_to=state.previous)
+    while not state.is_final(max_iter):
+        changes = points.reassign(state.previous, state.centroids)  # the map and the reduction
         totals.apply(changes)
-        inertia = totals.inertia(old) * points.inertia_unit
+        new, inertia, shift, converged, score = move(totals, state.centroids)
 
-        new, relocated = _relocated(points, totals.weights == 0, old, totals.centroids(old))
-        new.flags.writeable = False
-        shift = totals.shift(old, new)
-
-        index, seconds = len(state.history) + 1, time.perf_counter() - started
-        epoch = Epoch(index, inertia, shift, changes.n_changed, seconds)
-        state = State(new, old, totals.counts.copy(), (*state.history, epoch))
-        if not relocated and shift <= tol * totals.variance:
-            # Even a small last step can empty a cluster, which one more epoch will fill.
-            score = points.score(new)
-            state = replace(state, score=score, converged=score.is_full)
-        yield state.scored(points) if index == max_iter else state
+        index, seconds = len(state.history) + 1, points.clock() - started
+        history = *state.history, Epoch(index, inertia, shift, changes.n_changed, seconds)
+        yield (
+            state := State(new, state.centroids, totals.counts.copy(), history, converged, score)
+        )
+        started = points.clock()
 
 
-def _relocated(
-    points: Points, is_empty: np.ndarray, old: np.ndarray, new: np.ndarray
-) -> tuple[np.ndarray, bool]:
-    """Put empty clusters on the rows farthest from their centroids; say if there were any."""
-    empty = np.flatnonzero(is_empty)
-    if len(empty) == 0:
-        return new, False
-    far_rows, new = points.farthest(old, len(empty)).rows, new.copy()
-    new[empty] = old[empty]
-    new[empty[: len(far_rows)]] = far_rows
-    return new, len(far_rows) > 0
+def to_means(points: PointSet, tol: float, totals: Totals, old: np.ndarray) -> Update:
+    """The textbook's move. Empty clusters go to the rows that are farthest from their centroids."""
+    inertia, new = totals.inertia(old) * points.inertia_unit, totals.centroids(old)
+    empty, far_rows = np.flatnonzero(totals.weights == 0), old[:0]
+    if len(empty):
+        far_rows, new = points.farthest(old, len(empty)).rows, new.copy()
+        new[empty] = old[empty]
+        new[empty[: len(far_rows)]] = far_rows
+    new.flags.writeable = False
+    shift = totals.shift(old, new)
+    if len(far_rows) or shift > tol * totals.variance:
+        return Update(new, inertia, shift)
+    # Even a small last step can empty a cluster, which one more epoch will fill.
+    score = points.score(new)
+    return Update(new, inertia, shift, score.is_full, score)
+
+
+def converge(points: PointSet, state: State, max_iter: int, tol: float) -> Iterator[State]:
+    """A fit's epochs, of which the last is scored."""
+    for later in lloyd(points, state, max_iter, partial(to_means, points, tol)):
+        yield later.scored(points) if later.is_final(max_iter) else later

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
-from kmeans.algorithms.lloyd import State, lloyd
-from kmeans.algorithms.points import Points
+from kmeans.algorithms.lloyd import State, converge
+from kmeans.algorithms.points import PointSet
 from kmeans.algorithms.seeding.refinement import Refinement
 from kmeans.algorithms.seeding.starts import OnStage, Seeding
 from kmeans.algorithms.settings import Settings
@@ -20,7 +22,7 @@ class Progress:
     state: Refinement | State
     best: State | None = None  # of the restarts before this one
 
-    def outcome(self, points: Points) -> State:
+    def outcome(self, points: PointSet) -> State:
         """The best scored state, if the fit ends here. A tie goes to the earlier restart."""
         assert isinstance(self.state, State)
         state, best = self.state.scored(points), self.best
@@ -29,9 +31,19 @@ class Progress:
 
 
 def restarts(
-    points: Points, settings: Settings, progress: Progress | None, on_stage: OnStage
+    points: PointSet,
+    settings: Settings,
+    progress: Progress | None,
+    on_stage: OnStage,
+    ahead: float = math.inf,
 ) -> Iterator[Progress]:
-    """Yield every point after `progress`, or from the beginning."""
+    """Yield every point after `progress`, or from the beginning.
+
+    A caller who needs each epoch's centroids says how many epochs the workers may run `ahead`.
+    Otherwise the centroids stay on the workers until the last.
+    """
+    epochs = partial(converge, max_iter=settings.max_iter, tol=settings.tol)
+    brief = partial(_brief, settings.max_iter) if ahead == math.inf else None
     for restart in range(progress.restart if progress else 0, settings.n_init):
         if progress and progress.restart == restart:
             state, best = progress.state, progress.best
@@ -42,5 +54,13 @@ def restarts(
             for state in seeding.steps(state):  # noqa: B020
                 yield (progress := Progress(restart, state, best))
         assert isinstance(state, State)
-        for state in lloyd(points, state, settings.max_iter, settings.tol):  # noqa: B020
-            yield (progress := Progress(restart, state, best))
+        if not state.is_final(settings.max_iter):
+            for later in points.on_workers(epochs, state, brief, ahead):
+                yield (progress := Progress(restart, later, best))
+
+
+def _brief(max_iter: int, state: State) -> State:
+    """The last epoch's record and counts; or at the end, all that a model needs."""
+    if state.is_final(max_iter):
+        return replace(state, previous=None)
+    return State(None, None, state.counts, state.history[-1:])  # type: ignore[arg-type]

@@ -8,8 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
-from kmeans.algorithms.points import Points
-from kmeans.kernels.arrays import is_cupy, to_host
+from kmeans.algorithms.points import PointSet
+from kmeans.kernels.arrays import to_host
 from kmeans.kernels.devices import kernels_for
 from kmeans.kernels.exact.integer_sums import as_float
 from kmeans.kernels.exact.quotients import pairs, quotients, values
@@ -17,6 +17,7 @@ from kmeans.kernels.norms import directions
 from kmeans.kernels.partials import Changes
 
 _INERTIA_ACCURACY = 1e-10
+_MOST_FOR_THE_HOST = 2**14  # limbs; a GPU is quicker to turn more of them into means
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,13 @@ class Spread:
 class Totals:
     """Each cluster's exact weight and weighted sum, and their quotient."""
 
-    def __init__(self, points: Points, k: int, assigned_to: np.ndarray | None = None) -> None:
+    def __init__(self, points: PointSet, k: int, assigned_to: np.ndarray | None = None) -> None:
         self._points = points
         self._grid, self._weight_grid = points.arithmetic.grid, points.arithmetic.weight_grid
+        device = points.device if k * self._grid.n_limbs * points.d > _MOST_FOR_THE_HOST else "cpu"
+        self._means = kernels_for(device).means(
+            k, points.d, self._grid, points.arithmetic.magnitude
+        )
         self._weight_sums = np.zeros((k, self._weight_grid.n_limbs, 1), np.int64)
         self.weights = np.zeros(k)
         self.counts = np.zeros(k, np.int64)
@@ -41,10 +46,6 @@ class Totals:
             self.apply(points.reassign(None, assigned_to))
 
     def apply(self, changes: Changes) -> None:
-        if not self.counts.any():  # the sums are kept where the first ones arrive
-            kernels = kernels_for("gpu" if is_cupy(changes.sums) else "cpu")
-            shape, magnitude = (len(self.counts), self._points.d), self._points.arithmetic.magnitude
-            self._means = kernels.means(*shape, self._grid, magnitude)
         changed = changes.clusters
         self.counts[changed] += changes.counts
         self._weight_sums[changed] += changes.weights

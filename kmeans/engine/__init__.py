@@ -1,1 +1,1 @@
-"""Place blocks, build each pass's graph, and reduce. Nothing here knows which device runs."""
+"""Place the rows on workers, run passes and algorithms there, and recover from lost workers."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import dask.array as da
 import numpy as np
@@ -27,10 +27,15 @@ def first_rows(sizes: Sequence[int]) -> tuple[int, ...]:
     return tuple(itertools.accumulate(sizes[:-1], initial=0))
 
 
-def views(array: DeviceArray, sizes: Sequence[int]) -> Iterator[DeviceArray]:
+def row_spans(sizes: Sequence[int]) -> list[range]:
+    return list(
+        itertools.starmap(range, itertools.pairwise(itertools.accumulate(sizes, initial=0)))
+    )
+
+
+def views(array: DeviceArray, sizes: Sequence[int]) -> list[DeviceArray]:
     """`array` cut into blocks of `sizes` rows, without a copy."""
-    for start, size in zip(first_rows(sizes), sizes, strict=True):
-        yield array[start : start + size]
+    return [array[span.start : span.stop] for span in row_spans(sizes)]
 
 
 def is_computed(array: DeviceArray | da.Array) -> bool:
@@ -44,5 +49,6 @@ def is_computed(array: DeviceArray | da.Array) -> bool:
 
 
 def shared(name: str, value: object) -> da.Array:
-    """`value` as one node of a graph, which `map_blocks` then hands to every block's task."""
-    return da.Array({(name,): DataNode((name,), value)}, name, (), meta=np.empty((), object))
+    """A value, or a graph's node, as an array that `map_blocks` hands to every block's task."""
+    node = value if isinstance(value, Alias | DataNode) else DataNode((name,), value)
+    return da.Array({(name,): node}, name, (), meta=np.empty((), object))

@@ -1,77 +1,144 @@
-"""A pass as a Dask graph: a `map_blocks` over the blocks, then a tree reduction.
+"""The Dask graphs of one placement. An epoch is `PassGraphs.round`: map, reduce, update.
 
-Each pass is a fresh graph over the same blocks, so the lineage stays flat. Building one costs as
-much as a small epoch, so the tasks are mapped once and only renamed for each pass.
+Each graph is a fresh one over the same blocks, so the lineage stays flat.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import dask
 import dask.array as da
 import numpy as np
 from dask.optimization import cull
-from dask.task_spec import Alias, DataNode, Task, TaskRef
-from toolz import partition_all
+from dask.task_spec import Alias, List, Task, TaskRef
+from toolz import groupby, partition_all
 
-from kmeans.engine import tasks
+from kmeans.engine import replicas
 from kmeans.engine.arrays import fresh_name, shared
+from kmeans.engine.interface import Scheduler
+from kmeans.engine.shares import Share, Terms, combine, unless_cancelled
 
-FAN_IN = 4
+FAN_IN = 4  # the most partial results that a process receives in a reduction
 
-_REQUEST = ("kmeans-request",)
+_OBJECTS = np.empty(0, object)
 
 
-def add_tree(graph: dict[Any, Any], keys: list[Any]) -> list[Any]:
-    """Add tasks that combine `keys` in order, up to the last few, which the client combines."""
-    while len(keys) > FAN_IN:
-        groups, name = list(partition_all(FAN_IN, keys)), fresh_name("reduce")
-        keys = [(name, index) for index in range(len(groups))]
-        for key, group in zip(keys, groups, strict=True):
-            graph[key] = Task(key, tasks.combine, *map(TaskRef, group))
-    return keys
+class Graph(NamedTuple):
+    """The arguments of `Scheduler.start`."""
+
+    tasks: dict[Any, Any]
+    keys: list[Any]
+    pins: dict[Any, str]
+
+    @classmethod
+    def of(cls, step: str, worker: str, function: Callable[..., Any], *args: Any) -> Graph:
+        """A graph of one task."""
+        graph = cls({}, [], {})
+        return graph._replace(keys=[graph.add(fresh_name(step), worker, function, *args)])
+
+    def add(self, name: str, worker: str | None, function: Callable[..., Any], *args: Any) -> Any:
+        """Add a task, and return its key."""
+        key = name, len(self.tasks)
+        self.tasks[key] = Task(key, unless_cancelled, function, *args)
+        if worker:
+            self.pins[key] = worker
+        return key
+
+    def summed(self, keys: Sequence[Any], name: str, most: int = 1) -> list[Any]:
+        """Add a tree that combines `keys` in order, where they are, until `most` are left."""
+        while len(keys) > most:
+            keys = [self._sum(group, name) for group in partition_all(FAN_IN, keys)]
+        return list(keys)
+
+    def reduced(self, most: int = 1) -> Graph:
+        """This graph with its results added up within each worker, and then across them.
+
+        Worker i takes the sums of workers 4i + 1 to 4i + 4, so none gets more as the cluster grows.
+        """
+        name, by_worker = fresh_name("reduce"), groupby(self.pins.get, self.keys).values()
+        sums = [self.summed(keys, name)[0] for keys in by_worker]
+        if len(sums) <= most:
+            return self._replace(keys=sums)
+        for i in reversed(range(len(sums))):
+            sums[i] = self._sum([sums[i], *sums[FAN_IN * i + 1 : FAN_IN * (i + 1) + 1]], name)
+        return self._replace(keys=sums[:1])
+
+    def _sum(self, keys: Sequence[Any], name: str) -> Any:
+        if len(keys) == 1:
+            return keys[0]
+        return self.add(name, self.pins.get(keys[0]), combine, *map(TaskRef, keys))
 
 
 class PassGraphs:
+    """Builds the graphs over blocks that have their owners."""
+
     def __init__(
-        self, sources: Sequence[da.Array | None], held: Sequence[list[Any]], n: int
+        self,
+        scheduler: Scheduler,
+        terms: Terms,
+        spans: Sequence[range],
+        owners: Sequence[str],
+        threads: Mapping[str, int] | None,
+        sources: Sequence[tuple[list[Any], da.Array | None]],
     ) -> None:
-        """`held` has the first blocks of each source; its others, up to `n`, are streamed."""
+        """Each source is its held blocks, and the array that the others are streamed from.
+
+        With the workers' `threads`, all of a worker's blocks are one share. Else each is its own.
+        """
+        self.scheduler, self.lease, self.team = scheduler, terms.lease, [*dict.fromkeys(owners)]
         self._upstream: dict[Any, Any] = {}
-        stand_ins, blocks = [], {}
-        for source, nodes in zip(sources, held, strict=True):
-            stand_in = da.empty((n, 1), chunks=1, name=fresh_name("block"))
-            stand_ins.append(stand_in)
-            if source is not None:
-                nodes = nodes + self._readers(source, len(nodes))
-            for index, node in enumerate(nodes):
-                blocks[stand_in.name, index, 0] = node.key if isinstance(node, TaskRef) else node
+        nodes = [held + self._readers(array, len(held)) for held, array in sources]
+        blocks = [List(*arrays) for arrays in zip(*nodes, strict=True)]
+        shares = groupby(owners.__getitem__ if threads else int, range(len(spans))).values()
+        self.owners = [owners[share[0]] for share in shares]
+        self._shares = [
+            Task(
+                None,
+                partial(Share, terms, threads[owner] if threads else 1, [spans[i] for i in share]),
+                List(*(blocks[i] for i in share)),
+            )
+            for owner, share in zip(self.owners, shares, strict=True)
+        ]
 
-        request, meta = shared(_REQUEST[0], None), np.empty((0, 0), object)
-        mapped = da.map_blocks(tasks.run_block, request, *stand_ins, name="kmeans-map", meta=meta)
-        layer = mapped.dask.layers[mapped.name]
-        self._tasks = [layer[mapped.name, index, 0].substitute(blocks) for index in range(n)]
+    def round(self, step: str, order: replicas.Order) -> Graph:
+        """Map the replicas' pass over the shares, reduce, and update every replica."""
+        graph = self.mapped(step, replicas.visit, order).reduced()
+        name, inputs = fresh_name("update"), (replace(order, algorithm=None), TaskRef(*graph.keys))
+        updates = [graph.add(name, worker, replicas.update, *inputs) for worker in self.team]
+        return graph._replace(keys=updates)
 
-    def build(
-        self, step: str, request: tasks.Request
-    ) -> tuple[dict[Any, Any], list[Any], list[Any]]:
-        """The graph, its blocks' tasks, and the keys that the client gets."""
-        graph, name = dict(self._upstream), fresh_name(step)
-        # A node of its own goes once to each worker, but costs a hop that few blocks can skip.
-        shared_request: Any = DataNode(fresh_name("centroids"), request)
-        if len(self._tasks) > FAN_IN:
-            graph[shared_request.key] = shared_request
-            shared_request = shared_request.key
-        mapped = [(name, index) for index in range(len(self._tasks))]
-        for key, task in zip(mapped, self._tasks, strict=True):
-            graph[key] = task.substitute({_REQUEST: shared_request}, key=key)
+    def fused_rounds(self, order: replicas.Order) -> Graph:
+        """Several rounds as one task a worker. Each worker's blocks must be one share."""
+        return self.mapped("assign-reduce-update", partial(replicas.fused_rounds, self.team), order)
 
-        return graph, mapped, add_tree(graph, mapped)
+    def mapped(self, step: str, function: Callable[[Share, Any], Any], argument: Any) -> Graph:
+        """``function(share, argument)`` for each share, on its owner."""
+        name, function = fresh_name(step), partial(unless_cancelled, function)
+        node = self.scheduler.argument(argument, self.owners)
+        keys = [(name, index) for index in range(len(self._shares))]
+        if len(keys) == 1:  # building a Dask array would take as long as a small fit's epoch
+            tasks = [Task(keys[0], function, self._shares[0], node)]
+        else:
+            inputs = self._array, shared(fresh_name("centroids"), node)
+            tasks = _with_inputs(da.map_blocks(function, *inputs, name=name, meta=_OBJECTS))
+        graph = {**self._upstream, **dict(zip(keys, tasks, strict=True))}
+        return Graph(graph, keys, dict(zip(keys, self.owners, strict=True)))
 
-    def _readers(self, source: da.Array, first: int) -> list[Any]:
-        """Tasks to run inside a pass's own, so that a worker never stores a streamed block."""
+    @cached_property
+    def _array(self) -> da.Array:
+        """The points, with a chunk for each share."""
+        name = fresh_name("share")
+        chunks = {(name, index): share for index, share in enumerate(self._shares)}
+        return da.Array(chunks, name, ((1,) * len(chunks),), meta=_OBJECTS)
+
+    def _readers(self, source: da.Array | None, first: int) -> list[Any]:
+        """Tasks that read the streamed blocks. They run inside a pass's own."""
+        if source is None:
+            return []
         graph, readers = dict(dask.optimize(source)[0].dask), []
         for index in range(first, source.numblocks[0]):
             key = source.name, index, 0
@@ -81,3 +148,10 @@ class PassGraphs:
         needed = [key for reader in readers for key in reader.dependencies if key in graph]
         self._upstream.update(cull(graph, needed)[0])
         return readers
+
+
+def _with_inputs(mapped: da.Array) -> list[Task]:
+    """The tasks of a `map_blocks`, with their inputs inlined so that no worker stores a share."""
+    graph = dict(mapped.dask)
+    tasks = (graph[key] for key in mapped.__dask_keys__())
+    return [task.substitute({key: graph[key] for key in task.dependencies}) for task in tasks]

@@ -11,10 +11,10 @@ import numpy as np
 from dask.array.utils import meta_from_array
 
 from kmeans.engine.arrays import first_rows, fresh_name, has_unknown_rows, shared
-from kmeans.engine.blocks import Blocks
+from kmeans.engine.interface import Scheduler
 from kmeans.engine.layout import MAX_BLOCK_BYTES
-from kmeans.engine.schedulers import Scheduler
-from kmeans.engine.tasks import Visit
+from kmeans.engine.placement import Placement
+from kmeans.engine.shares import Visit
 from kmeans.kernels.arrays import DeviceArray, is_cupy, to_host, working_dtype
 from kmeans.kernels.devices import Device, kernels_for
 from kmeans.kernels.interface import Block, Kernels
@@ -24,6 +24,8 @@ from kmeans.kernels.scan import check_magnitude
 
 @dataclass(frozen=True)
 class Labeller:
+    """Fitted centroids, and how to bring new rows into their space and search them."""
+
     centroids: np.ndarray  # in the prepared space
     preparation: Preparation
     locate: Locate
@@ -58,20 +60,21 @@ class Labeller:
         self,
         step: str,
         points: DeviceArray,
-        compute: Callable[[Kernels, Block, _Job], DeviceArray],
+        compute: Callable[[Kernels, Block, _Query], DeviceArray],
         dtype: np.dtype,
         row_shape: tuple[int, ...],
         skipped: float | tuple[float, ...],
     ) -> DeviceArray:
-        job = _Job(
+        query = _Query(
             compute, self.centroids, self.preparation, self.device, dtype, row_shape, skipped
         )
         if isinstance(points, da.Array):
-            return _lazily(step, job, points, self.locate)
+            return _lazily(step, query, points, self.locate)
         if len(points) == 0:
-            return job.empty(points)
-        with Blocks([points], self.scheduler, self.device, len(self.centroids)) as blocks:
-            results = blocks.run(step, partial(_visit_in_list, job))
+            return query.empty(points)
+        with Placement([points], self.scheduler, self.device, len(self.centroids)) as placement:
+            by_row = dict(placement.run(step, partial(_visit_in_list, query)))
+        results = [by_row[first_row] for first_row in sorted(by_row)]
         for result in results:
             if isinstance(result, Defect):
                 raise result.error(self.locate)
@@ -79,8 +82,10 @@ class Labeller:
 
 
 @dataclass(frozen=True)
-class _Job:
-    compute: Callable[[Kernels, Block, _Job], DeviceArray]
+class _Query:
+    """One of a labeller's calls, as each block's task gets it."""
+
+    compute: Callable[[Kernels, Block, _Query], DeviceArray]
     centroids: np.ndarray
     preparation: Preparation
     device: Device
@@ -97,30 +102,30 @@ class _Job:
         return squares * 0.5 if self.preparation.metric == "cosine" else kernels.xp.sqrt(squares)
 
 
-def _lazily(step: str, job: _Job, points: da.Array, locate: Locate) -> da.Array:
+def _lazily(step: str, query: _Query, points: da.Array, locate: Locate) -> da.Array:
     starts = None if has_unknown_rows(points) else first_rows(points.chunks[0])
     return da.map_blocks(
         _run_chunk,
-        shared(fresh_name("centroids"), (job, starts, locate)),
+        shared(fresh_name("centroids"), (query, starts, locate)),
         points,
         name=fresh_name(step),
-        chunks=(points.chunks[0], *job.row_shape),
-        drop_axis=[] if job.row_shape else [1],
-        meta=job.empty(meta_from_array(points)),
+        chunks=(points.chunks[0], *query.row_shape),
+        drop_axis=[] if query.row_shape else [1],
+        meta=query.empty(meta_from_array(points)),
     )
 
 
 def _run_chunk(
-    request: tuple[_Job, tuple[int, ...] | None, Locate],
+    request: tuple[_Query, tuple[int, ...] | None, Locate],
     given: DeviceArray,
     *,
     block_id: tuple[int, ...],
 ) -> DeviceArray:
-    (job, starts, locate), index = request, block_id[0]
+    (query, starts, locate), index = request, block_id[0]
     if len(given) == 0:
-        return job.empty(given)
-    visit = Visit(kernels_for(job.device), given, first_row=starts[index] if starts else 0)
-    result = _visit(job, visit)
+        return query.empty(given)
+    visit = Visit(kernels_for(query.device), given, first_row=starts[index] if starts else 0)
+    result = _visit(query, visit)
     if isinstance(result, Defect):
         raise result.error(locate if starts else partial(_in_chunk, locate, index))
     return result
@@ -130,18 +135,18 @@ def _in_chunk(locate: Locate, index: int, row: int, column: int | None) -> str:
     return locate(row, column).replace(f"row {row}", f"row {row} of chunk {index}", 1)
 
 
-def _visit_in_list(job: _Job, visit: Visit) -> list[DeviceArray | Defect]:
-    return [_visit(job, visit)]
+def _visit_in_list(query: _Query, visit: Visit) -> list[tuple[int, DeviceArray | Defect]]:
+    return [(visit.first_row, _visit(query, visit))]
 
 
-def _visit(job: _Job, visit: Visit) -> DeviceArray | Defect:
-    kernels, given, preparation = visit.kernels, visit.given, job.preparation
+def _visit(query: _Query, visit: Visit) -> DeviceArray | Defect:
+    kernels, given, preparation = visit.kernels, visit.given, query.preparation
     if preparation.is_plain:
         rows, kept = visit.rows, None
     else:
         dtype = preparation.dtype(given.dtype)
         if preparation.changes_values:
-            dtype = np.result_type(dtype, job.centroids.dtype)
+            dtype = np.result_type(dtype, query.centroids.dtype)
         rows, kept = preparation.rows_and_kept(given, dtype)
         rows, kept = kernels.adopt(rows), None if kept.all() else kept
 
@@ -153,28 +158,31 @@ def _visit(job: _Job, visit: Visit) -> DeviceArray | Defect:
 
     block = Block(rows, magnitude, raise_if_cancelled=visit.raise_if_cancelled, hint_bytes=0)
     if kept is None:
-        result = job.compute(kernels, block, job)
+        result = query.compute(kernels, block, query)
     else:
-        result = np.full((len(given), *job.row_shape), job.skipped, job.dtype)
+        result = np.full((len(given), *query.row_shape), query.skipped, query.dtype)
         if len(rows):
-            result[kept] = to_host(job.compute(kernels, block, job))
+            result[kept] = to_host(query.compute(kernels, block, query))
     return np.asarray(result, like=given) if is_cupy(given) else to_host(result)
 
 
-def _labels(kernels: Kernels, block: Block, job: _Job) -> DeviceArray:
-    return kernels.assign(block, job.centroids, None).labels
+def _labels(kernels: Kernels, block: Block, query: _Query) -> DeviceArray:
+    return kernels.assign(block, query.centroids, None).labels
 
 
-def _pairs(kernels: Kernels, block: Block, job: _Job) -> DeviceArray:
-    labels, pairs = _labels(kernels, block, job), kernels.xp.empty((len(block.rows), 2), job.dtype)
+def _pairs(kernels: Kernels, block: Block, query: _Query) -> DeviceArray:
+    labels, pairs = (
+        _labels(kernels, block, query),
+        kernels.xp.empty((len(block.rows), 2), query.dtype),
+    )
     pairs[:, 0] = labels
-    pairs[:, 1] = job.reported(kernels, kernels.distances(block, job.centroids, labels))
+    pairs[:, 1] = query.reported(kernels, kernels.distances(block, query.centroids, labels))
     return pairs
 
 
-def _distances(kernels: Kernels, block: Block, job: _Job) -> DeviceArray:
-    result = kernels.xp.empty((len(block.rows), *job.row_shape), job.dtype)
-    for start, stop in block.slabs(max(1, 2**21 // len(job.centroids))):  # bounds float64 scratch
+def _distances(kernels: Kernels, block: Block, query: _Query) -> DeviceArray:
+    result = kernels.xp.empty((len(block.rows), *query.row_shape), query.dtype)
+    for start, stop in block.slabs(max(1, 2**21 // len(query.centroids))):  # bounds float64 scratch
         slab = Block(block.rows[start:stop], block.magnitude)
-        result[start:stop] = job.reported(kernels, kernels.all_distances(slab, job.centroids))
+        result[start:stop] = query.reported(kernels, kernels.all_distances(slab, query.centroids))
     return result

@@ -71,6 +71,11 @@ def block_sizes(
     )
 
 
+def share_bytes(memory_limit: float, on_gpu: bool) -> float:
+    """The most rows, in bytes, that one task may take. Dask cannot spill what a task is using."""
+    return GPU_FACTOR * MAX_BLOCK_BYTES if on_gpu else memory_limit / 2
+
+
 def owners(
     sizes: Sequence[int], holders: Sequence[str | None], capacities: Mapping[str, float]
 ) -> list[str]:

@@ -1,8 +1,10 @@
-"""The algorithms' `Points`, over blocks that Dask holds."""
+"""The algorithms' `PointSet`, over blocks that Dask holds."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -12,14 +14,18 @@ import numpy as np
 from dask.task_spec import Task, TaskRef
 
 from kmeans.engine.arrays import fresh_name, has_unknown_rows
-from kmeans.engine.blocks import Blocks
-from kmeans.engine.schedulers import Scheduler, Threads
-from kmeans.engine.tasks import Visit
+from kmeans.engine.interface import Scheduler
+from kmeans.engine.placement import Placement
+from kmeans.engine.replicas import Replica
+from kmeans.engine.samples import HeldSample, OnProgress, work_on
+from kmeans.engine.schedulers import Threads
+from kmeans.engine.shares import Operation, Visit
+from kmeans.engine.steering import Steering
 from kmeans.kernels.arrays import DeviceArray, working_dtype
 from kmeans.kernels.cpu.fingerprint import fingerprint
 from kmeans.kernels.devices import Device
 from kmeans.kernels.exact.randomness import Stream
-from kmeans.kernels.partials import Changes, Cover, Picks, RowErrors, Score
+from kmeans.kernels.partials import Changes, Cover, Picks, RowErrors, Sample, Score
 from kmeans.kernels.passes import BlockPasses
 from kmeans.kernels.scan import Arithmetic, Scan, scan_rows, scan_weights
 
@@ -37,20 +43,35 @@ def with_known_rows(array: DeviceArray | da.Array, scheduler: Scheduler) -> Devi
     return da.Array(array.dask, array.name, (sizes, *array.chunks[1:]), meta=array)
 
 
+@dataclass
 class DaskPoints:
-    """See `kmeans.algorithms.points.Points`. Making one scans the blocks."""
+    """Placed points, and the passes over them. `algorithms.points.PointSet` describes each."""
 
-    def __init__(
-        self, blocks: Blocks, fingerprinted: bool = False, on_sphere: bool = False
-    ) -> None:
-        self.blocks, points = blocks, blocks.sources[0]
-        self.n, self.d = map(int, points.shape)
-        self.dtype = working_dtype(points.dtype)
-        scan = blocks.run("scan", partial(scan_visit, fingerprinted))
-        self.fingerprints: tuple[int, int] = scan.fingerprints
-        self.arithmetic = Arithmetic.of(scan, self.n, self.d, weighted=len(blocks.sources) > 1)
-        self.on_sphere = on_sphere
-        self.inertia_unit = self.arithmetic.weight_unit / (2 if on_sphere else 1)  # 1 − cos = d²/2
+    runner: Any  # runs the passes: the `Placement`, or on a worker a `Replica`
+    n: int
+    d: int
+    dtype: np.dtype
+    device: Device
+    arithmetic: Arithmetic
+    on_sphere: bool
+    fingerprints: tuple[int, int]  # of the points and the weights, if asked for
+
+    @classmethod
+    def of(cls, placement: Placement, on_sphere: bool, fingerprinted: bool = False) -> DaskPoints:
+        """Scan the blocks, which raises if they cannot be clustered."""
+        points, is_weighted = placement.sources[0], len(placement.sources) > 1
+        n, d = map(int, points.shape)
+        scan = placement.run("scan", partial(scan_visit, fingerprinted))
+        arithmetic, dtype = Arithmetic.of(scan, n, d, is_weighted), working_dtype(points.dtype)
+        device = "cpu" if placement.scheduler.client else placement.device
+        return cls(placement, n, d, dtype, device, arithmetic, on_sphere, scan.fingerprints)
+
+    @property
+    def inertia_unit(self) -> float:
+        return self.arithmetic.weight_unit / (2 if self.on_sphere else 1)  # 1 − cos = d²/2
+
+    def clock(self) -> float:
+        return float(self.runner.clock())
 
     def reassign(self, previous: np.ndarray | None, centroids: np.ndarray) -> Changes:
         grids = self.arithmetic.grid, self.arithmetic.weight_grid
@@ -65,47 +86,103 @@ class DaskPoints:
     def farthest(self, centroids: np.ndarray, count: int) -> Picks:
         return self._pass("relocate", BlockPasses.farthest, centroids, count)
 
-    def draw(
-        self, candidates: np.ndarray | None, count: int, stream: Stream, floor: float = 0.0
-    ) -> Picks:
-        draw = partial(self._pass, "seed", BlockPasses.draw, candidates, count, stream, floor)
-        if self.blocks.count * count * self.d <= _VALUES_IN_ONE_DRAW:
-            return draw()
-        # Each block would send its best rows, most of them in vain. Their priorities go first.
-        priorities = draw(0.0, False).priorities
-        return draw(priorities[-1] if len(priorities) else 0.0)
-
     def weigh(self, candidates: np.ndarray) -> Cover:
         return self._pass("seed", BlockPasses.weigh, candidates, self.arithmetic.weight_grid)
 
     def errors(self, centroids: np.ndarray, neighbours: np.ndarray | None) -> RowErrors:
         return self._pass("errors", BlockPasses.errors, centroids, neighbours)
 
-    def take(self, numbers: np.ndarray) -> np.ndarray:
-        return np.asarray(self.blocks.sources[0][numbers])
+    def dispersion(self, centroids: np.ndarray, means: np.ndarray) -> Cover:
+        grids = self.arithmetic.distance_grid(self.n, self.d), self.arithmetic.weight_grid
+        return self._pass("dispersion", BlockPasses.dispersion, centroids, means, *grids)
+
+    def draw(self, candidates: np.ndarray | None, count: int, stream: Stream) -> Picks:
+        picks: Picks = self.runner.run("seed", self._drawing(candidates, count, stream, 0.0))
+        return picks
+
+    def sample(
+        self, candidates: np.ndarray | None, size: int, stream: Stream, floor: float = 0.0
+    ) -> HeldSample:
+        return HeldSample(partial(self._drawing, candidates, size + 1, stream, floor), size)
 
     def on_sample(
-        self, rows: np.ndarray, weights: np.ndarray, function: Callable[..., Any], *args: Any
+        self,
+        sample: Sample | HeldSample,
+        function: Callable[..., Any],
+        *args: Any,
+        on_progress: OnProgress = lambda done: None,
     ) -> Any:
-        arrays = [rows] if (weights == 1).all() else [rows, weights.reshape(-1, 1)]
-        work = partial(_on_sample, arrays, self.blocks.k, self.on_sphere, function, args)
-        return self.blocks.run_once("refine", work)
+        placement = self.runner
+        host = partial(SampleHost, placement.device, placement.k, self.on_sphere)
+        work = partial(_on_host, host, function, args)
+        return placement.despite_losses(partial(work_on, placement, sample, work, on_progress))
+
+    def on_workers(
+        self,
+        algorithm: Callable[[Any, Any], Iterator[Any]],
+        state: Any,
+        brief: Callable[[Any], Any] | None,
+        ahead: float,
+    ) -> Iterator[Any]:
+        placement = self.runner
+        if placement.scheduler.client is None:  # this process is the only worker
+            return algorithm(self, state)
+        portable = replace(self, runner=None, device=placement.device)
+        return iter(
+            Steering(placement, partial(portable._as_replica, algorithm), state, brief, ahead)
+        )
+
+    def _as_replica(
+        self, algorithm: Callable[[Any, Any], Iterator[Any]], state: Any, replica: Replica
+    ) -> Iterator[Any]:
+        return algorithm(replace(self, runner=replica), state)
+
+    def _drawing(
+        self, candidates: np.ndarray | None, count: int, stream: Stream, floor: float
+    ) -> Operation:
+        draw = partial(self._operation, BlockPasses.draw, candidates, count, stream, floor)
+        if len(self.runner.sizes) * count * self.d <= _VALUES_IN_ONE_DRAW:
+            return draw()
+        # Each block would send its best rows, most of them in vain. Their priorities go first.
+        priorities = self.runner.run("seed", draw(0.0, False)).priorities
+        return draw(priorities[-1] if len(priorities) else 0.0)
 
     def _pass(self, step: str, method: Callable[..., Any], *args: Any) -> Any:
-        return self.blocks.run(step, partial(apply_pass, self.arithmetic, method, args))
+        return self.runner.run(step, self._operation(method, *args))
+
+    def _operation(self, method: Callable[..., Any], *args: Any) -> Operation:
+        return partial(apply_pass, self.arithmetic, method, args)
 
 
-def _on_sample(
-    arrays: list[np.ndarray],
-    k: int,
-    on_sphere: bool,
+@dataclass
+class SampleHost:
+    """The worker that holds a sample. `algorithms.points.Host` describes it."""
+
+    device: Device
+    k: int
+    on_sphere: bool
+    threads: Threads
+    on_progress: OnProgress
+
+    @contextmanager
+    def points(self, sample: Sample) -> Iterator[DaskPoints]:
+        rows, weights = sample.rows, sample.weights
+        arrays = [rows] if (weights == 1).all() else [rows, weights.reshape(-1, 1)]
+        with Placement(arrays, self.threads, self.device, self.k) as placement:
+            yield DaskPoints.of(placement, self.on_sphere)
+
+    def in_parts(self, function: Callable[[slice], None], n: int, work: int) -> None:
+        self.threads.in_parts(function, n, work)
+
+
+def _on_host(
+    host: Callable[..., SampleHost],
     function: Callable[..., Any],
     args: Any,
-    here: Threads,
-    device: Device,
+    sample: Sample,
+    *rest: Any,
 ) -> Any:
-    with Blocks(arrays, here, device, k) as blocks:
-        return function(DaskPoints(blocks, on_sphere=on_sphere), *args)
+    return function(sample, host(*rest), *args)
 
 
 def scan_visit(fingerprinted: bool, visit: Visit) -> Scan:
@@ -119,6 +196,7 @@ def scan_visit(fingerprinted: bool, visit: Visit) -> Scan:
 
 
 def apply_pass(arithmetic: Arithmetic, method: Callable[..., Any], args: Any, visit: Visit) -> Any:
+    """Call a method of `BlockPasses` on the visited block, with the hint from its last pass."""
     kept = visit.kept
     if visit.weights is not None and kept.weights is None:
         kept.weights = visit.kernels.adopt(arithmetic.scaled_weights(visit.weights))

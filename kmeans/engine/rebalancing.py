@@ -10,14 +10,16 @@ import statistics
 import time
 from collections.abc import Mapping
 
-from kmeans.monitoring.profile import Load
+from kmeans.engine.timing import Load
 
 _SLOW = 1.5  # times as long as an evenly shared pass would take
 _PASSES = 3  # in a row, so that one pause, or compiling, moves nothing
 _LEAST_COST = 0.5  # seconds
 
 
-class Pace:
+class Rebalancer:
+    """Follows the workers' speeds, and says when and how to share the blocks out anew."""
+
     def __init__(self) -> None:
         self._speeds: dict[str, float] = {}  # rows a second and thread, once any differ
         self._threads: Mapping[str, int] = {}

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from typing import TYPE_CHECKING, Any
 
 import dask.array as da
 import dask.config
@@ -14,56 +16,13 @@ import psutil
 from dask.system import CPU_COUNT
 from dask.task_spec import DataNode
 
-from kmeans.engine.arrays import views
+from kmeans.engine import leases
+from kmeans.engine.arrays import is_computed, views
+from kmeans.engine.interface import THIS_PROCESS, Memory, Scheduler
 from kmeans.kernels.arrays import DeviceArray
 
 if TYPE_CHECKING:
     from distributed import Client
-
-THIS_PROCESS = "this process"
-
-
-class BlocksLostError(RuntimeError):
-    """Workers died with data that Dask cannot rebuild."""
-
-
-class Scheduler(Protocol):
-    """Held blocks are opaque: a task takes one in place of a reference to another task."""
-
-    name: str  # for the log
-    client: Client | None
-    least_work: int  # the multiply-adds that pay for a block of their own
-
-    def threads(self) -> dict[str, int]:
-        """Each worker's threads. It waits until there is a worker."""
-
-    def spare_memory(self) -> dict[str, float]:
-        """The bytes that each worker can take before it would spill."""
-
-    def hold(self, array: da.Array) -> list[Any]:
-        """Compute and hold the blocks of `array`, wherever that happens."""
-
-    def send(self, array: DeviceArray, sizes: Sequence[int], owners: Sequence[str]) -> list[Any]:
-        """Hold an array that is in this process's memory, in blocks on their `owners`."""
-
-    def holders(self, blocks: Sequence[Any]) -> list[str | None]: ...
-
-    def move(self, blocks: Sequence[Any], owners: Sequence[str]) -> list[Any]: ...
-
-    def release(self) -> None:
-        """Let go of every block that is held, and of the last graph's results."""
-
-    def get(self, graph: Mapping[Any, Any], keys: list[Any], pins: Mapping[Any, str]) -> list[Any]:
-        """Compute `keys`. A pinned task runs on its worker, if that is still there."""
-
-    def everywhere(self, function: Callable[..., Any], *args: Any) -> dict[str, Any]:
-        """Call `function` in each process that runs tasks."""
-
-    def span(self, name: str) -> AbstractContextManager[Any]:
-        """Group tasks under `name` on the dashboard."""
-
-    def another(self) -> Scheduler:
-        """The same workers, for blocks that are held and released apart from these."""
 
 
 def scheduler_for(client: Client | None) -> Scheduler:
@@ -90,7 +49,7 @@ def scheduler_for(client: Client | None) -> Scheduler:
     return Cluster(client)
 
 
-class Threads:
+class Threads(Scheduler):
     """Dask's threaded scheduler, as one worker. Blocks of an array in memory are views of it."""
 
     name = "threads in this process"
@@ -105,14 +64,27 @@ class Threads:
         # Its threads end with it.
         self._pool = dask.threaded.ContextAwareThreadPoolExecutor(self._n_threads, "kmeans")
 
+    def in_parts(self, function: Callable[[slice], None], n: int, work: int) -> None:
+        """Call `function` on slices of `n` rows, on as many threads as their `work` repays."""
+        self._raise_if_cancelled()
+        count = max(1, min(self._n_threads, 16 * work // self.least_work))
+        parts = itertools.starmap(
+            slice, itertools.pairwise(n * i // count for i in range(count + 1))
+        )
+        list((map if count == 1 else self._pool.map)(function, parts))
+
     def threads(self) -> dict[str, int]:
         return {THIS_PROCESS: self._n_threads}
 
-    def spare_memory(self) -> dict[str, float]:
+    def memory(self) -> dict[str, Memory]:
         from distributed.system import MEMORY_LIMIT  # it knows of containers' limits
 
         allowed = MEMORY_LIMIT - psutil.Process().memory_info().rss
-        return {THIS_PROCESS: 0.7 * min(allowed, psutil.virtual_memory().available)}
+        spare = 0.7 * min(allowed, psutil.virtual_memory().available)
+        return {THIS_PROCESS: Memory(spare, math.inf)}
+
+    def held(self, array: da.Array) -> list[Any] | None:
+        return self.hold(array) if is_computed(array) else None
 
     def hold(self, array: da.Array) -> list[Any]:
         chunks = array.persist(scheduler="threads").dask
@@ -127,19 +99,30 @@ class Threads:
     def move(self, blocks: Sequence[Any], owners: Sequence[str]) -> list[Any]:
         return list(blocks)
 
+    def argument(self, value: Any, workers: Sequence[str]) -> Any:
+        return DataNode(None, value)
+
     def release(self) -> None:
         """The blocks go with the last reference to them."""
 
-    def get(self, graph: Mapping[Any, Any], keys: list[Any], pins: Mapping[Any, str]) -> list[Any]:
+    def start(
+        self, graph: Mapping[Any, Any], keys: list[Any], pins: Mapping[Any, str]
+    ) -> Callable[[], list[Any]]:
         self._raise_if_cancelled()
         if len(graph) == 1:  # handing a lone task to a thread would only slow a small fit down
-            return [graph[keys[0]]({})]
-        if len(graph) == len(keys):  # with nothing to order, Dask's loop would be a sixth of it
-            return list(self._pool.map(lambda key: graph[key]({}), keys))
-        return list(dask.threaded.get(graph, keys, pool=self._pool))
+            return lambda: [graph[keys[0]]({})]
+        return lambda: list(dask.threaded.get(graph, keys, pool=self._pool))
 
     def everywhere(self, function: Callable[..., Any], *args: Any) -> dict[str, Any]:
         return {THIS_PROCESS: function(*args)}
+
+    @contextmanager
+    def leasing(self, name: str) -> Iterator[None]:
+        leases.lease(name, runs_out=False)
+        try:
+            yield
+        finally:
+            leases.end(name)
 
     def span(self, name: str) -> AbstractContextManager[Any]:
         return nullcontext()

@@ -10,40 +10,68 @@ import asyncio
 import concurrent.futures
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import Any
 
 import dask.config
 from dask.utils import parse_timedelta
 from distributed import Client, KilledWorker
 
-from kmeans.engine.schedulers import BlocksLostError
+from kmeans.engine.interface import BlocksLostError
 from kmeans.wording import mention
 
 logger = logging.getLogger("kmeans")
 
 CHECK_SECONDS = 0.25
+PAUSE_SECONDS = 5.0
 _HOW_TO_RESUME = mention(
     "make the same call again. With {checkpoint=...}, it goes on from the last saved epoch."
 )
 
 
-def wait(client: Any, call: Callable[[], Awaitable[Any]]) -> Any:
-    """The result of `call`, which is made on the event loop."""
+class Roster:
+    """The workers that can take a task, and their threads.
+
+    One that pauses for lack of memory, or begins to retire, is struck off after a short while.
+    """
+
+    def __init__(self, client: Any) -> None:
+        self.threads: dict[str, int] = {}  # as of the last `refresh`
+        self._scheduler = client.scheduler
+        self._last_ran: dict[str, float] = {}
+
+    async def refresh(self) -> dict[str, int]:
+        present, running = await self._scheduler.ncores(), await self._scheduler.ncores_running()
+        now = time.monotonic()
+        self._last_ran = {w: now if w in running else self._last_ran.get(w, -1e9) for w in present}
+        usable = {w: n for w, n in present.items() if now - self._last_ran[w] < PAUSE_SECONDS}
+        self.threads = usable if running else present
+        return self.threads
+
+    async def watch(self, needed: Collection[str]) -> None:
+        """Raise once one of the `needed` workers is gone, as a task for it would wait for ever."""
+        while True:
+            await asyncio.sleep(CHECK_SECONDS)
+            for worker in set(needed) - (await self.refresh()).keys():
+                raise BlocksLostError(f"{worker} has gone")
+
+
+def wait(client: Any, *calls: Callable[[], Awaitable[Any]]) -> Any:
+    """The result of whichever of the `calls` ends first. They are made on the event loop."""
     check_scheduler(client)
-    running = asyncio.run_coroutine_threadsafe(_watched(client, call), client.loop.asyncio_loop)
+    running = asyncio.run_coroutine_threadsafe(_watched(client, calls), client.loop.asyncio_loop)
     try:
         return running.result()
     finally:
         running.cancel()  # after Ctrl-C
 
 
-async def _watched(client: Client, call: Callable[[], Awaitable[Any]]) -> Any:
-    work = asyncio.ensure_future(call())
-    watchers = [asyncio.ensure_future(watch(client)) for watch in (_for_workers, _for_scheduler)]
+async def _watched(client: Client, calls: Sequence[Callable[[], Awaitable[Any]]]) -> Any:
+    started = *(call() for call in calls), _for_workers(client), _for_scheduler(client)
+    tasks = list(map(asyncio.ensure_future, started))
     try:
-        done, _ = await asyncio.wait([work, *watchers], return_when=asyncio.FIRST_COMPLETED)
-        return (work if work in done else done.pop()).result()
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        return min(done, key=tasks.index).result()
     except (concurrent.futures.CancelledError, KilledWorker, OSError) as error:
         if isinstance(error, OSError):
             await asyncio.sleep(CHECK_SECONDS)  # the client may not yet have seen its loss
@@ -52,7 +80,7 @@ async def _watched(client: Client, call: Callable[[], Awaitable[Any]]) -> Any:
             raise
         raise BlocksLostError(str(error)) from error
     finally:
-        for task in (work, *watchers):
+        for task in tasks:
             task.cancel()
             task.add_done_callback(lambda task: task.cancelled() or task.exception())
 

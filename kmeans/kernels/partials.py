@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from kmeans.kernels.arrays import DeviceArray, finished, is_cupy, to_host
+from kmeans.kernels.exact.randomness import Stream
 
 
 @dataclass(frozen=True)
@@ -79,9 +80,9 @@ class Score:
 
 @dataclass(frozen=True)
 class Cover:
-    """How well seeding's candidates stand for the rows."""
+    """A sum for each of m centroids, such as the weight of its rows, and an inertia."""
 
-    weights: np.ndarray  # (m, limbs, 1) int64: of the rows nearest each candidate
+    weights: np.ndarray  # (m, limbs, 1) int64
     inertia: int
 
     def __add__(self, other: Cover) -> Cover:
@@ -129,6 +130,34 @@ class Picks:
             for name in ("priorities", "numbers", "rows", "weights", "masses")
         )
         return Picks.best_of(self.limit, self.distinct, *columns)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A bounded number of weighted rows that stand for all the points.
+
+    They are drawn by priority sampling (Duffield, Lund and Thorup). If t is the highest priority
+    left out, a row of mass m was drawn with probability min(1, m / t), and dividing its weight by
+    that makes every weighted sum over the sample unbiased.
+    """
+
+    rows: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def of(cls, picks: Picks, size: int) -> Sample:
+        """From the `size` + 1 picks of highest priority, or all that there are."""
+        weights = picks.weights[:size]
+        if len(picks.rows) > size:
+            weights = weights * np.maximum(picks.priorities[size] / picks.masses[:size], 1)
+        return cls(picks.rows[:size], weights)
+
+    def thinned(self, size: int, stream: Stream) -> Sample:
+        """At most `size` of the rows, with the same mix of common and rare ones."""
+        if len(self.rows) <= size:
+            return self
+        kept = np.argsort(stream.uniform(0, len(self.rows)), kind="stable")[:size]
+        return Sample(self.rows[kept], self.weights[kept])
 
 
 def first_occurrences(rows: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ pass before is a hint: it saves work, and without it the same bits come out.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -99,11 +99,18 @@ class BlockPasses:
         labels, inertia = coverage.labels, self.kernels.total(self._weighted(coverage.distances))
         if self.block.weights is None:
             return Cover(self._count(labels, len(candidates)).reshape(-1, 1, 1), inertia)
-        weights, k = np.zeros((len(candidates), weight_grid.n_limbs, 1), np.int64), len(candidates)
-        rows = self.block.weights_as_rows()
-        changes = self.kernels.changes(rows, None, labels, k, weight_grid, COUNTING)
-        weights[changes.clusters] = to_host(changes.sums)
-        return Cover(weights, inertia)
+        weights = self.block.weights_as_rows()
+        return Cover(self._sums(weights, labels, len(candidates), weight_grid, COUNTING), inertia)
+
+    def dispersion(
+        self, centroids: np.ndarray, means: np.ndarray, grid: Grid, weight_grid: Grid
+    ) -> Cover:
+        """Each cluster's weighted sum of distances to its mean, and the sum of their squares."""
+        labels = self.labels(centroids)
+        squares = self.kernels.distances(self.block, means, labels)
+        lengths = replace(self.block, rows=self.kernels.xp.sqrt(squares).reshape(-1, 1))
+        sums = self._sums(lengths, labels, len(centroids), grid, weight_grid)
+        return Cover(sums, self.kernels.total(self._weighted(squares)))
 
     def errors(self, centroids: np.ndarray, neighbours: np.ndarray | None) -> RowErrors:
         """Each row's error, and its cost of moving to one of its centroid's `neighbours`."""
@@ -175,6 +182,13 @@ class BlockPasses:
             np.ones(len(chosen)) if block.weights is None else to_host(block.weights[chosen]),
             to_host(masses[chosen]),
         )
+
+    def _sums(self, column: Block, labels: DeviceArray, k: int, *grids: Grid) -> np.ndarray:
+        """The `(k, limbs, 1)` weighted sums of a one-feature block, by label."""
+        changes = self.kernels.changes(column, None, labels, k, *grids)
+        sums = np.zeros((k, grids[0].n_limbs, 1), np.int64)
+        sums[changes.clusters] = to_host(changes.sums)
+        return sums
 
     def _count(self, labels: DeviceArray, k: int) -> np.ndarray:
         if len(labels) == 0:  # CuPy's bincount refuses an empty array

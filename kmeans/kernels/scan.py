@@ -22,7 +22,7 @@ class Scan:
 
     points: Extent = field(default_factory=Extent)
     weights: Extent = field(default_factory=Extent)
-    is_flawed: bool = False  # finding where is left to `engine.inspection`, as it is rare
+    is_flawed: bool = False  # finding where is left to `preprocessing.inspection`, as it is rare
     fingerprints: tuple[int, int] = (0, 0)  # of the points and the weights, if asked for
 
     def __add__(self, other: Scan) -> Scan:
@@ -97,6 +97,11 @@ class Arithmetic:
         low = max(weights.low - exponent, math.frexp(math.ulp(LIGHTEST_WEIGHT))[1] - 1)
         grid = Grid.covering(points.low + low, points.high + 1, n)
         return cls(points.largest, grid, Grid.covering(low, 1, n), math.ldexp(1.0, exponent))
+
+    def distance_grid(self, n: int, d: int) -> Grid:
+        """A grid for weighted distances, which keeps 120 bits below the largest there can be."""
+        high = math.frexp(2 * self.magnitude * math.sqrt(d))[1] + 2  # a weight is up to 2
+        return Grid.covering(high - 120, high, n)
 
     def scaled_weights(self, given: DeviceArray) -> np.ndarray:
         """The weights as the kernels take them."""

@@ -11,7 +11,7 @@ from kmeans.monitoring.profile import Profile
 
 
 @dataclass(frozen=True)
-class Job:
+class FitInfo:
     """What is being fitted, known once the points are placed and scanned."""
 
     n: int
@@ -24,12 +24,12 @@ class Job:
 
 
 class Listener:
-    """Override what you need. All calls come from the fit's own thread, and must be quick."""
+    """Something that watches a fit. All calls come from the fit's own thread, and must be quick."""
 
     def stage(self, text: str, done: int = 0, total: int | None = None) -> None:
         """Work other than an epoch, such as reading or seeding. It may come very often."""
 
-    def started(self, job: Job) -> None:
+    def started(self, job: FitInfo) -> None:
         """The points are ready. A sweep says so again for each k."""
 
     def epoch(self, epoch: Epoch, counts: np.ndarray, profile: Profile) -> None:

@@ -20,6 +20,7 @@ _COMPILING = "Compiling the k-means kernels for this processor. They are cached 
 
 @contextmanager
 def listening(progress: bool | Literal["auto"], client: Client | None) -> Iterator[Listener]:
+    """The log, the progress display and the dashboard, until the fit ends."""
     listeners: list[Listener] = [Log()]
     everyone, failure = cast(Listener, _Broadcast(listeners)), None
     try:

@@ -7,7 +7,7 @@ import logging
 import numpy as np
 
 from kmeans.algorithms.epoch import Epoch
-from kmeans.monitoring.listener import Job, Listener
+from kmeans.monitoring.listener import FitInfo, Listener
 from kmeans.monitoring.profile import Profile
 from kmeans.wording import counted
 
@@ -24,7 +24,7 @@ def describe_end(converged: bool, n_iter: int, inertia: float) -> str:
 
 
 class Log(Listener):
-    def started(self, job: Job) -> None:
+    def started(self, job: FitInfo) -> None:
         where = f"{' and '.join(job.devices)}, {job.scheduler}"
         logger.info("Clustering %d × %d points, k=%d, on %s", job.n, job.d, job.k, where)
 

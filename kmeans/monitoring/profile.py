@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+
+from kmeans.engine.timing import Load, Timing, added
 
 
 @dataclass(frozen=True)
 class Phase:
     """One kind of work, such as ``assign``.
 
-    `seconds` is wall time on the client, and `block_seconds` the sum over all the blocks' tasks.
+    `seconds` is wall time, and `block_seconds` the sum over all the blocks' tasks.
     """
 
     calls: int
@@ -26,24 +27,6 @@ class Phase:
         )
 
 
-@dataclass(frozen=True)
-class Load:
-    """The blocks that one worker handled, their rows, and the time that it spent on them."""
-
-    device: str
-    blocks: int
-    rows: int
-    seconds: float
-
-    def __add__(self, other: Load) -> Load:
-        return Load(
-            other.device,
-            self.blocks + other.blocks,
-            self.rows + other.rows,
-            self.seconds + other.seconds,
-        )
-
-
 @dataclass(frozen=True, repr=False)
 class Profile:
     """Time by phase and by worker. It prints as a table."""
@@ -51,8 +34,13 @@ class Profile:
     phases: Mapping[str, Phase] = field(default_factory=dict)
     workers: Mapping[str, Load] = field(default_factory=dict)
 
+    @classmethod
+    def of(cls, timing: Timing) -> Profile:
+        busy = sum(load.seconds for load in timing.work.loads.values())
+        return cls({timing.step: Phase(1, timing.seconds, busy)}, timing.work.loads)
+
     def __add__(self, other: Profile) -> Profile:
-        return Profile(_added(self.phases, other.phases), _added(self.workers, other.workers))
+        return Profile(added(self.phases, other.phases), added(self.workers, other.workers))
 
     @property
     def devices(self) -> tuple[str, ...]:
@@ -74,13 +62,6 @@ class Profile:
             ),
         )
         return f"{phases}\n\n{workers}"
-
-
-_Entry = TypeVar("_Entry", Phase, Load)
-
-
-def _added(left: Mapping[str, _Entry], right: Mapping[str, _Entry]) -> dict[str, _Entry]:
-    return {**left, **{k: left[k] + entry if k in left else entry for k, entry in right.items()}}
 
 
 def text_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from kmeans.algorithms.epoch import Epoch
-from kmeans.monitoring.listener import Job, Listener
+from kmeans.monitoring.listener import FitInfo, Listener
 from kmeans.monitoring.log import describe_end, describe_epoch
 from kmeans.monitoring.profile import Profile
 
@@ -39,7 +39,7 @@ class Lines(Listener):
             self._console.out(text, highlight=False)
         self._text = text
 
-    def started(self, job: Job) -> None:
+    def started(self, job: FitInfo) -> None:
         self._max_iter = job.max_iter
 
     def epoch(self, epoch: Epoch, counts: np.ndarray, profile: Profile) -> None:

@@ -11,7 +11,7 @@ from typing import Any, get_args
 import dask.array as da
 import numpy as np
 
-from kmeans.engine.schedulers import Scheduler
+from kmeans.engine.interface import Scheduler
 from kmeans.kernels import gpu
 from kmeans.kernels.arrays import DeviceArray, to_host
 from kmeans.kernels.devices import Device

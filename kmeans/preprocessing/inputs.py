@@ -13,8 +13,8 @@ import dask.array as da
 import numpy as np
 
 from kmeans.engine.arrays import fresh_name, has_unknown_rows
+from kmeans.engine.interface import Scheduler
 from kmeans.engine.points import with_known_rows
-from kmeans.engine.schedulers import Scheduler
 from kmeans.kernels.arrays import DeviceArray, working_dtype
 from kmeans.kernels.preparation import Metric, Missing, Preparation
 from kmeans.preprocessing import checks

@@ -15,9 +15,9 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
 from kmeans.engine.arrays import fresh_name
-from kmeans.engine.graphs import add_tree
-from kmeans.engine.schedulers import Scheduler
-from kmeans.engine.tasks import combine
+from kmeans.engine.graphs import FAN_IN, Graph
+from kmeans.engine.interface import Scheduler
+from kmeans.engine.shares import combine
 from kmeans.kernels.arrays import DeviceArray, to_host
 from kmeans.kernels.preparation import Defect, Preparation, slabs
 from kmeans.preprocessing.moments import Moments
@@ -26,7 +26,7 @@ from kmeans.wording import mention
 
 @dataclass(frozen=True)
 class Findings:
-    """Of consecutive chunks. They combine in row order."""
+    """What an inspection found in some consecutive chunks. These combine in row order."""
 
     sizes: tuple[int, ...]
     kept_sizes: tuple[int, ...]
@@ -62,6 +62,8 @@ class Findings:
 
 @dataclass(frozen=True)
 class Inspection:
+    """A pass over the given rows, which may also measure the columns' `means` or `deviations`."""
+
     preparation: Preparation
     means: bool = False
     deviations: bool = False
@@ -84,7 +86,8 @@ class Inspection:
         for index, key in enumerate(keys):
             chunks = [TaskRef((array.name, index, *[0] * (array.ndim - 1))) for array in arrays]
             graph[key] = Task(key, self.of_chunk, *chunks)
-        findings: Findings = combine(*scheduler.another().get(graph, add_tree(graph, keys), {}))
+        keys = Graph(graph, keys, {}).summed(keys, fresh_name("reduce"), FAN_IN)
+        findings: Findings = combine(*scheduler.another().get(graph, keys, {}))
         return findings
 
     def of_chunk(self, given: DeviceArray, weights: DeviceArray | None = None) -> Findings:

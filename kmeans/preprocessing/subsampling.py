@@ -9,9 +9,9 @@ import dask.array as da
 import numpy as np
 
 from kmeans.engine.arrays import first_rows, fresh_name
-from kmeans.engine.blocks import Blocks
+from kmeans.engine.placement import Placement
 from kmeans.engine.points import apply_pass, scan_visit
-from kmeans.engine.tasks import Visit
+from kmeans.engine.shares import Visit
 from kmeans.kernels.arrays import DeviceArray, is_cupy
 from kmeans.kernels.exact.randomness import Stream
 from kmeans.kernels.partials import Score
@@ -71,11 +71,11 @@ def _take_chunk(
     return subsample._take(rows, starts[block_id[0]])
 
 
-def score_all(blocks: Blocks, centroids: np.ndarray, arithmetic: Arithmetic) -> Score:
-    """Scan and score `blocks` in one pass, with the weights scaled as the sample's were."""
-    result = blocks.run("score", partial(_scan_and_score, centroids, arithmetic))
-    n, d = blocks.sources[0].shape
-    Arithmetic.of(result.scan, n, d, weighted=len(blocks.sources) > 1)  # raises for a flaw
+def score_all(placement: Placement, centroids: np.ndarray, arithmetic: Arithmetic) -> Score:
+    """Scan and score all the rows in one pass, with the weights scaled as the sample's were."""
+    result = placement.run("score", partial(_scan_and_score, centroids, arithmetic))
+    n, d = placement.sources[0].shape
+    Arithmetic.of(result.scan, n, d, weighted=len(placement.sources) > 1)  # raises for a flaw
     return result.score
 
 

@@ -1,4 +1,4 @@
-"""Greedy k-means++ on weighted rows in this process's memory.
+"""Greedy k-means++ on a weighted sample.
 
 Each step draws a few rows with probability proportional to weight times squared distance, and
 keeps the one that lowers the inertia most. That is k serial passes over the rows, so at large k a
@@ -9,14 +9,15 @@ others' gains, so a gain is recomputed only when it is the highest left.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
+from kmeans.algorithms.points import Host
 from kmeans.kernels.compiling import kernel
 from kmeans.kernels.devices import kernels_for
 from kmeans.kernels.exact.randomness import Stream
 from kmeans.kernels.interface import Block
+from kmeans.kernels.partials import Sample
 
 _SERIAL_STEPS = 256  # up to this k, a step keeps one row
 _MAX_KEPT = 16  # bounds a step's scratch, which is a distance for each row and pool member
@@ -24,28 +25,33 @@ _POOL_PER_KEPT = 3
 
 
 def greedy_kmeans_plus_plus(
-    rows: np.ndarray,
-    weights: np.ndarray,
-    k: int,
-    stream: Stream,
-    on_progress: Callable[[int], None],
+    sample: Sample, host: Host, k: int, dtype: np.dtype, stream: Stream
 ) -> np.ndarray:
-    """The positions of k well-spread `rows`, or of fewer if no more are distinct."""
-    kernels = kernels_for("cpu")
-    block = Block(kernels.adopt(rows), math.inf)
+    """k well-spread rows of the `sample`, as `dtype`, or fewer if no more are distinct."""
+    rows, weights = np.ascontiguousarray(sample.rows, dtype), sample.weights
     per_step = min(math.ceil(k / _SERIAL_STEPS), _MAX_KEPT)
     pool_size = max(2 + k.bit_length() * 7 // 10, _POOL_PER_KEPT * per_step)  # about 2 + ln k
 
     chosen = _draw(weights, stream.uniform(0, 1)).tolist()
-    nearest = kernels.all_distances(block, rows[chosen])[:, 0].copy()
+    nearest = _distances(host, rows, rows[chosen])[:, 0].copy()
     while len(chosen) < k and (masses := weights * nearest).any():
         pool = _draw(masses, stream.uniform(len(chosen) * pool_size, pool_size))
-        distances = kernels.all_distances(block, rows[pool])
+        distances = _distances(host, rows, rows[pool])
         kept = np.empty(min(per_step, k - len(chosen)), np.int64)
         n_kept = _keep_best(distances, weights, nearest, np.zeros(pool_size), kept)
         chosen += pool[kept[:n_kept]].tolist()
-        on_progress(len(chosen))
-    return np.array(chosen)
+        host.on_progress(len(chosen))
+    return rows[chosen]
+
+
+def _distances(host: Host, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    kernels, result = kernels_for("cpu"), np.empty((len(rows), len(others)))
+
+    def fill(part: slice) -> None:
+        result[part] = kernels.all_distances(Block(rows[part], math.inf), others)
+
+    host.in_parts(fill, len(rows), rows.size * len(others))
+    return result
 
 
 def _draw(masses: np.ndarray, uniform: np.ndarray) -> np.ndarray:

@@ -6,34 +6,51 @@ from dataclasses import replace
 
 import numpy as np
 
-from kmeans.algorithms.points import Points
+from kmeans.algorithms.points import Host, PointSet, SampleHandle
 from kmeans.algorithms.seeding.refinement import Breath, Refinement, epoch_work, refine
-from kmeans.algorithms.seeding.starts import refinement_size
+from kmeans.algorithms.seeding.sampling import importance_sample
+from kmeans.algorithms.seeding.starts import refinement_size, repeated
+from kmeans.algorithms.settings import Settings
 from kmeans.kernels.exact.randomness import Stream
+from kmeans.kernels.partials import Sample
 
 # The neighbour is refined already, so a few shallow breaths are enough.
 _DEPTH, _EPOCHS = 2, 24
+_CENTRES, _SAMPLE, _GROWTH = range(2**34 + 1, 2**34 + 4)  # streams that no fit draws from
 
 
-def growth_size(k: int, d: int) -> int:
-    """The most rows that growth works on. It runs for every k, so it takes fewer than seeding."""
-    return min(refinement_size(k, d), max(2**13, 64 * k))
+def growth_sample(points: PointSet, k: int, seed: int) -> SampleHandle:
+    """The rows for growing up to `k`. That runs for every k, so it takes fewer than seeding."""
+    size = min(refinement_size(k, points.d), max(2**13, 64 * k))
+    return importance_sample(points, k, size, Stream(seed, _CENTRES), Stream(seed, _SAMPLE))
 
 
 def grown(
-    sample: Points, centroids: np.ndarray, k: int, stream: Stream, effort: float
+    points: PointSet, sample: SampleHandle, centroids: np.ndarray, settings: Settings
+) -> np.ndarray:
+    """`settings.k` centroids, from fewer."""
+    stream = Stream(settings.seed, _GROWTH, settings.k)
+    return points.on_sample(sample, _grow, centroids, settings.k, stream, settings.effort)
+
+
+def _grow(
+    sample: Sample, host: Host, centroids: np.ndarray, k: int, stream: Stream, effort: float
 ) -> np.ndarray:
     added = k - len(centroids)
-    while (before := len(centroids)) < k:
-        stream = replace(stream, number=stream.number + 1)
-        breath = Breath(sample, stream)
-        centroids = breath.inhale(centroids, min(k - before, max(1, before // 2)))
-        if len(centroids) == before:  # no distinct row is left: repeat some, as seeding does
-            return centroids[np.arange(k) % before]
-        if len(centroids) < k or not effort:
-            centroids = breath.settled(centroids)
+    with host.points(sample) as points:
+        while (before := len(centroids)) < k:
+            stream = replace(stream, number=stream.number + 1)
+            breath = Breath(sample, points, stream)
+            centroids = breath.inhale(centroids, min(k - before, max(1, before // 2)))
+            if len(centroids) == before:  # no distinct row is left
+                return repeated(centroids, k)
+            if len(centroids) < k or not effort:
+                centroids = breath.settled(centroids)
 
-    state = Refinement.of(centroids, sample.n)
-    state = replace(state, depth=min(state.depth, max(_DEPTH, added)))
-    budget = effort * _EPOCHS * added * epoch_work(sample.n, k, sample.d)
-    return refine(sample, state, replace(stream, number=stream.number + 1), budget).centroids
+        state, stream = (
+            Refinement.of(centroids, points.n),
+            replace(stream, number=stream.number + 1),
+        )
+        state = replace(state, depth=min(state.depth, max(_DEPTH, added)))
+        budget = effort * _EPOCHS * added * epoch_work(points.n, k, points.d)
+        return refine(sample, points, state, stream, budget).centroids

@@ -15,12 +15,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kmeans.algorithms.points import Points
+from kmeans.algorithms.lloyd import State, Update, lloyd
+from kmeans.algorithms.points import PointSet
 from kmeans.algorithms.totals import Totals
 from kmeans.kernels.devices import kernels_for
 from kmeans.kernels.exact.randomness import Stream
 from kmeans.kernels.interface import Block, pass_work
 from kmeans.kernels.norms import directions
+from kmeans.kernels.partials import Sample
 
 DEPTH = 5  # the least number of centroids in the first breath
 _PAYS = 1e-4  # the share of the inertia that a breath must save
@@ -53,77 +55,92 @@ def epoch_work(n: int, k: int, d: int) -> int:
     return pass_work(n, k, d) + 2**23
 
 
-def refine(sample: Points, state: Refinement, stream: Stream, until_work: float) -> Refinement:
-    """Breathe until the work is spent, or no breath pays."""
+def refine(
+    sample: Sample, points: PointSet, state: Refinement, stream: Stream, until_work: float
+) -> Refinement:
+    """Breathe until the work is spent, or no breath pays. `points` are the `sample`'s."""
     if state.inertia < math.inf:  # an earlier release may have measured it on another sample
-        state = replace(state, inertia=_inertia(sample, state.centroids))
+        state = replace(state, inertia=_inertia(points, state.centroids))
     while state.depth and state.work < until_work:
-        breath = Breath(sample, replace(stream, number=stream.number + state.breaths))
+        breath = Breath(sample, points, replace(stream, number=stream.number + state.breaths))
         centroids = state.centroids
         if state.inertia < math.inf:
             centroids = breath.settled(breath.inhale(centroids, state.depth), state.inertia)
             centroids = breath.exhale(centroids, len(state.centroids))
         centroids = breath.settled(centroids, state.inertia)
-        inertia = _inertia(sample, centroids)
+        inertia = _inertia(points, centroids)
 
         depth = state.depth
         if not inertia < state.inertia * (1 - _PAYS):
             depth = depth - 1 if depth <= DEPTH else max(depth // 2, DEPTH)
         if inertia < state.inertia:
             state = replace(state, centroids=centroids, inertia=inertia)
-        work = state.work + breath.epochs * epoch_work(sample.n, len(centroids), sample.d)
+        work = state.work + breath.epochs * epoch_work(points.n, len(centroids), points.d)
         state = replace(state, depth=depth if inertia else 0, breaths=state.breaths + 1, work=work)
     return state
 
 
-def _inertia(sample: Points, centroids: np.ndarray) -> float:
-    return math.fsum(sample.errors(centroids, None).errors)
+def _inertia(points: PointSet, centroids: np.ndarray) -> float:
+    return math.fsum(points.errors(centroids, None).errors)
+
+
+@dataclass
+class Momentum:
+    """A move for Lloyd's loop that overshoots the means, as they creep the same way for long.
+
+    An empty cluster stays where it is: it is the first that the next exhaling removes.
+    """
+
+    points: PointSet
+    best: np.ndarray
+    to_beat: float
+    lowest: float = math.inf  # the inertia of `best`
+
+    def __call__(self, totals: Totals, old: np.ndarray) -> Update:
+        best, lowest = self.best, self.lowest
+        means = self._placed(np.where(totals.weights[:, None] > 0, totals.means, best), best)
+        inertia = totals.inertia(means)
+        if self.to_beat == math.inf:
+            self.to_beat = inertia
+        if inertia < lowest:
+            self.best, self.lowest = means, inertia
+        if lowest - inertia <= max(_SETTLED * inertia, _DWINDLED * (self.to_beat - inertia)):
+            return Update(self.best, inertia, converged=True)
+        step = 0.0 if lowest == math.inf else means.astype(np.float64) - best
+        return Update(self._placed(means + _MOMENTUM * step, means), inertia)
+
+    def _placed(self, positions: np.ndarray, old: np.ndarray) -> np.ndarray:
+        """Centroids at `positions`, kept to the range of the rows so that none overflows."""
+        if self.points.on_sphere:
+            return directions(positions.astype(np.float64), old).astype(self.points.dtype)
+        reach = self.points.arithmetic.magnitude
+        return positions.clip(-reach, reach).astype(self.points.dtype)
 
 
 @dataclass
 class Breath:
     """The moves of one breath, and the epochs that they have taken."""
 
-    sample: Points
+    sample: Sample
+    points: PointSet  # the sample's
     stream: Stream
     epochs: int = 0
 
     def settled(self, centroids: np.ndarray, to_beat: float = math.inf) -> np.ndarray:
-        """Lloyd's loop with momentum, as means creep the same way for many epochs on end.
-
-        An empty cluster stays where it is: it is the first that the next exhaling removes.
-        """
-        totals, previous = Totals(self.sample, len(centroids)), None
-        best, lowest = centroids, math.inf
-        for _ in range(_MAX_EPOCHS):
-            self.epochs += 1
-            totals.apply(self.sample.reassign(previous, centroids))
-            means = self._placed(np.where(totals.weights[:, None] > 0, totals.means, best), best)
-            inertia = totals.inertia(means)
-            to_beat = inertia if to_beat == math.inf else to_beat
-            if lowest - inertia <= max(_SETTLED * inertia, _DWINDLED * (to_beat - inertia)):
-                return means if inertia < lowest else best
-            step = 0.0 if previous is None else means.astype(np.float64) - best
-            previous, centroids = centroids, self._placed(means + _MOMENTUM * step, means)
-            best, lowest = means, inertia
-        return best
-
-    def _placed(self, positions: np.ndarray, old: np.ndarray) -> np.ndarray:
-        """Centroids at `positions`, kept to the range of the rows so that none overflows."""
-        if self.sample.on_sphere:
-            return directions(positions.astype(np.float64), old).astype(self.sample.dtype)
-        reach = self.sample.arithmetic.magnitude
-        return positions.clip(-reach, reach).astype(self.sample.dtype)
+        """The best centroids that a few epochs find."""
+        momentum = Momentum(self.points, centroids, to_beat)
+        self.epochs += sum(1 for _ in lloyd(self.points, State(centroids), _MAX_EPOCHS, momentum))
+        return momentum.best
 
     def inhale(self, centroids: np.ndarray, count: int) -> np.ndarray:
         """Split the clusters of most error, each towards one of its rows drawn by error."""
-        rows = self.sample.errors(centroids, None)
+        rows = self.points.errors(centroids, None)
         errors = np.bincount(rows.labels, rows.errors, len(centroids))
         worst = np.argsort(-errors, kind="stable")[:count]
         worst = worst[errors[worst] > 0]
-        priorities = rows.errors / self.stream.uniform(0, self.sample.n)
+        priorities = rows.errors / self.stream.uniform(0, self.points.n)
         order = np.lexsort((-priorities, rows.labels))
-        drawn = self.sample.take(order[np.searchsorted(rows.labels[order], worst)])
+        drawn = self.sample.rows[order[np.searchsorted(rows.labels[order], worst)]]
         parents = centroids[worst].astype(np.float64)
         return np.concatenate(
             [centroids, parents + _OFFSET * (drawn - parents)], dtype=centroids.dtype
@@ -132,7 +149,7 @@ class Breath:
     def exhale(self, centroids: np.ndarray, k: int) -> np.ndarray:
         """Keep the k centroids whose loss would cost most."""
         neighbours = nearest_neighbours(centroids, _NEIGHBOURS)
-        rows = self.sample.errors(centroids, neighbours)
+        rows = self.points.errors(centroids, neighbours)
         costs = np.bincount(rows.labels, rows.costs, len(centroids))
         # Each of two close centroids is cheap to lose, but only while the other stays.
         removed: list[int] = []

@@ -5,19 +5,20 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TypeAlias
+from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from kmeans.algorithms.lloyd import State, lloyd
-from kmeans.algorithms.points import Points
+from kmeans.algorithms.lloyd import State, lloyd, to_means
+from kmeans.algorithms.points import Host, PointSet, SampleHandle
 from kmeans.algorithms.seeding.greedy import greedy_kmeans_plus_plus
 from kmeans.algorithms.seeding.refinement import Refinement, epoch_work, refine
-from kmeans.algorithms.seeding.sampling import Sample, importance_sample, plain_sample
+from kmeans.algorithms.seeding.sampling import importance_sample
 from kmeans.algorithms.settings import Settings
 from kmeans.kernels.exact.quotients import values
 from kmeans.kernels.exact.randomness import Stream
-from kmeans.kernels.partials import first_occurrences
+from kmeans.kernels.partials import Sample, first_occurrences
 
 OnStage: TypeAlias = Callable[[str, int, int], None]  # what is going on, steps done, steps in all
 
@@ -35,7 +36,7 @@ _GREEDY, _SAMPLE, _ROUND, _BREATH = 0, 1, 3, 2**32
 
 
 def sample_size(k: int, d: int) -> int:
-    """The most rows that k-means++ brings to the client."""
+    """The most rows that k-means++ chooses from."""
     return max(10 * k, min(2**15, 2**23 // d))
 
 
@@ -46,7 +47,9 @@ def refinement_size(k: int, d: int) -> int:
 
 @dataclass(frozen=True)
 class Seeding:
-    points: Points
+    """The choice of one restart's start. Work on a sample runs on the worker that has it."""
+
+    points: PointSet
     settings: Settings
     restart: int
     on_stage: OnStage
@@ -64,14 +67,16 @@ class Seeding:
                 "k-means++": self._plus_plus,
                 "k-means||": self._parallel,
             }
-            yield State(self._filled(ways[init]()))
+            yield State(repeated(ways[init]().astype(self.points.dtype), self.settings.k))
 
     def _random(self) -> np.ndarray:
         return self.points.draw(None, self.settings.k, self._stream(_SAMPLE)).rows
 
     def _plus_plus(self) -> np.ndarray:
         size = sample_size(self.settings.k, self.points.d)
-        return self._greedy(plain_sample(self.points, size, self._stream(_SAMPLE)))
+        return self._choosing(
+            self.points.sample(None, size, self._stream(_SAMPLE)), greedy_kmeans_plus_plus
+        )
 
     def _parallel(self) -> np.ndarray:
         """k-means||: gather candidates in a few passes, weigh them, and cluster those."""
@@ -90,10 +95,7 @@ class Seeding:
         if len(candidates) <= k:
             return candidates
         weights = values(points.weigh(candidates).weights, points.arithmetic.weight_grid)
-        sample = Sample(candidates, weights)
-        start = self._greedy(sample)
-        self.on_stage("Seeding: clustering the candidates", 0, 1)
-        return points.on_sample(sample.rows, sample.weights, _recluster, start)
+        return self._choosing(Sample(candidates, weights), _reclustered)
 
     def _refined(self, state: Refinement | None) -> Iterator[Refinement | State]:
         points, k = self.points, self.settings.k
@@ -103,8 +105,7 @@ class Seeding:
             size = points.n
         sample = importance_sample(points, k, size, self._stream(_SAMPLE), self._stream(_ROUND))
         if state is None:
-            smaller = sample.thinned(sample_size(k, points.d), self._stream(_SAMPLE + 1))
-            state = Refinement.of(self._filled(self._greedy(smaller)), len(sample.rows))
+            state = self._choosing(sample, _unrefined, self._stream(_SAMPLE + 1))
 
         work = _REFINEMENT_EPOCHS * epoch_work(points.n, k, points.d)
         budget = self.settings.effort * max(work, _LEAST_BUDGET)
@@ -112,28 +113,44 @@ class Seeding:
             self.on_stage("Seeding: refining", int(100 * state.work / budget), 100)
             until = min(budget, state.work + max(_LEAST_STEP, budget / _MOST_STEPS))
             arguments = state, self._stream(_BREATH), until
-            yield (state := points.on_sample(sample.rows, sample.weights, refine, *arguments))
+            yield (state := points.on_sample(sample, _refine, *arguments))
         yield State(state.centroids)
 
-    def _greedy(self, sample: Sample) -> np.ndarray:
-        rows, k = sample.rows.astype(self.points.dtype, copy=False), self.settings.k
+    def _choosing(self, sample: SampleHandle, function: Callable[..., Any], *args: Any) -> Any:
+        """Call a `function` that begins with greedy k-means++, and takes that one's arguments."""
+        k, stream = self.settings.k, self._stream(_GREEDY)
 
         def on_progress(done: int) -> None:
             self.on_stage("Seeding: choosing centroids", done, k)
 
-        return rows[
-            greedy_kmeans_plus_plus(rows, sample.weights, k, self._stream(_GREEDY), on_progress)
-        ]
-
-    def _filled(self, rows: np.ndarray) -> np.ndarray:
-        """k centroids: if there were too few distinct rows, some are repeated."""
-        return rows[np.arange(self.settings.k) % len(rows)].astype(self.points.dtype)
+        on_progress(0)
+        arguments = k, self.points.dtype, stream, *args
+        return self.points.on_sample(sample, function, *arguments, on_progress=on_progress)
 
     def _stream(self, number: int) -> Stream:
         return Stream(self.settings.seed, number, self.restart)
 
 
-def _recluster(sample: Points, start: np.ndarray) -> np.ndarray:
-    for state in lloyd(sample, State(start), RECLUSTERING_EPOCHS, tol=0):
-        start = state.centroids
-    return start
+def repeated(centroids: np.ndarray, k: int) -> np.ndarray:
+    """k centroids: if there were too few distinct rows, some are repeated."""
+    return centroids[np.arange(k) % len(centroids)]
+
+
+def _reclustered(sample: Sample, host: Host, k: int, dtype: np.dtype, stream: Stream) -> np.ndarray:
+    start = State(greedy_kmeans_plus_plus(sample, host, k, dtype, stream))
+    with host.points(sample) as points:
+        *_, last = lloyd(points, start, RECLUSTERING_EPOCHS, partial(to_means, points, 0))
+    return last.centroids
+
+
+def _unrefined(
+    sample: Sample, host: Host, k: int, dtype: np.dtype, stream: Stream, thinning: Stream
+) -> Refinement:
+    smaller = sample.thinned(sample_size(k, sample.rows.shape[1]), thinning)
+    centroids = greedy_kmeans_plus_plus(smaller, host, k, dtype, stream)
+    return Refinement.of(repeated(centroids, k), len(sample.rows))
+
+
+def _refine(sample: Sample, host: Host, *arguments: Any) -> Refinement:
+    with host.points(sample) as points:
+        return refine(sample, points, *arguments)

@@ -14,6 +14,8 @@ _GAPS = (
 
 @dataclass(frozen=True)
 class Scores:
+    """One k's row in a sweep's table."""
+
     inertia: float
     calinski_harabasz: float
     davies_bouldin: float

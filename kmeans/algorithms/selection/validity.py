@@ -10,13 +10,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kmeans.algorithms.seeding.sampling import Sample
 from kmeans.kernels.compiling import kernel
 from kmeans.kernels.cpu.distance import paired_distances
 from kmeans.kernels.devices import kernels_for
 from kmeans.kernels.interface import Block
-
-SILHOUETTE_ROWS, SEPARATION_ROWS = 2000, 8000
+from kmeans.kernels.partials import Sample
 
 # Places run from 0 at a border to 1 at a centroid. A row is measured towards the neighbour that it
 # leans to, so a cluster's rows peak a little short of 1.
@@ -25,7 +23,7 @@ _CENTRE, _WINDOW = 0.85, 0.25
 
 @dataclass(frozen=True)
 class Clusters:
-    """Those that are not empty."""
+    """The figures of a clustering's clusters, leaving out empty ones."""
 
     n: int
     weights: np.ndarray
@@ -52,7 +50,7 @@ class Clusters:
 
 
 class Silhouette:
-    """One sample judges every k, so that chance favours none, and its distances are found once."""
+    """The silhouette score. One sample judges every k, so that chance favours none."""
 
     def __init__(self, sample: Sample) -> None:
         self._rows, self._weights = sample.rows, sample.weights

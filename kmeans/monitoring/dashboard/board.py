@@ -31,7 +31,7 @@ class _Entry:
 
 
 class Board(SchedulerPlugin):
-    """Every fit registers one, and the scheduler keeps the first."""
+    """The plugin that keeps the reports. Every fit registers one, and the first stays."""
 
     name = "kmeans-dashboard"
     idempotent = True

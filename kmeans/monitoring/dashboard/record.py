@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from kmeans.algorithms.epoch import Epoch
-from kmeans.monitoring.listener import Job, Listener
+from kmeans.monitoring.listener import FitInfo, Listener
 from kmeans.monitoring.profile import Profile
 
 MAX_EPOCHS = 200
@@ -22,11 +22,11 @@ MAX_TEXT = 400
 
 
 class Record(Listener):
-    """Takes notes cheaply, and leaves the summing up to `report`, which runs far less often."""
+    """One fit's figures. It takes notes cheaply, and `report` sums them up far less often."""
 
     def __init__(self) -> None:
         self.id = uuid.uuid4().hex[:12]
-        self.job: Job | None = None
+        self.job: FitInfo | None = None
         self.state = "running"
         self._began = time.monotonic()
         self._ended: float | None = None
@@ -43,7 +43,7 @@ class Record(Listener):
     def stage(self, text: str, done: int = 0, total: int | None = None) -> None:
         self._stage = f"{text} ({done:,} of {total:,})" if total else text
 
-    def started(self, job: Job) -> None:
+    def started(self, job: FitInfo) -> None:
         self.job = job
 
     def epoch(self, epoch: Epoch, counts: np.ndarray, profile: Profile) -> None:

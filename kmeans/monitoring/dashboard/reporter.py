@@ -18,7 +18,7 @@ from tornado.ioloop import IOLoop
 from kmeans.algorithms.epoch import Epoch
 from kmeans.monitoring.dashboard.board import MAX_FITS, Board
 from kmeans.monitoring.dashboard.record import Record
-from kmeans.monitoring.listener import Job, Listener
+from kmeans.monitoring.listener import FitInfo, Listener
 from kmeans.monitoring.profile import Profile
 
 REPORT_SECONDS = 0.5
@@ -45,7 +45,7 @@ class Dashboard(Listener):
         with self._editing() as record:
             record.stage(text, done, total)
 
-    def started(self, job: Job) -> None:
+    def started(self, job: FitInfo) -> None:
         if self._record.job is not None:  # the next k of a sweep
             with self._editing() as record:
                 record.closed(None)

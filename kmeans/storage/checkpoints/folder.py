@@ -11,8 +11,7 @@ import os
 import posixpath
 import re
 import uuid
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 import fsspec
@@ -31,6 +30,8 @@ _SUMMARIES = {
 
 
 class Folder:
+    """The checkpoints at one location."""
+
     def __init__(self, location: str | os.PathLike[str]) -> None:
         """Open `location`, and prove that it can be written."""
         if not isinstance(location, str | os.PathLike) or not os.fspath(location):
@@ -50,17 +51,15 @@ class Folder:
 
     def newest_seed(self) -> int | None:
         """The seed of the fit that is stored here, for a call that leaves the seed open."""
-        with warnings.catch_warnings(action="ignore"):  # `resume` will say what is damaged
-            stored = next(self._readable(self.names()), None)
+        stored = self._newest_whole(self.names())
         return stored.identity["random_state"] if stored else None
 
     def check(self, settings: Identity) -> None:
         """Refuse early if no fit stored here has these `settings`, a part of an identity."""
         names, differences = self.names(), []
-        with warnings.catch_warnings(action="ignore"):
-            for fit in dict.fromkeys(name.digest for name in names):
-                if stored := next(self._readable([n for n in names if n.digest == fit]), None):
-                    differences.append(_differences(stored.identity, settings))
+        for fit in dict.fromkeys(name.digest for name in names):
+            if stored := self._newest_whole([name for name in names if name.digest == fit]):
+                differences.append(_differences(stored.identity, settings))
         if differences and all(differences):
             fewest = min(differences, key=len)
             raise ValueError(
@@ -80,7 +79,7 @@ class Folder:
                 f"The fit in {self.shown} has reached epoch {own[0].number}, past "
                 + mention("{max_iter=}. Raise it, or pass {resume=False} to start over.", max_iter)
             )
-        return next(self._readable(usable), None)
+        return self._newest_whole(usable, warns=True)
 
     def write(self, checkpoint: Checkpoint, obsolete: Sequence[Name] = ()) -> None:
         """Commit `checkpoint`; only then remove the `obsolete` files and this fit's oldest."""
@@ -100,15 +99,17 @@ class Folder:
             return []
         return sorted(filter(None, map(Name.parse, map(posixpath.basename, paths))), reverse=True)
 
-    def _readable(self, names: Sequence[Name]) -> Iterator[Checkpoint]:
+    def _newest_whole(self, names: Sequence[Name], warns: bool = False) -> Checkpoint | None:
         for name in names:
             try:
                 content = self._filesystem.cat_file(self._join(str(name)))
-                yield Checkpoint.decode(content, f"The checkpoint {self.shown}/{name}")
+                return Checkpoint.decode(content, f"The checkpoint {self.shown}/{name}")
             except FileNotFoundError:
                 continue  # a running fit has pruned it
             except npz.DamagedError as error:
-                warn(f"{error} Going back to the one before it, or to the start.")
+                if warns:
+                    warn(f"{error} Going back to the one before it, or to the start.")
+        return None
 
     def _join(self, name: str) -> str:
         return posixpath.join(self._path, name)

@@ -17,7 +17,7 @@ logger = logging.getLogger("kmeans")
 
 
 class Writer:
-    """At most one write is under way, and leaving the context waits for it."""
+    """Writes checkpoints in the background, one at a time. Leaving the context waits."""
 
     def __init__(
         self,

@@ -1,0 +1,68 @@
+"""Swap values between a few workers' running tasks, over Dask's own connections.
+
+A trip through the scheduler costs several times as much as this, and more than a short epoch.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+import pickle
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from kmeans.engine.interface import BlocksLostError
+from kmeans.engine.leases import lease
+
+_CHECK_SECONDS = 0.1
+
+
+def listen() -> None:
+    """Let this worker receive. Every member of a team must have done so before any sends."""
+    from distributed import get_worker  # a fit on threads never has to import it
+
+    worker = get_worker()
+
+    def receive(lease_name: str, turn: str, content: bytes) -> None:
+        with suppress(CancelledError):
+            lease(lease_name).kept((turn, worker.address), SimpleQueue[bytes]).put(content)
+
+    worker.handlers["kmeans_swap"] = receive
+
+
+def swapping(lease_name: str, topic: str, team: Sequence[str]) -> Callable[[Any], list[Any]]:
+    """A function that gives this task's value to the `team`, and returns all of theirs."""
+    from distributed import get_worker, secede
+    from distributed.protocol import to_serialize
+
+    worker, kept, turns = get_worker(), lease(lease_name), itertools.count()
+    peers = [address for address in team if address != worker.address]
+    if not peers:
+        return lambda value: [value]
+    secede()  # two fits whose tasks held each other's threads would wait for ever
+
+    async def send(turn: str, content: bytes) -> None:
+        message = {"lease_name": lease_name, "turn": turn, "content": to_serialize(content)}
+        await asyncio.gather(*(worker.rpc(peer).kmeans_swap(**message) for peer in peers))
+
+    def swap(value: Any) -> list[Any]:
+        turn, loop = f"{topic}-{next(turns)}", worker.loop.asyncio_loop  # type: ignore[attr-defined]
+        sending = asyncio.run_coroutine_threadsafe(send(turn, pickle.dumps(value, 5)), loop)
+        values, inbox = [value], kept.kept((turn, worker.address), SimpleQueue[bytes])
+        try:
+            while len(values) < len(team):
+                kept.raise_if_ended()
+                if sending.done():
+                    sending.result()
+                with suppress(Empty):
+                    values.append(pickle.loads(inbox.get(timeout=_CHECK_SECONDS)))
+            sending.result()
+        except OSError as error:
+            raise BlocksLostError(f"{worker.address} cannot reach another worker") from error
+        kept.values.pop((turn, worker.address), None)
+        return values
+
+    return swap

@@ -1,0 +1,113 @@
+"""What a process keeps for a fit from one task to the next, outside Dask's sight.
+
+The client ends a lease with its placement, and renews it until then. So the lease of a client that
+was killed runs out by itself.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import CancelledError, Executor
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from dask.threaded import ContextAwareThreadPoolExecutor
+
+from kmeans.engine.interface import BlocksLostError
+from kmeans.kernels.arrays import DeviceArray
+from kmeans.kernels.interface import Assignment
+from kmeans.kernels.passes import Coverage
+
+LEASE_SECONDS = 120.0
+
+Value = TypeVar("Value")
+
+
+@dataclass
+class Hints:
+    """What saves time on one block. Without it, a pass gives the same bits."""
+
+    rows: DeviceArray | None = None  # only if the device needed a copy of its own
+    weights: DeviceArray | None = None
+    labels: Assignment | Coverage | None = None
+
+
+class Lease:
+    """The hints, replicas, samples and threads that belong to one placement."""
+
+    def __init__(self) -> None:
+        self.hints: dict[int, Hints] = {}  # by a block's first row
+        self.values: dict[Any, Any] = {}
+        self.renewed = time.monotonic()
+        self.ended = threading.Event()
+        self.on_end: list[Callable[[], None]] = []
+        self._error: type[Exception] = CancelledError
+        self._making = threading.RLock()
+
+    def kept(self, key: Any, make: Callable[[], Value]) -> Value:
+        """The value under `key`, which the first task to ask for it makes."""
+        with self._making:
+            if key not in self.values:
+                self.values[key] = make()
+            value: Value = self.values[key]
+        return value
+
+    def pool(self, worker: str, n_threads: int) -> Executor:
+        """A worker's threads for work within a task. They end with the lease."""
+        return self.kept(worker, lambda: ContextAwareThreadPoolExecutor(n_threads, "kmeans"))
+
+    def raise_if_ended(self) -> None:
+        if self.ended.is_set():
+            raise self._error("a worker has not heard from the client for too long")
+
+    def end(self, error: type[Exception] = CancelledError) -> None:
+        """Free everything, and stop the running tasks with `error`."""
+        self._error, self.hints, self.values = error, {}, {}
+        self.ended.set()
+        while self.on_end:
+            self.on_end.pop()()
+
+
+_lock = threading.Lock()
+_leases: dict[str, Lease] = {}
+_ended: deque[str] = deque(maxlen=256)  # their last tasks may still be on their way
+
+
+def lease(name: str, runs_out: bool = True) -> Lease:
+    """The lease of this name, which begins with its first use."""
+    with _lock:
+        if name in _ended:
+            raise CancelledError
+        if name not in _leases:
+            _leases[name] = Lease()
+            if runs_out:
+                threading.Thread(target=_run_out, args=(name, _leases[name]), daemon=True).start()
+        return _leases[name]
+
+
+def renew(name: str) -> None:
+    if found := _leases.get(name):
+        found.renewed = time.monotonic()
+
+
+def end(name: str) -> None:
+    with _lock:
+        _ended.append(name)
+        found = _leases.pop(name, None)
+    if found:
+        found.end()
+
+
+def count() -> int:
+    """The leases in this process."""
+    return len(_leases)
+
+
+def _run_out(name: str, watched: Lease) -> None:
+    while not watched.ended.wait(LEASE_SECONDS / 4):
+        if time.monotonic() > watched.renewed + LEASE_SECONDS:
+            _leases.pop(name, None)
+            watched.end(BlocksLostError)  # a client that was only asleep then recovers

@@ -1,0 +1,143 @@
+"""A share: the blocks that one task visits on its worker's threads, and adds up there."""
+
+from __future__ import annotations
+
+import math
+import operator
+import sys
+import time
+import zlib
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial, reduce
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from kmeans.engine.interface import THIS_PROCESS
+from kmeans.engine.leases import Hints, Lease, lease
+from kmeans.engine.timing import Load, Work
+from kmeans.kernels.arrays import DeviceArray, to_host
+from kmeans.kernels.devices import Device, kernels_for
+from kmeans.kernels.interface import Block, Kernels
+
+
+@dataclass
+class Visit:
+    """One block on one worker's device, for the length of one pass."""
+
+    kernels: Kernels
+    given: DeviceArray
+    weights: DeviceArray | None = None  # (n, 1), as given
+    first_row: int = 0
+    kept: Hints = field(default_factory=Hints)
+    raise_if_cancelled: Callable[[], None] = lambda: None
+    hint_bytes: float = math.inf
+
+    @property
+    def rows(self) -> DeviceArray:
+        if self.kept.rows is None:
+            self.kept.rows = self.kernels.adopt(self.given)
+        return self.kept.rows
+
+    def block(self, magnitude: float, weights: DeviceArray | None = None) -> Block:
+        limits = self.raise_if_cancelled, self.hint_bytes
+        return Block(self.rows, magnitude, weights, self.first_row, *limits)
+
+
+Operation: TypeAlias = Callable[[Visit], Any]  # a pass, for one block; its results add up
+
+
+@dataclass(frozen=True)
+class Report:
+    """Some blocks' partial result, and the work that went into it."""
+
+    value: Any
+    work: Work
+
+    def __add__(self, other: Report) -> Report:
+        return Report(self.value + other.value, self.work + other.work)
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What holds for all the blocks of one placement."""
+
+    lease: str
+    device: Device
+    held_rows: int  # the first so many stay in memory
+    hint_bytes: float  # for each row
+    probe_stride: int  # every so many rows are hashed, if they could change; else 0
+
+
+@dataclass(frozen=True)
+class Share:
+    terms: Terms
+    n_threads: int
+    spans: Sequence[range]  # each block's rows, among all the points
+    blocks: Sequence[Sequence[DeviceArray]]  # each block's rows, and perhaps their weights
+
+    def visit(self, operation: Operation) -> Report:
+        """Apply `operation` to every block, and add up the results in row order."""
+        kept, worker = lease(self.terms.lease), this_worker()
+        is_serial = min(self.n_threads, len(self.spans)) == 1
+        each: Any = map if is_serial else kept.pool(worker, self.n_threads).map
+        visit = partial(self._visit_block, kept, worker, operation)
+        report: Report = reduce(operator.add, each(visit, self.spans, self.blocks))
+        return report
+
+    def _visit_block(
+        self, kept: Lease, worker: str, operation: Operation, span: range, block: Sequence[Any]
+    ) -> Report:
+        started, terms, (given, *weights) = time.perf_counter(), self.terms, block
+        kept.raise_if_ended()
+        if len(given) != len(span):
+            raise ValueError(
+                f"A block of points has {len(given)} rows, but its Dask chunks say {len(span)}. "
+                "Give the array its true chunks, or unknown (NaN) ones."
+            )
+        # Hints go back only on success, so a task that runs twice finds whole ones or none.
+        kernels, hints = kernels_for(terms.device), kept.hints.pop(span.start, Hints())
+        was_resident, limits = hints.rows is not None, (kept.raise_if_ended, terms.hint_bytes)
+        own_weights = weights[0] if weights else None
+        value = operation(Visit(kernels, given, own_weights, span.start, hints, *limits))
+
+        # Holding on to Dask's own array would stop the worker from spilling it.
+        may_stay = hints.rows is not given and span.start < terms.held_rows
+        lacks_room = may_stay and not (was_resident or kernels.has_room())
+        if lacks_room or not may_stay:
+            hints.rows = hints.weights = None
+        if terms.hint_bytes == 0:
+            hints.labels = None
+        kept.hints[span.start] = hints
+
+        probe = _probe(given, span.start, terms.probe_stride) if terms.probe_stride else 0
+        load = Load(kernels.name, 1, len(given), time.perf_counter() - started)
+        return Report(value, Work({worker: load}, int(lacks_room), probe))
+
+
+def combine(*partials: Any) -> Any:
+    return reduce(operator.add, partials)
+
+
+def unless_cancelled(function: Callable[..., Any], *args: Any) -> Any:
+    """A task's body. Nobody waits for a cancelled one, and its error would only fill the log."""
+    with suppress(CancelledError):
+        return function(*args)
+
+
+def this_worker() -> str:
+    if distributed := sys.modules.get("distributed"):
+        with suppress(ValueError):
+            return str(distributed.get_worker().address)
+    return THIS_PROCESS
+
+
+def _probe(rows: DeviceArray, first_row: int, stride: int) -> int:
+    """A hash of a few rows, whose sum over the blocks does not depend on how they are cut."""
+    skipped = -first_row % stride
+    probed = np.ma.filled(to_host(rows[skipped::stride]), 0).astype(np.float64)
+    numbered = enumerate(probed, (first_row + skipped) // stride)
+    return sum(zlib.crc32(row.tobytes(), number) for number, row in numbered)

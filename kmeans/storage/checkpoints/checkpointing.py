@@ -1,0 +1,60 @@
+"""One fit's use of a checkpoint folder: what identifies the fit, and where it resumes."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from kmeans.algorithms.restarts import Progress
+from kmeans.algorithms.settings import Settings
+from kmeans.engine.points import DaskPoints
+from kmeans.storage.checkpoints.folder import Folder
+from kmeans.storage.checkpoints.format import Name
+from kmeans.storage.checkpoints.writer import Writer
+from kmeans.wording import mention
+
+logger = logging.getLogger("kmeans")
+
+
+class Checkpointing:
+    def __init__(self, folder: Folder, resume: bool, settings: Settings, **others: Any) -> None:
+        """`others` are further keywords of `fit` that decide the result.
+
+        Stored runs are found by a digest of this, so a new keyword must be left out at its default.
+        """
+        init, self._folder, self._resume, self.shown = settings.init, folder, resume, folder.shown
+        self._settings = {
+            "k": settings.k,
+            "init": init if isinstance(init, str) else "an array",
+            "start": None if isinstance(init, str) else hashlib.sha256(init.data).hexdigest(),
+            "tol": settings.tol,
+            "random_state": settings.seed,
+            "n_init": settings.n_init,
+            "effort": settings.effort,
+            # One run can be taken further, but earlier restarts would have gone further too.
+            "max_iter": settings.max_iter if settings.n_init > 1 else None,
+            **others,
+        }
+        if resume:
+            folder.check(self._settings)
+
+    def opened(
+        self, points: DaskPoints, max_iter: int, on_saved: Callable[[Name, float], None]
+    ) -> tuple[Progress | None, Writer]:
+        """Where the fit on these `points` had got to, if anywhere, and the writer for the rest."""
+        of_points, of_weights = points.fingerprints
+        shape = {"rows": points.n, "columns": points.d, "working dtype": points.dtype.name}
+        identity = {**self._settings, **shape, "points": of_points, "sample_weight": of_weights}
+        stored, obsolete = None, []
+        if not self._resume:
+            if obsolete := self._folder.names():
+                logger.warning(
+                    mention("Starting over, as {resume=False}: replacing what is in {}", self.shown)
+                )
+        elif stored := self._folder.resume(identity, max_iter):
+            logger.info("Resuming from %s/%s", self.shown, Name.of(stored.progress, identity))
+        return stored.progress if stored else None, Writer(
+            self._folder, identity, obsolete, on_saved
+        )
