@@ -55,7 +55,7 @@ class Given:
         return {"metric": metric, "missing": missing, "standardize": self.standardize}
 
     def prepared(self, k: int, scheduler: Scheduler) -> Prepared:
-        """Skipping, filling and scaling share one pass. Normalising takes none of its own."""
+        """The rows to cluster. Skipping, filling and scaling share a pass; cosine needs none."""
         inspects = self.standardize or self.preparation.missing != "error"
         given = self
         if self.weights is not None or not inspects:  # else the inspection counts the rows
@@ -138,7 +138,7 @@ class Prepared:
 
     @property
     def arrays(self) -> list[DeviceArray]:
-        """As `Blocks` takes them."""
+        """The rows and, as a column, any weights."""
         return [self.rows] if self.weights is None else [self.rows, self.weights[:, None]]
 
     def start(self, init: str | np.ndarray) -> str | np.ndarray:
@@ -155,7 +155,7 @@ class Prepared:
 
     @contextmanager
     def naming_defects(self, scheduler: Scheduler) -> Iterator[None]:
-        """A scan sees only prepared rows. If it refuses them, seek the cause in those given."""
+        """If the prepared rows are refused, raise for the cause in the rows as they were given."""
         try:
             yield
         except ValueError:
