@@ -1,6 +1,9 @@
+import ast
 import dataclasses
 import os
 import pickle
+import subprocess
+import sys
 from pathlib import Path
 
 import dask
@@ -137,6 +140,39 @@ def test_format_version_1_still_says_how_to_read_and_prepare():
     assert (model.metric, model.missing, model.n_skipped) == ("cosine", "skip", 1)
     frame = pd.DataFrame({"other": [[1, 1]] * 2, "vector": [[-5, 0], [0, 0]]})
     assert model.predict(frame).tolist() == [1, -1]
+
+
+def in_a_fresh_process(pickled, expression):
+    """`expression` of the unpickled `value`, where no import has come before the unpickling."""
+    code = f"import pickle, sys; value = pickle.load(sys.stdin.buffer); print({expression})"
+    run = subprocess.run([sys.executable, "-c", code], input=pickled, capture_output=True)
+    assert run.returncode == 0, run.stderr.decode()
+    return ast.literal_eval(run.stdout.decode())
+
+
+def test_a_pickled_estimator_of_version_1_loads_whole():
+    pickled = (FIXTURES / "estimator-v1.pickle").read_bytes()
+    assert in_a_fresh_process(pickled, "value.predict([[200, 0], [3, 3]]).tolist()") == [1, 0]
+    estimator = pickle.loads(pickled)
+    assert type(estimator) is kmeans.KMeans
+    assert estimator.cluster_centers_.tolist() == [[2, 1], [252, 1]]
+    assert (estimator.labels_.tolist(), estimator.inertia_) == ([0, 0, 1, 1], 20)
+    assert (estimator.get_params()["random_state"], estimator.model_.columns) == (7, ("a", "b"))
+
+
+def test_a_pickled_epoch_profile_and_sweep_of_version_1_load_whole():
+    pickled = (FIXTURES / "results-v1.pickle").read_bytes()
+    names = in_a_fresh_process(pickled, "[type(each).__name__ for each in value]")
+    assert names == ["Epoch", "Profile", "Sweep"]
+    epoch, profile, sweep = pickle.loads(pickled)
+    assert (type(epoch), epoch.index, epoch.inertia, epoch.shift) == (kmeans.Epoch, 1, 40, 10)
+    assert epoch.centroids.tolist() == [[2, 1], [252, 1]]
+    assert (profile.phases["assign"].calls, profile.devices) == (2, ("cpu (avx2)",))
+    assert "this process" in str(profile)
+    assert (type(sweep), sweep.best_k) == (kmeans.Sweep, None)
+    assert sweep.scores["inertia"].to_dict() == {1: 62520, 2: 20, 3: 10}
+    assert [model.inertia for model in sweep.models.values()] == [62520, 20, 10]
+    assert sweep.rule in repr(sweep)
 
 
 def test_a_notebook_shows_it(model):
