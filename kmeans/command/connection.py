@@ -68,12 +68,12 @@ def connect(
 
 
 def _is_news(record: logging.LogRecord) -> bool:
-    """Closing a client that has lost its scheduler cancels the reconnection, which Dask logs."""
+    """False for the cancelled reconnection that Dask logs on closing a client with no scheduler."""
     return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
 
 
 async def _knock(address: str, security: Security | None, seconds: float) -> None:
-    """A Client would wait for ever on a frozen scheduler, whose port still takes connections."""
+    """Check that the scheduler answers. A Client would wait for ever on a frozen one."""
     from distributed import Security
     from distributed.comm import connect
 

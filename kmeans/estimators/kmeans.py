@@ -185,7 +185,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         return read_as(X, self.model_._schema, sample_weight=column)
 
     def _validated(self, X: Any, reset: bool) -> Points:
-        """`X` after scikit-learn's checks, with the names that they drop, for errors to use."""
+        """`X` as points, after scikit-learn's checks. Its columns keep their names, for errors."""
         try:
             points = read(validate_data(self, X, reset=reset, ensure_all_finite=False))
         except ValueError as error:
@@ -201,7 +201,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         return points
 
     def _labeller(self, points: Points) -> Labeller:
-        """As in scikit-learn, centres that the user has changed or reordered are the ones used."""
+        """A labeller for `cluster_centers_`, which users may change, as in scikit-learn."""
         model = self.model_
         labeller = model._labeller(points, self.device, None)
         if np.array_equal(self.cluster_centers_, model.centroids):
@@ -212,7 +212,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
 
 def _is_for_readers(X: Any) -> bool:
-    """Whether scikit-learn's checks would compute `X`, copy it to the host, or not know it."""
+    """Whether `X` must skip scikit-learn's checks, which would compute, copy or refuse it."""
     first = X[0] if isinstance(X, list | tuple) and X else X
     return (
         isinstance(first, str | os.PathLike)
@@ -237,7 +237,7 @@ def _seed(given: Any) -> int:
 
 
 def _detached(labels: Any) -> Any:
-    """Lazy labels with their values in hand, so that they outlive the cluster and the points."""
+    """Compute lazy labels, and wrap them in a Dask array that outlives the cluster."""
     if not isinstance(labels, da.Array):
         return labels
     chunks = dask.compute(*labels.to_delayed())

@@ -25,8 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    from kmeans.command.doctor.diagnosis import Diagnosis, Problem
     from kmeans.command.doctor.examination import examine
-    from kmeans.command.doctor.findings import Findings, Problem
     from kmeans.command.doctor.tables import as_text
 
     if not 0 < options.timeout < math.inf:
@@ -44,11 +44,11 @@ def run(options: argparse.Namespace) -> int:
                 connection.connect(options, timeout=seconds, set_as_default=False)
             )
         except (OSError, RuntimeError) as error:
-            findings = Findings(problems=[Problem("connection", "scheduler", str(error))])
+            diagnosis = Diagnosis(problems=[Problem("connection", "scheduler", str(error))])
         else:
-            findings = examine(client, options.timeout, announce)
+            diagnosis = examine(client, options.timeout, announce)
         # Before closing, which a scheduler that hangs would hold up.
-        is_healthy = not findings.problems
-        as_json = json.dumps({"ok": is_healthy, **asdict(findings)})
-        print(as_json if options.json else as_text(findings), flush=True)
+        is_healthy = not diagnosis.problems
+        as_json = json.dumps({"ok": is_healthy, **asdict(diagnosis)})
+        print(as_json if options.json else as_text(diagnosis), flush=True)
     return 0 if is_healthy else 1

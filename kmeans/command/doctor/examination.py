@@ -16,7 +16,7 @@ from distributed.versions import get_versions
 from toolz import groupby
 
 from kmeans.command.doctor import probes
-from kmeans.command.doctor.findings import Findings, Problem
+from kmeans.command.doctor.diagnosis import Diagnosis, Problem
 
 # Tasks are pickled by one process and run by another, so these must be equal everywhere.
 MUST_MATCH = ("python", "dask-kmeans", "dask", "distributed")
@@ -26,20 +26,20 @@ _NOT_REPORTED_BY_DASK = ["dask-kmeans", "numba"]
 _Answer = TypeVar("_Answer")
 
 
-def examine(client: Client, timeout: float, announce: Callable[[str], None]) -> Findings:
+def examine(client: Client, timeout: float, announce: Callable[[str], None]) -> Diagnosis:
     """Run every step, each for at most `timeout` seconds. `client` must not be the default one."""
-    findings: Findings = client.sync(_Examination(client, timeout, announce).run)
-    return findings
+    diagnosis: Diagnosis = client.sync(_Examination(client, timeout, announce).run)
+    return diagnosis
 
 
 class _Examination:
     def __init__(self, client: Client, timeout: float, announce: Callable[[str], None]) -> None:
         self._client, self._timeout, self._announce = client, timeout, announce
-        self._findings = Findings(client.scheduler.address)
+        self._diagnosis = Diagnosis(client.scheduler.address)
         self._step = ""
         self._workers: list[str] = []  # those that have answered every step so far
 
-    async def run(self) -> Findings:
+    async def run(self) -> Diagnosis:
         for name, step in (
             ("workers", self._find_workers),
             ("versions", self._compare_versions),
@@ -50,7 +50,7 @@ class _Examination:
             self._step = name
             self._announce(name)
             await step()
-        return self._findings
+        return self._diagnosis
 
     async def _find_workers(self) -> None:
         deadline = time.monotonic() + self._timeout
@@ -59,7 +59,7 @@ class _Examination:
             if self._workers:
                 return
             if time.monotonic() > deadline:
-                remedy = f"Start one with `dask worker {self._findings.scheduler}`"
+                remedy = f"Start one with `dask worker {self._diagnosis.scheduler}`"
                 self._problem("scheduler", f"no worker joined within {self._timeout:g} s. {remedy}")
                 return
             await asyncio.sleep(0.1)
@@ -77,7 +77,7 @@ class _Examination:
                 **{worker: of_worker(worker) for worker in self._workers},
             }
         )
-        versions = self._findings.versions
+        versions = self._diagnosis.versions
         for where, answer in answers.items():
             versions[where] = {n: answer["packages"].get(n) for n in MUST_MATCH + SHOULD_MATCH}
             versions[where]["python"] = ".".join(answer["packages"]["python"].split(".")[:2])
@@ -91,8 +91,8 @@ class _Examination:
 
     async def _describe_hardware(self) -> None:
         questions = {worker: self._run_on(worker, probes.hardware) for worker in self._workers}
-        self._findings.workers = await self._ask(questions)
-        for worker, hardware in self._findings.workers.items():
+        self._diagnosis.workers = await self._ask(questions)
+        for worker, hardware in self._diagnosis.workers.items():
             if hardware.threads > hardware.cores:
                 self._warn(
                     worker,
@@ -111,7 +111,7 @@ class _Examination:
 
         if not self._workers:
             return
-        bits = self._findings.bits = await self._ask(
+        bits = self._diagnosis.bits = await self._ask(
             {
                 "client": asyncio.to_thread(probes.tiny_fit, "cpu"),
                 **{worker: of_worker(worker) for worker in self._workers},
@@ -134,13 +134,13 @@ class _Examination:
                 )
                 for source, target in pairs
             }
-            self._findings.ping_pong += chain.from_iterable((await self._ask(questions)).values())
+            self._diagnosis.ping_pong += chain.from_iterable((await self._ask(questions)).values())
 
     async def _run_on(self, worker: str, probe: Callable[..., Any], *args: Any) -> Any:
         return (await self._client.run(probe, *args, workers=[worker]))[worker]
 
     async def _ask(self, questions: Mapping[str, Awaitable[_Answer]]) -> dict[str, _Answer]:
-        """The answers that come in time. A worker that gives none is not asked again."""
+        """Await `questions`, and return the timely answers. A silent worker is not asked again."""
         limited = (asyncio.wait_for(question, self._timeout) for question in questions.values())
         outcomes = await asyncio.gather(*limited, return_exceptions=True)
         answers = {}
@@ -161,14 +161,14 @@ class _Examination:
         return answers
 
     def _problem(self, where: str, text: str) -> None:
-        self._findings.problems.append(Problem(self._step, where, text))
+        self._diagnosis.problems.append(Problem(self._step, where, text))
 
     def _warn(self, where: str, text: str) -> None:
-        self._findings.warnings.append(Problem(self._step, where, text))
+        self._diagnosis.warnings.append(Problem(self._step, where, text))
 
 
 def rounds(workers: Sequence[str]) -> list[list[tuple[str, str]]]:
-    """A ring through all the workers, in up to three rounds in which none is in two pairs.
+    """The pairs to time: a ring through the workers, in up to three rounds of disjoint pairs.
 
     All pairs would take hours on a large cluster. Neighbours are on different hosts where possible.
     """

@@ -16,7 +16,7 @@ from distributed.core import send_recv
 from distributed.protocol.serialize import Serialize, ToPickle
 
 import kmeans
-from kmeans.command.doctor.findings import Hardware, Timing
+from kmeans.command.doctor.diagnosis import Hardware, PingPong
 from kmeans.kernels.devices import Device, kernels_for
 
 MESSAGE_BYTES = (0, 2**10, 2**14, 2**18, 2**20, 2**22, 2**24)
@@ -55,7 +55,7 @@ def tiny_fit(device: Device) -> str:
     return digest.hexdigest()[:16]
 
 
-async def ping_pong(target: str, timeout: float, dask_worker: Worker) -> list[Timing]:
+async def ping_pong(target: str, timeout: float, dask_worker: Worker) -> list[PingPong]:
     """Bounce messages off `target`, over a connection that is closed however this ends."""
     async with asyncio.timeout(timeout):
         comm = await connect(target, **dask_worker.connection_args)
@@ -64,7 +64,7 @@ async def ping_pong(target: str, timeout: float, dask_worker: Worker) -> list[Ti
         finally:
             comm.abort()
     return [
-        Timing(dask_worker.address, target, size, seconds, size / seconds)
+        PingPong(dask_worker.address, target, size, seconds, size / seconds)
         for size, seconds in latencies.items()
     ]
 

@@ -23,8 +23,8 @@ class Hardware:
 
 
 @dataclass(frozen=True)
-class Timing:
-    """Messages of one size between two workers. The latency is half of a round trip."""
+class PingPong:
+    """The speed of messages of one size between two workers. Latency is half a round trip."""
 
     source: str
     target: str
@@ -34,11 +34,11 @@ class Timing:
 
 
 @dataclass
-class Findings:
+class Diagnosis:
     scheduler: str | None = None
     versions: dict[str, dict[str, str | None]] = field(default_factory=dict)
     workers: dict[str, Hardware] = field(default_factory=dict)
     bits: dict[str, str] = field(default_factory=dict)  # the digest of each process's tiny fit
-    ping_pong: list[Timing] = field(default_factory=list)
+    ping_pong: list[PingPong] = field(default_factory=list)
     warnings: list[Problem] = field(default_factory=list)  # a fit would still be right
     problems: list[Problem] = field(default_factory=list)
