@@ -26,7 +26,9 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Model:
-    """A small immutable value in host memory, which needs neither its cluster nor a GPU.
+    """Fitted centroids, and how to read and prepare new rows for them.
+
+    It is a small immutable value in host memory, which needs neither its cluster nor a GPU.
 
     Attributes
     ----------
@@ -141,9 +143,9 @@ class Model:
         )
 
     def _repr_html_(self) -> str:
-        from kmeans.report import notebook_html
+        from kmeans.charts.rendering import render
 
-        return notebook_html(self)
+        return render("kmeans.charts", "notebook.html", self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A pickle holds the file format, so it stays readable for as long as files do.
@@ -157,7 +159,7 @@ class Model:
 
 
 def _portable_locate(points: Points) -> Locate:
-    """A lazy result's tasks carry this along, so it may hold files' names but nobody's rows."""
+    """`points.locate` for a lazy result's tasks to carry: it holds files' names, but no rows."""
     is_in_files = any(getattr(points.source, name, None) for name in ("files", "stored", "parts"))
     if is_in_files or points.values is not None:
         return points.locate
@@ -174,5 +176,5 @@ def load(path: str | os.PathLike[str]) -> Model:
 
 
 def _unpickle(content: bytes) -> Model:
-    """Stored pickles name this function: it must stay here."""
+    """Rebuild a pickled model. Stored pickles name this function, so it must stay here."""
     return Model(**model_file.decode(content, "The pickle", Schema.from_dict))

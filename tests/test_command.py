@@ -23,7 +23,7 @@ import xarray as xr
 import kmeans
 from kmeans.command import connection, flags, main, sweep
 from kmeans.command.writing import tables
-from kmeans.command.writing.folder import Folder
+from kmeans.command.writing.folder import OutputFolder
 from kmeans.reading import chunks
 from tests import clusters
 
@@ -262,13 +262,13 @@ def test_bad_input_names_the_flag_and_leaves_nothing(command, arguments, message
 
 
 def test_a_full_disk_leaves_the_earlier_outputs(command, monkeypatch):
-    def fill_up(self, encoded, n_blocks):
-        self.path.write_bytes(next(encoded)[1])
+    def fill_up(self):
+        assert list(self.destination.scratch.glob("0"))  # the first block's piece
         raise OSError(errno.ENOSPC, "No space left on device")
 
     touch("kmeans-out/model.npz", "kmeans-out/labels/part-00000.parquet")
     pd.DataFrame({"id": range(120), "x": POINTS[:, 0]}).to_csv("t.csv", index=False)
-    monkeypatch.setattr(tables.Csv, "write", fill_up)
+    monkeypatch.setattr(tables.Csv, "joins", fill_up)
     before = tree()
     result = command("fit", "t.csv", "-k", 2, *QUICK, "--labels", "csv", "--overwrite", status=1)
     assert "No space left" in result.err
@@ -315,7 +315,7 @@ def test_overwriting_spares_what_is_not_ours():
     others += ["o/labels/part-00000.parquet", "o/labels-old/part-00000.parquet"]
     touch("o/model.npz", *others)
     Path("link").symlink_to("o/labels/part-00000.parquet")
-    with Folder(Path("o"), ["model.npz"], "labels*", True, [Path("link")]).staged() as stage:
+    with OutputFolder(Path("o"), ["model.npz"], "labels*", True, [Path("link")]).staged() as stage:
         (stage / "model.npz").write_text("new")
     files = {name: content for name, content in tree("o").items() if content}
     assert files == {"o/model.npz": b"new", **dict.fromkeys(others, b"earlier")}
@@ -332,7 +332,10 @@ def test_an_interrupted_swap_is_undone(monkeypatch, failing):
             raise KeyboardInterrupt
 
     monkeypatch.setattr(Path, "rename", interrupted)
-    with pytest.raises(KeyboardInterrupt), Folder(Path("o"), "ab", None, True).staged() as stage:
+    with (
+        pytest.raises(KeyboardInterrupt),
+        OutputFolder(Path("o"), "ab", None, True).staged() as stage,
+    ):
         [(stage / name).write_text("new") for name in "ab"]
     assert tree() == before
 
@@ -340,7 +343,7 @@ def test_an_interrupted_swap_is_undone(monkeypatch, failing):
 def test_an_output_that_appears_meanwhile_is_not_overwritten():
     with (
         pytest.raises(ValueError, match="--overwrite"),
-        Folder(Path("o"), "a", None, False).staged() as stage,
+        OutputFolder(Path("o"), "a", None, False).staged() as stage,
     ):
         touch(stage / "a", "o/a")
     assert entries("o") == ["a"]

@@ -1,34 +1,34 @@
 """The reports and the notebook view: their figures, their size, and how a browser reads them."""
 
 from functools import reduce
+from operator import add
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import kmeans
-from kmeans import report
-from kmeans.command.writing.blocks import Labelled
-from kmeans.report import row_sample as digest
-from kmeans.report.axes import Axis
-from kmeans.report.cluster_summary import Portrait
+from kmeans.charts.axes import Axis
+from kmeans.report import pages
+from kmeans.report.cluster_summary import ClusterSummary
+from kmeans.report.row_sample import RowSampler
 from tests import browser
 
 MARKUP = """</title></td>"'><img src=x><script>document.title='ran'</script>{{7*7}}"""
 
 
-def portrait_of(source, k, n_blocks=3, **keywords):
+def summary_of(source, k, n_blocks=3, **keywords):
     points = kmeans.read(source)
     model = kmeans.fit(points, k, **{"init": "random", "max_iter": 50, "tol": 0, **keywords})
-    plan, table = digest.Plan.of(model), model.assign(points)
+    sampler, table = RowSampler.of(model), model.assign(points)
     parts = np.array_split(np.arange(len(table)), n_blocks)
-    digests = (plan(Labelled(points.values[part], table.iloc[part])) for part in parts)
-    return Portrait(model, plan, reduce(plan.combine, digests)), table
+    samples = (sampler(points.values[part], table.iloc[part]) for part in parts)
+    return ClusterSummary(model, sampler, reduce(add, samples)), table
 
 
 def page_of(source, k, **keywords):
     points = kmeans.read(source)
-    return report.fit_html(portrait_of(points, k, **keywords)[0], points.summary, points.locate)
+    return pages.fit_html(summary_of(points, k, **keywords)[0], points.summary, points.locate)
 
 
 def shown(html, tmp_path):
@@ -45,27 +45,27 @@ def shown(html, tmp_path):
 def test_the_figures_are_those_of_the_rows(keywords):
     rows = np.random.default_rng(0).integers(1, 6, (400, 4)) * [1.0, 10, 3, 2]  # many ties
     rows[::7, 1] = np.nan
-    portrait, table = portrait_of(rows, 5, missing="skip", **keywords)
+    summary, table = summary_of(rows, 5, missing="skip", **keywords)
 
     used = table[table["cluster"] >= 0]
     values = rows[used["row"]]
     if "metric" in keywords:
         values /= np.linalg.norm(values, axis=1, keepdims=True)
-    assert [c.count for c in portrait.clusters()] == used["cluster"].value_counts().tolist()
-    for cluster in portrait.clusters():
+    assert [c.count for c in summary.clusters()] == used["cluster"].value_counts().tolist()
+    for cluster in summary.clusters():
         members = used[is_member := (used["cluster"] == cluster.index).to_numpy()]
         nearest = members.sort_values(["distance", "row"])["row"][:5].tolist()
         assert [neighbour.row for neighbour in cluster.nearest] == nearest
         assert cluster.nearest[0].features == tuple(rows[nearest[0]])
         assert cluster.mean_distance == pytest.approx(members["distance"].mean())
         contrasts = (values[is_member].mean(axis=0) - values.mean(axis=0)) / values.std(axis=0)
-        np.testing.assert_allclose(portrait.contrasts(cluster.index), contrasts, atol=1e-9)
+        np.testing.assert_allclose(summary.contrasts(cluster.index), contrasts, atol=1e-9)
         assert cluster.traits[0].column == np.abs(contrasts).argmax()
 
     centred = (values - values.mean(axis=0)) / (
         values.std(axis=0) if "standardize" in keywords else 1
     )
-    axes, projection = np.linalg.svd(centred, full_matrices=False).Vh[:2].T, portrait.projection()
+    axes, projection = np.linalg.svd(centred, full_matrices=False).Vh[:2].T, summary.projection()
     np.testing.assert_allclose(np.abs(projection.rows), np.abs(centred @ axes), atol=1e-7)
     np.testing.assert_array_equal(projection.labels, used["cluster"])
 
@@ -92,7 +92,7 @@ def test_a_browser_shows_every_part_and_users_text_as_text(tmp_path):
 def test_the_sweeps_report_marks_its_suggestion(tmp_path):
     rows = np.random.default_rng(0).normal(size=(150, 2)) + np.tile([[0], [20], [40]], (50, 1))
     sweep = kmeans.sweep(rows, range(1, 6))
-    page = shown(report.sweep_html(sweep, MARKUP), tmp_path)
+    page = shown(pages.sweep_html(sweep, MARKUP), tmp_path)
 
     assert page.texts[page.texts.index("Suggested k") + 1] == "3"
     assert {MARKUP, sweep.rule} <= set(page.texts)
@@ -106,12 +106,12 @@ def test_size_is_bounded_for_many_clusters_wide_rows_and_long_text():
     rows = np.random.default_rng(0).normal(size=(4000, 400)).astype(np.float32)
     table = pd.DataFrame({"vector": list(rows), "text": "long " * 2000})
     points = kmeans.read(table, keep="all")
-    portrait, _ = portrait_of(points, 1100, max_iter=1)
-    page = report.fit_html(portrait, points.summary, points.locate)
+    summary, _ = summary_of(points, 1100, max_iter=1)
+    page = pages.fit_html(summary, points.summary, points.locate)
     assert page.count("<details") == 1000
     assert "The 1,000 largest" in page
     assert len(page.encode()) < 2_000_000
-    assert len(report.notebook_html(portrait.model)) < 30_000
+    assert len(summary.model._repr_html_()) < 30_000
 
 
 @pytest.mark.filterwarnings("ignore:Only . distinct row")

@@ -7,7 +7,7 @@ import json
 import time
 
 import kmeans
-from kmeans.command import connection, flags, job
+from kmeans.command import connection, flags, startup
 from kmeans.wording import counted
 
 _EXAMPLES = """\
@@ -31,28 +31,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     import numpy as np
 
-    from kmeans import report
-    from kmeans.command import labelling, summary
+    from kmeans.command import holding, labelling, summary
     from kmeans.preprocessing import checks
-    from kmeans.report.cluster_summary import Portrait
-    from kmeans.report.row_sample import Plan
+    from kmeans.report.cluster_summary import ClusterSummary
+    from kmeans.report.pages import fit_html
+    from kmeans.report.row_sample import RowSampler
 
     began = time.perf_counter()
     checks.whole_number("k", options.k, 1)
-    folder = job.output_folder(options, [*labelling.asked_for(options), *_OUTPUTS], "labels*")
-    keywords = job.fit_keywords(options)
-    with job.started(options, folder) as (client, stage):
-        points = job.points(options)
-        if labels := labelling.name_for(options, points):
-            folder.add(labels)
+    folder = startup.output_folder(options, [*labelling.asked_for(options), *_OUTPUTS], "labels*")
+    keywords = startup.fit_keywords(options)
+    with startup.started(options, folder) as (client, stage):
+        points = startup.points(options)
+        writer = labelling.writer_for(options, points, folder)
+        holding.hold_if_room(options, client, points)
+        if points.weights is not None:  # given their name, the fit would open the input again
+            keywords["sample_weight"] = points.weights
         model = kmeans.fit(points, options.k, client=client, **keywords)
         model.save(stage / "model.npz")
         np.save(stage / "centroids.npy", model.centroids)
 
-        plan, path = Plan.of(model), stage / labels if labels else None
-        _, digest = labelling.label(options, client, model, points, path, plan)
-        assert digest is not None
-        page = report.fit_html(Portrait(model, plan, digest), points.summary, points.locate)
+        sampler = RowSampler.of(model)
+        sample = labelling.label(options, client, model, points, writer, stage, sampler).sample
+        assert sample is not None
+        page = fit_html(ClusterSummary(model, sampler, sample), points.summary, points.locate)
         (stage / "report.html").write_text(page, "utf-8", "backslashreplace")
         result = {
             **summary.of_model(model),

@@ -1,62 +1,100 @@
-"""The last pass of `fit` and the only one of `predict`: label the points, and write the labels."""
+"""The last pass of `fit` and the only one of `predict`: label the points, and write the labels.
+
+It is one Dask graph, in which a task labels, tallies and writes a block. Workers that cannot see
+the folder return the writing instead, for the command to do.
+"""
 
 from __future__ import annotations
 
 import argparse
-from collections.abc import Callable, Iterator
-from contextlib import closing
+import itertools
+import logging
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
+from operator import add, call, getitem
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import dask.core
 import numpy as np
+import pandas as pd
+from dask.highlevelgraph import HighLevelGraph
+from dask.optimization import cull
+from dask.task_spec import DataNode, List, Task, TaskRef
+from distributed import Client, Future
+from toolz import partition_all
 
 from kmeans.command import flags
-from kmeans.command.writing import blocks, raster, tables
-from kmeans.kernels.devices import kernels_for
+from kmeans.command.writing.destination import destination_in
+from kmeans.command.writing.folder import OutputFolder
+from kmeans.command.writing.raster import Zarr
+from kmeans.command.writing.tables import Csv, LabelWriter, Parquet, ParquetByCluster
+from kmeans.engine import watchdog
+from kmeans.engine.arrays import first_rows, fresh_name
+from kmeans.engine.schedulers import scheduler_for
+from kmeans.kernels.devices import Device, kernels_for
+from kmeans.model import Model
+from kmeans.monitoring.listener import Listener
 from kmeans.monitoring.progress import progress_display
+from kmeans.reading import Points
 from kmeans.reading.failures import require
-from kmeans.report.row_sample import Digest, Plan
+from kmeans.report.row_sample import RowSample, RowSampler
 
-if TYPE_CHECKING:
-    from distributed import Client
+logger = logging.getLogger("kmeans")
 
-    from kmeans.model import Model
-    from kmeans.reading import Points
+Graph = dict[Any, Any]
 
-NAMES = {"parquet": "labels", "csv": "labels.csv", "zarr": "labels.zarr", "none": None}
+_WRITERS = {"parquet": Parquet, "csv": Csv, "zarr": Zarr, "none": LabelWriter}
+_FAN_IN = 8
+# Parts that wait for the command take the workers' memory, so only this many are made at a time.
+_PARTS_A_THREAD = 4
 
 
 @dataclass(frozen=True)
 class Tally:
-    counts: np.ndarray
-    inertia: float  # unweighted
-    devices: frozenset[str]
+    """What the command learns of consecutive labelled blocks."""
 
-    def __add__(self, other: Tally) -> Tally:
-        counts, inertia = self.counts + other.counts, self.inertia + other.inertia
-        return Tally(counts, inertia, self.devices | other.devices)
+    counts: np.ndarray
+    inertias: tuple[float, ...]  # each block's, unweighted, so that the tree's shape moves no bit
+    devices: frozenset[str]
+    sample: RowSample | None
+
+    def __add__(self, later: Tally) -> Tally:
+        counts, inertias = self.counts + later.counts, self.inertias + later.inertias
+        sample = self.sample + later.sample if self.sample and later.sample else None
+        return Tally(counts, inertias, self.devices | later.devices, sample)
+
+    @property
+    def inertia(self) -> float:
+        return reduce(add, self.inertias)
 
 
 def asked_for(options: argparse.Namespace) -> list[str]:
-    """The labels' name, if the flags settle it."""
+    """The name of the labels' entry in the output folder, if the flags alone settle it."""
     if options.partition_by_cluster and options.labels not in (None, "parquet"):
         raise ValueError(
             f"--partition-by-cluster writes Parquet. Leave it out, or --labels {options.labels}."
         )
-    name = NAMES.get("parquet" if options.partition_by_cluster else options.labels)
-    return [name] if name else []
+    kind = ParquetByCluster if options.partition_by_cluster else _WRITERS.get(options.labels)
+    return [kind.name] if kind and kind.name else []
 
 
-def name_for(options: argparse.Namespace, points: Points) -> str | None:
+def writer_for(
+    options: argparse.Namespace, points: Points, folder: OutputFolder
+) -> type[LabelWriter]:
+    """The labels' format. Its entry is added to `folder`."""
     is_raster = points.schema.feature_dim is not None
     if options.labels == "zarr" and not is_raster:
         raise ValueError("--labels zarr is for rasters. Choose parquet or csv for these points.")
-    default = "zarr" if is_raster and not options.partition_by_cluster else "parquet"
-    if (options.labels or default) == "zarr":
+    form = options.labels or ("zarr" if is_raster else "parquet")
+    kind = ParquetByCluster if options.partition_by_cluster else _WRITERS[form]
+    if kind is Zarr:
         require("zarr", "zarr", "Writing labels.zarr")
-    return NAMES[options.labels or default]
+    if kind.name:
+        folder.add(kind.name)
+    return kind
 
 
 def label(
@@ -64,59 +102,155 @@ def label(
     client: Client,
     model: Model,
     points: Points,
-    path: Path | None,
-    plan: Plan | None = None,
-) -> tuple[Tally, Digest | None]:
-    """Write the labels to `path`, if any, and gather what `plan` asks for on the way."""
+    kind: type[LabelWriter],
+    stage: Path,
+    sampler: RowSampler | None = None,
+) -> Tally:
+    """Write the labels into `stage`, and tally them, with the sample that `sampler` takes."""
     assigned = model.assign(points, client=client, **flags.given(options, ["device"]))
-    writer, n_blocks = _writer(options, path, assigned), points.array.numblocks[0]
-    count = partial(_tally, len(model.counts), model.metric == "cosine", options.device or "auto")
-    jobs: list[Callable[..., Any]] = [
-        writer.encode if writer else _nothing,
-        count,
-        plan or _nothing,
-    ]
-    tally, digest = Tally(np.zeros_like(model.counts), 0.0, frozenset()), None
-    progress = progress_display(options.progress is not False)
+    tally = partial(_tally, len(model.counts), model.metric, options.device or "auto", sampler)
+    n_blocks, n_rounds, scheduler = points.array.npartitions, 1, scheduler_for(client)
+    n_threads = sum(scheduler.threads().values())
+    with destination_in(stage, scheduler) as destination:
+        writer = kind(destination, n_blocks)
+        if writer.name and destination.is_shared:
+            logger.info("The workers write the labels to the output folder.")
+        elif writer.name:
+            logger.info("Not every worker can write to the output folder, so this process does.")
+            n_rounds = math.ceil(n_blocks / (_PARTS_A_THREAD * n_threads))
 
-    def encoded(results: Iterator[list[Any]]) -> Iterator[Any]:
-        nonlocal tally, digest
-        for done, (content, its_tally, its_digest) in enumerate(results, 1):
-            tally += its_tally
-            digest = plan.combine(digest, its_digest) if plan and digest else its_digest
-            progress.stage("Labelling the rows", done, n_blocks)
-            yield content
-
-    try:
-        progress.stage("Labelling the rows", 0, n_blocks)
-        with closing(blocks.visit(client, points, assigned, jobs)) as results:
-            if writer:
-                writer.write(encoded(results), n_blocks)
-            else:
-                list(encoded(results))
-    finally:
-        progress.closed(None)
-    return tally, digest
+        graph = dict(points.array.dask)
+        blocks = _add(graph, "label", _block_tasks(graph, points, assigned, writer, tally))
+        parts = _add(graph, "part", (Task(None, getitem, each, 0) for each in blocks))
+        tallies = _add(graph, "tally", (Task(None, getitem, each, 1) for each in blocks))
+        writes = _add(graph, "write", writer.writes(parts, assigned, graph))
+        progress = progress_display(options.progress is not False)
+        try:
+            rounds = _in_rounds(client, graph, writes, tallies, n_rounds, progress)
+            total: Tally = reduce(add, rounds)
+        finally:
+            progress.closed(None)
+        joins = (Task(None, destination.do_or_return, join) for join in writer.joins())
+        for future in _submit(client, graph, _add(graph, "join", joins)):
+            _finish(client, future)
+    return total
 
 
-def _writer(options: argparse.Namespace, path: Path | None, assigned: Any) -> tables.Writer | None:
-    if path is None:
-        return None
-    if path.suffix == ".zarr":
-        return raster.Zarr(path, assigned)
-    if path.suffix == ".csv":
-        return tables.Csv(path)
-    return tables.ParquetByCluster(path) if options.partition_by_cluster else tables.Parquet(path)
+def _block_tasks(
+    graph: Graph, points: Points, assigned: Any, writer: LabelWriter, tally: Callable[..., Tally]
+) -> Iterator[Task]:
+    """For each block, one task that gives its part and its tally.
+
+    Its steps are fused, so that rows which are read for it are never stored, spilled or moved.
+    """
+    (shared,) = _add(graph, "sampler", [DataNode(None, tally)])
+    tables = _tables(points, assigned, graph)
+    for index, (rows, table) in enumerate(zip(_chunks(points.array), tables, strict=True)):
+        results = Task(None, writer.part, index, table), Task(None, call, shared, rows, table)
+        steps = cull(graph, [shared.key, rows.key, table.key])[0]
+        inputs = [key for key, step in steps.items() if isinstance(step, DataNode | Future)]
+        own = {key: step for key, step in steps.items() if key not in inputs}
+        yield Task(None, partial(_fused, own, List(*results), inputs), *map(TaskRef, inputs))
 
 
-def _tally(k: int, is_cosine: bool, device: Any, block: blocks.Labelled) -> Tally:
-    labels, distances = block.table["cluster"].to_numpy(), block.table["distance"].to_numpy(float)
+def _fused(steps: Graph, last: List, keys: list[Any], *values: Any) -> Any:
+    inputs = {key: DataNode(key, value) for key, value in zip(keys, values, strict=True)}
+    return dask.core.get({**steps, **inputs, "last": last}, "last")
+
+
+def _in_rounds(
+    client: Client,
+    graph: Graph,
+    writes: Sequence[TaskRef],
+    tallies: Sequence[TaskRef],
+    n_rounds: int,
+    progress: Listener,
+) -> Iterator[Tally]:
+    """Compute a share of the `writes` at a time, and yield the sum of that share of `tallies`."""
+    # The centroids and the sampler travel once, however many rounds there are.
+    constants = [TaskRef(key) for key, node in graph.items() if isinstance(node, DataNode)]
+    graph.update({future.key: future for future in _submit(client, graph, constants)})
+    done = itertools.count()
+    for turn in range(n_rounds):
+        own_writes, level = (
+            refs[len(refs) * turn // n_rounds : len(refs) * (turn + 1) // n_rounds]
+            for refs in (writes, tallies)
+        )
+        while len(level) > 1:
+            groups = partition_all(_FAN_IN, level)
+            level = _add(graph, "sum", (Task(None, _total, *group) for group in groups))
+        *futures, total = _submit(client, graph, [*own_writes, *level])
+        for future in futures:
+            progress.stage("Labelling the rows", next(done), len(writes))
+            _finish(client, future)
+        yield _result(client, total)
+    progress.stage("Labelling the rows", len(writes), len(writes))
+
+
+def _add(graph: Graph, step: str, tasks: Iterable[Any]) -> list[TaskRef]:
+    name = fresh_name(step)
+    graph.update(layer := {(name, index): task for index, task in enumerate(tasks)})
+    return list(map(TaskRef, layer))
+
+
+def _submit(client: Client, graph: Graph, wanted: Sequence[TaskRef]) -> list[Future]:
+    keys = [reference.key for reference in wanted]
+    with dask.annotate(priority=_priority):
+        needed = HighLevelGraph.from_collections(fresh_name("label"), cull(graph, keys)[0])
+    return list(client.get(needed, keys, sync=False))
+
+
+def _priority(key: Any) -> int:
+    """Blocks go in row order, so that the bar moves, and a bad row near the top is met early."""
+    return -int(key[1]) if key[0].startswith("kmeans-label") else 0
+
+
+def _result(client: Client, future: Future) -> Any:
+    result = watchdog.wait(client, partial(client.gather, future))
+    future.release()
+    return result
+
+
+def _finish(client: Client, future: Future) -> None:
+    """Wait for a task that writes, and do its writing if it could not."""
+    if work := _result(client, future):
+        work()
+
+
+def _tables(points: Points, assigned: Any, graph: Graph) -> list[TaskRef]:
+    """Each block's part of `assigned`, as a table. What they rest on is added to `graph`."""
+    if not hasattr(assigned, "data_vars"):
+        partitions = assigned.to_delayed(optimize_graph=False)  # fusing would read the rows twice
+        graph.update(partitions[0].dask)
+        return [TaskRef(partition.key) for partition in partitions]
+    labels, distances = assigned["cluster"].data, assigned["distance"].data
+    graph.update({**labels.dask, **distances.dask})
+    starts = first_rows(points.array.chunks[0])
+    strips = zip(starts, _chunks(labels), _chunks(distances), strict=True)
+    return _add(graph, "table", (Task(None, _pixel_table, *strip) for strip in strips))
+
+
+def _chunks(array: Any) -> Iterator[TaskRef]:
+    return map(TaskRef, dask.core.flatten(array.__dask_keys__()))
+
+
+def _pixel_table(first_row: int, labels: np.ndarray, distances: np.ndarray) -> pd.DataFrame:
+    rows = np.arange(first_row, first_row + labels.size)
+    columns = {"row": rows, "cluster": labels.ravel(), "distance": distances.ravel()}
+    return pd.DataFrame(columns, copy=False)
+
+
+def _tally(
+    k: int, metric: str, device: Device, sampler: RowSampler | None, rows: Any, table: pd.DataFrame
+) -> Tally:
+    labels, distances = table["cluster"].to_numpy(), table["distance"].to_numpy(float)
     return Tally(
         np.bincount(labels + 1, minlength=k + 1)[1:],
-        float(np.nansum(distances if is_cosine else distances**2)),
+        (float(np.nansum(distances if metric == "cosine" else distances**2)),),
         frozenset([kernels_for(device).name]),
+        sampler(rows, table) if sampler else None,
     )
 
 
-def _nothing(block: blocks.Labelled) -> None:
-    return None
+def _total(*tallies: Tally) -> Tally:
+    return reduce(add, tallies)

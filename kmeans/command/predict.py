@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 
-from kmeans.command import connection, flags, job
+from kmeans.command import connection, flags, startup
 
 _EXAMPLES = """\
   kmeans predict kmeans-out/model.npz new.csv --keep customer_id --labels csv --out new-labels
@@ -28,15 +28,13 @@ def run(options: argparse.Namespace) -> int:
 
     if not options.model.endswith(".npz") and options.inputs[-1].endswith(".npz"):
         raise ValueError(f"The model comes first: kmeans predict {options.inputs[-1]} INPUT.")
-    model = job.model(options.model)
+    model = startup.model(options.model)
     supersedes = None if options.labels == "none" else "labels*"
-    folder = job.output_folder(options, labelling.asked_for(options), supersedes)
-    with job.started(options, folder) as (client, stage):
+    folder = startup.output_folder(options, labelling.asked_for(options), supersedes)
+    with startup.started(options, folder) as (client, stage):
         points = read_as(options.inputs, model._schema, **flags.given(options, flags.READING))
-        if labels := labelling.name_for(options, points):
-            folder.add(labels)
-        path = stage / labels if labels else None
-        tally, _ = labelling.label(options, client, model, points, path)
+        writer = labelling.writer_for(options, points, folder)
+        tally = labelling.label(options, client, model, points, writer, stage)
 
     result = {
         **summary.of_model(model),

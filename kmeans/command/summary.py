@@ -4,17 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import kmeans
+from kmeans.charts.axes import number, shortened
 from kmeans.command.messages import printable
-from kmeans.report.axes import number
-from kmeans.report.row_sample import shortened
+from kmeans.command.writing.folder import OutputFolder
+from kmeans.model import Model
 from kmeans.wording import counted
-
-if TYPE_CHECKING:
-    from kmeans.command.writing.folder import Folder
-    from kmeans.model import Model
 
 _MOST_CLUSTERS, _MOST_COLUMNS = 20, 10
 
@@ -58,7 +55,7 @@ def headline(verb: str, summary: dict[str, Any]) -> str:
 
 
 def centroids(model: Model) -> str:
-    """A table under the columns' names, if it suits a terminal. The report has any other."""
+    """The centroids as a table under the columns' names, or nothing if too large for a terminal."""
     if (
         not model.columns
         or len(model.columns) > _MOST_COLUMNS
@@ -79,5 +76,5 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n" + "".join("  ".join(map(str.rjust, line, widths)) + "\n" for line in lines)
 
 
-def wrote(folder: Folder, names: Sequence[str]) -> str:
+def wrote(folder: OutputFolder, names: Sequence[str]) -> str:
     return printable(f"Wrote {', '.join(names)} in {folder.path}" if names else "Wrote nothing")

@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 
 import kmeans
-from kmeans.command import connection, flags, job
+from kmeans.command import connection, flags, startup
 
 _EXAMPLES = """\
   kmeans sweep customers.csv -k 2:20 --standardize --exclude customer_id
@@ -36,22 +36,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from kmeans import report
+    from kmeans.charts.axes import number
     from kmeans.command import summary
-    from kmeans.report.axes import number
+    from kmeans.report.pages import sweep_html
 
     names = [*(f"k={k}" for k in options.k), "report.html", "scores.csv"]
-    folder = job.output_folder(options, names, "k=*")
-    keywords = job.fit_keywords(options)
-    with job.started(options, folder) as (client, stage):
-        points = job.points(options)
+    folder = startup.output_folder(options, names, "k=*")
+    keywords = startup.fit_keywords(options)
+    with startup.started(options, folder) as (client, stage):
+        points = startup.points(options)
         sweep = kmeans.sweep(points, options.k, client=client, **keywords)
         for k, model in sweep.models.items():
             (stage / f"k={k}").mkdir()
             model.save(stage / f"k={k}" / "model.npz")
         scores = sweep.scores.reset_index()
         scores.to_csv(stage / "scores.csv", index=False)
-        page = report.sweep_html(sweep, points.summary)
+        page = sweep_html(sweep, points.summary)
         (stage / "report.html").write_text(page, "utf-8", "backslashreplace")
 
     result = {

@@ -1,19 +1,16 @@
-"""What the report says of a model and its digest: a projection, and each cluster's traits."""
+"""What the report says of a model and its rows: a projection, and each cluster's traits."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kmeans.report.axes import number
-from kmeans.report.row_sample import Digest, Neighbour, Plan
-
-if TYPE_CHECKING:
-    from kmeans.model import Model
+from kmeans.charts.axes import number
+from kmeans.model import Model
+from kmeans.report.row_sample import Neighbour, RowSample, RowSampler
 
 N_TRAITS = 3
 GRID_CLUSTERS = 20
@@ -22,13 +19,15 @@ GRID_COLUMNS = 14
 
 @dataclass(frozen=True)
 class Trait:
+    """A column in which a cluster stands out."""
+
     column: int
     value: float  # the centroid's
     contrast: float
 
 
 @dataclass(frozen=True)
-class Cluster:
+class ClusterEntry:
     index: int
     count: int
     mean_distance: float
@@ -44,24 +43,26 @@ class Projection:
     axes: tuple[str, str]
 
 
-class Portrait:
-    def __init__(self, model: Model, plan: Plan, digest: Digest) -> None:
-        self.model, self.plan, self.digest = model, plan, digest
-        count, total, squares = digest.moments
+class ClusterSummary:
+    """The figures of a fit's report, from the model and the sample that `sampler` took."""
+
+    def __init__(self, model: Model, sampler: RowSampler, sample: RowSample) -> None:
+        self.model, self.sampler, self.sample = model, sampler, sample
+        count, total, squares = sample.moments
         self._offset = total / np.maximum(count, 1)
-        self.mean = plan.centre + self._offset
+        self.mean = sampler.centre + self._offset
         deviation = np.sqrt(np.maximum(squares / np.maximum(count, 1) - self._offset**2, 0))
         # The deviation of a constant column is rounding error.
         self._varies = deviation > 1e-7 * np.abs(self._offset)
         self._deviation = np.where(self._varies, deviation, 1)
-        self._mean_distances = digest.distance_sums / np.maximum(model.counts, 1)
-        self.listed = np.argsort(-model.counts, kind="stable")[: plan.is_listed.sum()]
+        self._mean_distances = sample.distance_sums / np.maximum(model.counts, 1)
+        self.listed = np.argsort(-model.counts, kind="stable")[: sampler.is_listed.sum()]
 
     def name(self, column: int) -> str:
         return self.model.columns[column] if self.model.columns else f"[{column}]"
 
     def spelled(self, value: float, column: int) -> str:
-        """`value`, with the digits that tell the column's rows apart."""
+        """`value` as text, with the digits that tell the column's rows apart."""
         decimals = 1 - math.floor(math.log10(self._deviation[column]))
         if not self._varies[column] or decimals > 6 or abs(value) >= 1e12:
             return number(value)
@@ -70,12 +71,12 @@ class Portrait:
     def contrasts(self, cluster: int) -> np.ndarray:
         """How far the cluster's mean lies from that of all rows, in each column's deviations."""
         mean = self.model.centroids[cluster].astype(np.float64)
-        if self.plan.is_cosine:
+        if self.sampler.is_cosine:
             mean *= 1 - self._mean_distances[cluster]  # the length of the unit rows' mean
         return np.where(self._varies, (mean - self.mean) / self._deviation, 0)
 
-    def clusters(self) -> list[Cluster]:
-        """The listed ones, largest first."""
+    def clusters(self) -> list[ClusterEntry]:
+        """The entries of the listed clusters, largest first."""
         return list(map(self._cluster, self.listed.tolist()))
 
     @cached_property
@@ -89,9 +90,9 @@ class Portrait:
     def projection(self) -> Projection:
         """The sample and the centroids, on the two axes along which the sample varies most."""
         d = len(self.mean)
-        parts = self.digest.sample or [(np.empty((0, d)), np.empty(0, int))]
+        parts = self.sample.drawn or [(np.empty((0, d)), np.empty(0, int))]
         rows, labels = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
-        rows = np.where(np.isnan(rows), self._offset, rows) + self.plan.centre
+        rows = np.where(np.isnan(rows), self._offset, rows) + self.sampler.centre
         centroids = self.model.centroids.astype(np.float64)
         if d == 2:
             return Projection(rows, labels, centroids, (self.name(0), self.name(1)))
@@ -109,7 +110,7 @@ class Portrait:
         )
         return Projection(rows @ axes, labels, centroids @ axes, (first, second))
 
-    def _cluster(self, index: int) -> Cluster:
+    def _cluster(self, index: int) -> ClusterEntry:
         contrasts, centroid = self.contrasts(index), self.model.centroids[index]
         traits = [
             Trait(column, float(centroid[column]), float(contrasts[column]))
@@ -117,11 +118,11 @@ class Portrait:
             if abs(contrasts[column]) >= 0.05
         ]
         count, distance = int(self.model.counts[index]), float(self._mean_distances[index])
-        return Cluster(index, count, distance, traits, self.digest.nearest.get(index, []))
+        return ClusterEntry(index, count, distance, traits, self.sample.nearest.get(index, []))
 
 
 def _principal_axes(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Two axes as columns, and their shares of the variance, by subspace iteration.
+    """The two principal axes as columns, and their shares of the variance, by subspace iteration.
 
     A picture needs no more, and a full decomposition of wide rows takes seconds.
     """

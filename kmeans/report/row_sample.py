@@ -7,21 +7,20 @@ from __future__ import annotations
 
 import reprlib
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
+import pandas as pd
 
-if TYPE_CHECKING:
-    from kmeans.command.writing.blocks import Labelled
-    from kmeans.model import Model
+from kmeans.charts.axes import shortened
+from kmeans.model import Model
 
 LISTED_CLUSTERS = 1000
 SAMPLED_ROWS = 3000
 SAMPLED_VALUES = 2**20
 SHOWN_FEATURES = 12  # the values of a wider row tell a reader nothing
 SHOWN_KEPT = 6
-SHOWN_CHARACTERS = 120
 _SLAB_VALUES = 2**17
 
 
@@ -36,17 +35,28 @@ class Neighbour:
 
 
 @dataclass(frozen=True)
-class Digest:
+class RowSample:
+    """Random rows, the rows nearest each centroid, and sums over all rows. Samples add up."""
+
     moments: np.ndarray  # (3, d): the count, sum and sum of squares of the values less the centre
     distance_sums: np.ndarray  # (k,)
-    sample: list[tuple[np.ndarray, np.ndarray]]  # rows and their labels
+    drawn: list[tuple[np.ndarray, np.ndarray]]  # rows and their labels
     nearest: dict[int, list[Neighbour]]
+    n_nearest: int
     kept_names: tuple[str, ...]
+
+    def __add__(self, later: RowSample) -> RowSample:
+        nearest = dict(self.nearest)
+        for cluster, found in later.nearest.items():
+            nearest[cluster] = sorted([*nearest.get(cluster, ()), *found])[: self.n_nearest]
+        moments, sums = self.moments + later.moments, self.distance_sums + later.distance_sums
+        drawn = self.drawn + later.drawn
+        return replace(self, moments=moments, distance_sums=sums, drawn=drawn, nearest=nearest)
 
 
 @dataclass(frozen=True)
-class Plan:
-    """The same for every block."""
+class RowSampler:
+    """Takes a block's `RowSample`, from its rows and its part of `Model.assign`'s table."""
 
     centre: np.ndarray  # near the mean, so that the moments do not cancel
     is_cosine: bool
@@ -73,8 +83,7 @@ class Plan:
             model.columns or (),
         )
 
-    def __call__(self, block: Labelled) -> Digest:
-        table = block.table
+    def __call__(self, rows: np.ndarray, table: pd.DataFrame) -> RowSample:
         labels, distances = table["cluster"].to_numpy(), table["distance"].to_numpy()
         first_row, used = int(table["row"].iloc[0]) if len(table) else 0, labels >= 0
 
@@ -86,7 +95,8 @@ class Plan:
         kept = [name for name in table.columns[1:-2] if name not in shown][:SHOWN_KEPT]
         chosen = self._nearest(labels, distances)
         cells = table.iloc[chosen][kept].astype(object)
-        features = _floats(block.rows[chosen, : _n_shown(block.rows)]).tolist()
+        n_shown = rows.shape[1] if rows.shape[1] <= SHOWN_FEATURES else 0
+        features = _floats(rows[chosen, :n_shown]).tolist()
         nearest: dict[int, list[Neighbour]] = {}
         for row, texts, values in zip(
             chosen.tolist(), cells.where(cells.notna(), "").to_numpy(), features, strict=True
@@ -94,24 +104,13 @@ class Plan:
             found = float(distances[row]), first_row + row, tuple(map(_text, texts)), tuple(values)
             nearest.setdefault(int(labels[row]), []).append(Neighbour(*found))
 
-        return Digest(
-            self._moments(block.rows, used),
+        return RowSample(
+            self._moments(rows, used),
             np.bincount(labels + 1, distances, len(self.is_listed) + 1)[1:],
-            [(self._centred(block.rows[sampled]), labels[sampled])] if len(sampled) else [],
+            [(self._centred(rows[sampled]), labels[sampled])] if len(sampled) else [],
             nearest,
+            self.n_nearest,
             tuple(map(str, kept)),
-        )
-
-    def combine(self, first: Digest, second: Digest) -> Digest:
-        nearest = dict(first.nearest)
-        for cluster, found in second.nearest.items():
-            nearest[cluster] = sorted([*nearest.get(cluster, ()), *found])[: self.n_nearest]
-        return Digest(
-            first.moments + second.moments,
-            first.distance_sums + second.distance_sums,
-            first.sample + second.sample,
-            nearest,
-            first.kept_names,
         )
 
     def _centred(self, rows: np.ndarray) -> np.ndarray:
@@ -146,14 +145,6 @@ class Plan:
             left[firsts] = np.nan
             chosen.append(rows[firsts])
         return np.concatenate(chosen)
-
-
-def shortened(text: str, most: int = SHOWN_CHARACTERS) -> str:
-    return text if len(text) <= most else text[: most - 1] + "…"
-
-
-def _n_shown(rows: np.ndarray) -> int:
-    return rows.shape[1] if rows.shape[1] <= SHOWN_FEATURES else 0
 
 
 def _floats(rows: np.ndarray) -> np.ndarray:

@@ -19,8 +19,8 @@ _CONTENTS = {
 _CSV_HEADER = re.compile(rb"row,(.*,)?cluster,distance\r?\n")
 
 
-class Folder:
-    """`path`, which is to receive the entries `names`.
+class OutputFolder:
+    """The folder at `path`, in which the entries `names` appear together or not at all.
 
     An earlier run's entries that match the glob `supersedes` go too, as they would pass for this
     run's. Nothing at or around a `protected` path is ever touched.
@@ -46,7 +46,7 @@ class Folder:
         self._replaced()
 
     def add(self, name: str) -> None:
-        """One more entry to receive."""
+        """Expect one more entry, and check that it may be written."""
         if name not in self.names:
             self.names.insert(0, name)
         self._replaced()
@@ -74,7 +74,7 @@ class Folder:
                     folder.rmdir()
 
     def _commit(self, stage: Path) -> None:
-        """The last name is the first to go and the last to come, so it vouches for the others."""
+        """Move the entries in. The last name goes first and comes last, to vouch for the rest."""
         for file in (stage / "new").rglob("*"):
             if file.is_file():
                 with file.open("rb+") as stream:
@@ -94,7 +94,7 @@ class Folder:
             raise
 
     def _replaced(self) -> Sequence[str]:
-        """The entries that have to go, if they all may."""
+        """The existing entries that have to go. It is an error if one of them may not."""
         place = self.path.resolve()
         for name in self.names:
             if used := self._protected.get(place / name):

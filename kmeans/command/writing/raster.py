@@ -2,58 +2,68 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from pathlib import Path
+import json
+from collections.abc import Iterator
+from itertools import product
 from typing import Any
 
-import dask
 import dask.array as da
+import dask.config
 import numpy as np
-from dask.array.core import slices_from_chunks
+import pandas as pd
+from dask.task_spec import Task, TaskRef
 
-from kmeans.command.writing.blocks import Labelled
-from kmeans.command.writing.tables import Writer
+from kmeans.command.writing.tables import LabelWriter
+from kmeans.engine.arrays import fresh_name
 
 _NAMES = ("cluster", "distance")
 
 
-class Zarr(Writer):
-    def __init__(self, path: Path, assigned: Any) -> None:
-        """`assigned` is the lazy Dataset that `Model.assign` gave."""
-        super().__init__(path)
-        self._assigned = assigned
+class Zarr(LabelWriter):
+    """The store's chunks are regular and the blocks need not be, so the labels are rechunked."""
 
-    @staticmethod
-    def encode(block: Labelled) -> list[np.ndarray]:
-        return [block.table[name].to_numpy() for name in _NAMES]
+    name = "labels.zarr"
 
-    def write(self, encoded: Iterable[list[np.ndarray]], n_blocks: int) -> None:
-        import zarr
+    def part(self, index: int, table: pd.DataFrame) -> np.ndarray:
+        return np.asarray(table[list(_NAMES)].to_records(index=False))
 
-        self._write_all_but_values()
-        arrays = [zarr.open_array(self.path / name, mode="r+") for name in _NAMES]
-        strips = slices_from_chunks(self._assigned["cluster"].chunks)
-        for strip, results in zip(strips, encoded, strict=True):
-            for array, values in zip(arrays, results, strict=True):
-                array[strip] = values.reshape([part.stop - part.start for part in strip])
+    def writes(self, parts: list[TaskRef], assigned: Any, graph: dict[Any, Any]) -> Iterator[Task]:
+        self._write_all_but_values(assigned)
+        like, name = assigned["cluster"].data, fresh_name("strip")
+        strips = zip(np.ndindex(like.numblocks), parts, product(*like.chunks), strict=True)
+        layer = {(name, *at): Task(None, np.reshape, part, shape) for at, part, shape in strips}
+        records = _regular(da.Array(layer, name, like.chunks, meta=like))
+        graph.update(records.dask)
+        store = self.destination.folder / self.name
+        metadata = {name: (store / name / "zarr.json").read_text() for name in _NAMES}
+        for at in np.ndindex(records.numblocks):
+            yield Task(None, self._write_chunk, metadata, at, TaskRef((records.name, *at)))
 
-    def _write_all_but_values(self) -> None:
+    def _write_chunk(self, metadata: dict[str, str], at: tuple[int, ...], records: Any) -> Any:
+        from zarr import Array
+        from zarr.storage import MemoryStore, StorePath
+
+        encoded: dict[str, Any] = {}
+        for name, text in metadata.items():
+            path = StorePath(MemoryStore(encoded), f"{self.name}/{name}")
+            Array.from_dict(path, json.loads(text)).blocks[at] = records[name]
+        return self.destination.write_or_return({k: v.to_bytes() for k, v in encoded.items()})
+
+    def _write_all_but_values(self, assigned: Any) -> None:
         # Codecs and chunks of the input's store may not suit this one.
-        template = self._assigned.copy()
+        template = assigned.copy()
         for variable in template.variables.values():
             kept = variable.encoding.keys() & {"units", "calendar", "grid_mapping"}
             variable.encoding = {key: variable.encoding[key] for key in kept}
-        for name in _NAMES:
-            lazy = template[name].data
-            template[name].data = da.empty(lazy.shape, dtype=lazy.dtype, chunks=lazy.chunksize)
-        coordinates = template.drop_vars(_NAMES)
-        for variable in (*template.variables.values(), *coordinates.variables.values()):
             if variable.chunks:
-                variable.data = variable.data.rechunk(variable.data.chunksize)  # Zarr's are regular
-
+                variable.data = _regular(variable.data)
+        path = self.destination.folder / self.name
         options = {"zarr_format": 3, "consolidated": False}
-        template.to_zarr(self.path, compute=False, **options)
-        lazy_names = [name for name, variable in coordinates.variables.items() if variable.chunks]
-        if lazy_names:
+        template.to_zarr(path, compute=False, **options)
+        if lazy := [name for name, coordinate in template.coords.items() if coordinate.chunks]:
             with dask.config.set(scheduler="threads"):  # the workers may not see the folder
-                coordinates[lazy_names].to_zarr(self.path, mode="r+", **options)
+                template[lazy].to_zarr(path, mode="r+", **options)
+
+
+def _regular(array: da.Array) -> da.Array:
+    return array.rechunk(array.chunksize)

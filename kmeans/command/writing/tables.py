@@ -7,18 +7,21 @@ import io
 import itertools
 import json
 import re
-from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
+from dask.task_spec import Alias, TaskRef
+from pyarrow import feather
 
-from kmeans.command.writing.blocks import Labelled
+from kmeans.command.writing.destination import Destination, Files, Work
 from kmeans.reading.tables.matrix import is_text
 
 # Labels are gathered up to this size before they are split by cluster, to keep the files few.
@@ -29,78 +32,97 @@ _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 _NUMBER = r"^[+-][0-9]*[.,]?[0-9]+([eE][+-]?[0-9]+)?$"
 
 
-class Writer(ABC):
-    def __init__(self, path: Path) -> None:
-        self.path = path
+class LabelWriter:
+    """A format for the labels. This one, for `--labels none`, makes no file."""
 
-    @staticmethod
-    @abstractmethod
-    def encode(block: Labelled) -> Any:
-        """The part of the work that a worker does."""
+    name = ""  # of its entry in the output folder
 
-    @abstractmethod
-    def write(self, encoded: Iterable[Any], n_blocks: int) -> None:
-        """Write the encoded blocks, which come one by one, in row order."""
+    def __init__(self, destination: Destination, n_blocks: int) -> None:
+        self.destination, self.n_blocks = destination, n_blocks
+
+    def part(self, index: int, table: pd.DataFrame) -> Any:
+        """What a worker makes of a block's table. This writes its files, or returns that work."""
+        return self.destination.write_or_return(self._files(index, table))
+
+    def writes(self, parts: list[TaskRef], assigned: Any, graph: dict[Any, Any]) -> Iterable[Any]:
+        """Tasks over the `parts` of the lazy `assigned`, which give the work still to be done."""
+        return (Alias(part.key) for part in parts)
+
+    def joins(self) -> Iterable[Work]:
+        """What is left to do in the folder once all the parts are there."""
+        return ()
+
+    def _files(self, index: int, table: pd.DataFrame) -> Files:
+        return {}
+
+    def _piece(self, index: int) -> str:
+        """The name of a block's part, if that is only there to be joined."""
+        return f"{self.destination.scratch.name}/{index}"
+
+    def _numbered(self, index: int) -> str:
+        return f"part-{index:0{max(5, len(str(self.n_blocks)))}}.parquet"
 
 
-class Parquet(Writer):
+class Parquet(LabelWriter):
     """A file for each block, whose names sort in row order."""
 
-    @staticmethod
-    def encode(block: Labelled) -> bytes:
-        return _parquet(_arrow(block))
+    name = "labels"
 
-    def write(self, encoded: Iterable[bytes], n_blocks: int) -> None:
-        self.path.mkdir()
-        for index, content in enumerate(encoded):
-            (self.path / _part(index, n_blocks)).write_bytes(content)
+    def _files(self, index: int, table: pd.DataFrame) -> Files:
+        return {f"{self.name}/{self._numbered(index)}": _parquet(_arrow(table))}
 
 
-class ParquetByCluster(Writer):
+class ParquetByCluster(LabelWriter):
     """A Hive folder for each cluster, whose rows stay in order."""
 
-    @staticmethod
-    def encode(block: Labelled) -> pa.Table:
-        return _arrow(block)
+    name = "labels"
 
-    def write(self, encoded: Iterable[pa.Table], n_blocks: int) -> None:
+    def _files(self, index: int, table: pd.DataFrame) -> Files:
+        feather.write_feather(_arrow(table), sink := io.BytesIO(), "uncompressed")
+        return {self._piece(index): sink.getvalue()}
+
+    def joins(self) -> Iterator[Work]:
         gathered, size, numbers = [], 0, itertools.count()
-        for count, table in enumerate(encoded, 1):
-            gathered.append(table)
-            if (size := size + table.nbytes) >= GATHERED_BYTES or count == n_blocks:
-                self._split(pa.concat_tables(gathered), _part(next(numbers), n_blocks))
+        for index in range(self.n_blocks):
+            gathered.append(piece := self.destination.folder / self._piece(index))
+            size += feather.read_table(piece, memory_map=True).nbytes  # which reads no values
+            if size >= GATHERED_BYTES or index == self.n_blocks - 1:
+                yield partial(self._split, gathered, self._numbered(next(numbers)))
                 gathered, size = [], 0
 
-    def _split(self, table: pa.Table, name: str) -> None:
-        table = table.sort_by("cluster")  # a stable sort
+    def _split(self, pieces: list[Path], name: str) -> None:
+        table = pa.concat_tables(map(feather.read_table, pieces)).sort_by("cluster")  # it is stable
         runs = np.unique(table["cluster"].to_numpy(), return_index=True, return_counts=True)
         for cluster, start, count in zip(*runs, strict=True):
-            (folder := self.path / f"cluster={cluster}").mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(_parquet(table.slice(start, count).drop_columns("cluster")))
+            with self.destination.open(f"{self.name}/cluster={cluster}/{name}") as file:
+                file.write(_parquet(table.slice(start, count).drop_columns("cluster")))
 
 
-class Csv(Writer):
+class Csv(LabelWriter):
     """One UTF-8 file. An apostrophe goes before text that a spreadsheet would run."""
 
-    @staticmethod
-    def encode(block: Labelled) -> tuple[list[str], bytes]:
-        table, sink = pa.Table.from_pandas(block.table, preserve_index=False), io.BytesIO()
-        cells = pa.table(list(map(_cells, table.columns)), names=table.column_names)
+    name = "labels.csv"
+
+    def _files(self, index: int, table: pd.DataFrame) -> Files:
+        arrow, sink = pa.Table.from_pandas(table, preserve_index=False), io.BytesIO()
+        sink.write(_header(arrow.column_names) if index == 0 else b"")
+        cells = pa.table(list(map(_cells, arrow.columns)), names=arrow.column_names)
         pyarrow.csv.write_csv(cells, sink, pyarrow.csv.WriteOptions(include_header=False))
-        return table.column_names, sink.getvalue()
+        return {self._piece(index): sink.getvalue()}
 
-    def write(self, encoded: Iterable[tuple[list[str], bytes]], n_blocks: int) -> None:
-        with self.path.open("wb") as file:
-            for index, (names, content) in enumerate(encoded):
-                if index == 0:
-                    file.write(_header(names))
-                file.write(content)
+    def joins(self) -> Iterable[Work]:
+        return [self._concatenate]
+
+    def _concatenate(self) -> None:
+        with self.destination.open(self.name) as file:
+            for index in range(self.n_blocks):
+                file.write((self.destination.folder / self._piece(index)).read_bytes())
 
 
-def _arrow(block: Labelled) -> pa.Table:
-    table = pa.Table.from_pandas(block.table, preserve_index=False)
+def _arrow(frame: pd.DataFrame) -> pa.Table:
+    table = pa.Table.from_pandas(frame, preserve_index=False)
     # `from_pandas` takes NaN for null.
-    distances = pa.array(block.table["distance"].to_numpy())
+    distances = pa.array(frame["distance"].to_numpy())
     table = table.set_column(table.schema.get_field_index("distance"), "distance", distances)
     # pandas cannot read its own notes on columns of lists back. Those on nullable ids it needs.
     notes = table.schema.pandas_metadata
@@ -117,10 +139,6 @@ def _parquet(table: pa.Table) -> bytes:
         column_encoding={"row": "DELTA_BINARY_PACKED"},
     )
     return sink.getvalue()
-
-
-def _part(index: int, n_blocks: int) -> str:
-    return f"part-{index:0{max(5, len(str(n_blocks)))}}.parquet"
 
 
 def _header(names: list[str]) -> bytes:
@@ -143,7 +161,7 @@ def _cells(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
 
 
 def _spelled(value: object) -> str:
-    """A value that CSV has no form for: bytes in hexadecimal, lists and records as JSON."""
+    """Text for a value that CSV has no form for: bytes in hexadecimal, lists as JSON."""
     if isinstance(value, list | dict):
         return json.dumps(value, ensure_ascii=False, default=_spelled)
     return value.hex() if isinstance(value, bytes) else str(value)

@@ -1,4 +1,4 @@
-"""The steps that `fit`, `predict` and `sweep` have in common before their own work."""
+"""From the flags to what `fit`, `predict` and `sweep` work with: a folder, a client, points."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import kmeans
 from kmeans.command import connection, flags, messages
-from kmeans.command.writing.folder import Folder
+from kmeans.command.writing.folder import OutputFolder
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 
 def output_folder(
     options: argparse.Namespace, names: Sequence[str], supersedes: str | None
-) -> Folder:
+) -> OutputFolder:
+    """The folder `--out`, in which no file that the command reads may be replaced."""
     from fsspec.core import split_protocol
 
     from kmeans.reading import files
@@ -35,11 +36,11 @@ def output_folder(
     others += [name for name in (_file(options, "init"), _file(options, "sample_weight")) if name]
     inputs = files.find(paths, options.format, None) if (paths := local(options.inputs)) else []
     used = [Path(path).expanduser() for path in (*local(others), *(file.path for file in inputs))]
-    return Folder(flags.out(options), names, supersedes, options.overwrite, used)
+    return OutputFolder(flags.out(options), names, supersedes, options.overwrite, used)
 
 
 @contextmanager
-def started(options: argparse.Namespace, folder: Folder) -> Iterator[tuple[Client, Path]]:
+def started(options: argparse.Namespace, folder: OutputFolder) -> Iterator[tuple[Client, Path]]:
     """A client, and where to write the outputs, which appear in `folder` if all goes well."""
     with ExitStack() as stack:
         stack.enter_context(messages.shown(f"kmeans {options.command}"))
@@ -85,7 +86,7 @@ def model(path: str) -> kmeans.Model:
 
 
 def _centroids(path: str) -> Any:
-    """With their columns' names, if any, by which `fit` matches them."""
+    """A saved model's centroids, under their columns' names, by which `fit` matches them."""
     import pandas as pd
 
     start = model(path)
@@ -93,6 +94,7 @@ def _centroids(path: str) -> Any:
 
 
 def _file(options: argparse.Namespace, keyword: str) -> str | None:
+    """The value of a flag, if that names a NumPy file."""
     value = getattr(options, keyword, None)
     return value if value and value.endswith((".npy", ".npz")) else None
 

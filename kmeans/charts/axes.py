@@ -16,6 +16,8 @@ _LEFT, _RIGHT, _TOP, _BOTTOM = 64, 16, 12, 38
 
 @dataclass(frozen=True)
 class Axis:
+    """A linear scale from the values `low` to `high` onto pixels."""
+
     low: float
     high: float
     start: float  # in pixels, as is `stop`
@@ -67,12 +69,12 @@ class Chart:
         return replace(self, x=replace(self.x, has_ticks=False))
 
     def places(self, xs: Iterable[float], ys: Iterable[float]) -> list[tuple[float, float]]:
-        """Of the points that are finite."""
+        """The pixel positions of those points whose y is finite."""
         return [(self.x(x), self.y(y)) for x, y in zip(xs, ys, strict=True) if math.isfinite(y)]
 
 
 def thinned(count: int, most: int = 400) -> np.ndarray:
-    """Evenly spaced positions, with the first and the last."""
+    """Up to `most` evenly spaced indices below `count`, with the first and the last."""
     return np.linspace(0, count - 1, min(count, most)).round().astype(int)
 
 
@@ -84,8 +86,12 @@ def number(value: float, digits: int = 4) -> str:
     return text.replace("-", "−")
 
 
+def shortened(text: str, most: int = 120) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
 def colour(cluster: int) -> str:
-    """Hues a golden angle apart, at three lightnesses, so that any few clusters differ."""
+    """A CSS colour. Hues are a golden angle apart, at three lightnesses, so that any few differ."""
     hue, lightness = (0.6 + cluster * 0.381966) % 1, (0.52, 0.42, 0.62)[cluster // 5 % 3]
     lightness -= 0.12 * (0.12 < hue < 0.52)  # yellow to cyan look brighter than they are
     return "#" + bytes(round(255 * c) for c in colorsys.hls_to_rgb(hue, lightness, 0.68)).hex()

@@ -1,0 +1,36 @@
+"""Fill in an HTML template about a model. Templates escape every value."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from kmeans.charts import axes
+
+
+def render(package: str, template: str, model: Any, **values: Any) -> str:
+    """A template of `package`, given `values`, the `kmeans.Model` and its main figures."""
+    k, d = model.centroids.shape
+    values |= {"model": model, "k": k, "d": d, "n": int(model.counts.sum())}
+    values["by_size"] = np.argsort(-model.counts, kind="stable").tolist()
+    values["epochs"] = [model.history[index] for index in axes.thinned(model.n_iter)]
+    return _templates(package).get_template(template).render(values)
+
+
+@cache
+def _templates(package: str) -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.ChoiceLoader(list(map(jinja2.PackageLoader, (package, "kmeans.charts")))),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters.update(
+        number=axes.number, colour=axes.colour, shortened=axes.shortened, whole="{:,}".format
+    )
+    templates.globals.update(chart_over=axes.Chart.over, thinned=axes.thinned)
+    return templates

@@ -1,0 +1,35 @@
+"""Hold the input on the workers, so that a fit and the labelling after it share one reading."""
+
+from __future__ import annotations
+
+import argparse
+
+from distributed import Client
+
+from kmeans.engine.layout import SMALL_CHUNK_BYTES, Budget
+from kmeans.engine.schedulers import scheduler_for
+from kmeans.kernels.arrays import working_dtype
+from kmeans.reading import Points
+
+
+def hold_if_room(options: argparse.Namespace, client: Client, points: Points) -> None:
+    """Persist `points`, unless the fit needs the memory. Dask reads a lost chunk again."""
+    if options.persist is not False and _has_room(options, client, points):
+        points.data = points.array = client.persist(points.array)
+        if points.weights is not None:
+            points.weights = client.persist(points.weights)
+
+
+def _has_room(options: argparse.Namespace, client: Client, points: Points) -> bool:
+    rows, scheduler = points.array, scheduler_for(client)
+    n_threads = sum(scheduler.threads().values())
+    converts = options.metric == "cosine" or options.standardize or options.missing == "mean"
+    # The fit holds a copy of its own if it converts, leaves out, merges or cuts up the chunks.
+    recuts = rows.npartitions < n_threads or rows.nbytes < rows.npartitions * SMALL_CHUNK_BYTES
+    copies = converts or options.missing == "skip" or options.max_samples or recuts
+    if options.persist and not copies:
+        return True
+    spare = sum(max(each, 0) for each in scheduler.spare_memory().values())
+    spare -= (rows.nbytes if copies else 0) + getattr(points.weights, "nbytes", 0)
+    row_bytes = rows.shape[1] * (working_dtype(rows.dtype) if converts else rows.dtype).itemsize
+    return Budget.of(len(rows), row_bytes, spare, n_threads) == Budget()
