@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, cast
 
 from kmeans.kernels.compiling import when_compiling
 from kmeans.monitoring.listener import Listener
-from kmeans.monitoring.log import Log, logger
-from kmeans.monitoring.progress import progress_display
+from kmeans.monitoring.progress import Log, logger, progress_display
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -1,7 +1,8 @@
-"""Show a fit's progress on standard error, or in a notebook's output."""
+"""A fit's progress in words: in the log, on standard error, or in a notebook's output."""
 
 from __future__ import annotations
 
+import logging
 import time
 from typing import Literal
 
@@ -11,8 +12,10 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from kmeans.algorithms.epoch import Epoch
 from kmeans.monitoring.listener import FitInfo, Listener
-from kmeans.monitoring.log import describe_end, describe_epoch
 from kmeans.monitoring.profile import Profile
+from kmeans.wording import counted
+
+logger = logging.getLogger("kmeans")
 
 _NOTEBOOK_REFRESH_SECONDS = 0.2
 
@@ -24,8 +27,20 @@ def progress_display(wanted: bool | Literal["auto"]) -> Listener:
     if console.is_jupyter:
         return NotebookBar(console)
     if console.is_terminal:
-        return TerminalBar(console)
+        return Bar(console)
     return Listener() if wanted == "auto" else Lines(console)
+
+
+class Log(Listener):
+    def started(self, job: FitInfo) -> None:
+        where = f"{' and '.join(job.devices)}, {job.scheduler}"
+        logger.info("Clustering %d × %d points, k=%d, on %s", job.n, job.d, job.k, where)
+
+    def epoch(self, epoch: Epoch, counts: np.ndarray, profile: Profile) -> None:
+        logger.info("%s, %.3f s", _describe_epoch(epoch), epoch.seconds)
+
+    def finished(self, converged: bool, n_iter: int, inertia: float) -> None:
+        logger.info(_describe_end(converged, n_iter, inertia))
 
 
 class Lines(Listener):
@@ -43,13 +58,13 @@ class Lines(Listener):
         self._max_iter = job.max_iter
 
     def epoch(self, epoch: Epoch, counts: np.ndarray, profile: Profile) -> None:
-        self.stage(describe_epoch(epoch), epoch.index, self._max_iter)
+        self.stage(_describe_epoch(epoch), epoch.index, self._max_iter)
 
     def finished(self, converged: bool, n_iter: int, inertia: float) -> None:
-        self.stage(describe_end(converged, n_iter, inertia), 1, 1)
+        self.stage(_describe_end(converged, n_iter, inertia), 1, 1)
 
 
-class _Bar(Lines):
+class Bar(Lines):
     def __init__(self, console: Console) -> None:
         super().__init__(console)
         self._bar = Progress(
@@ -58,24 +73,20 @@ class _Bar(Lines):
             TextColumn("{task.description}", markup=False),
             console=console,
             redirect_stdout=False,  # it would send the user's own output to standard error
+            disable=console.is_jupyter,  # `NotebookBar` draws it there
         )
         self._task = self._bar.add_task("", total=None)
+        self._bar.start()
 
     def stage(self, text: str, done: int = 0, total: int | None = None) -> None:
         self._bar.update(self._task, description=text, completed=done, total=total)
         self._bar.tasks[0].finished_time = None  # a finished stage must not stop the clock
 
-
-class TerminalBar(_Bar):
-    def __init__(self, console: Console) -> None:
-        super().__init__(console)
-        self._bar.start()
-
     def closed(self, error: BaseException | None) -> None:
         self._bar.stop()
 
 
-class NotebookBar(_Bar):
+class NotebookBar(Bar):
     """Rich's own live display needs ipywidgets; updating one output does not."""
 
     def __init__(self, console: Console) -> None:
@@ -95,3 +106,12 @@ class NotebookBar(_Bar):
     def _refresh(self) -> None:
         self._output.update(self._bar.make_tasks_table(self._bar.tasks))
         self._refreshed = time.monotonic()
+
+
+def _describe_epoch(epoch: Epoch) -> str:
+    changed = counted(epoch.n_changed, "row")
+    return f"Epoch {epoch.index}: inertia {epoch.inertia:.6g}, {changed} changed"
+
+
+def _describe_end(converged: bool, n_iter: int, inertia: float) -> str:
+    return f"{'Converged' if converged else 'Stopped'} at epoch {n_iter}: inertia {inertia:.6g}"

@@ -7,8 +7,8 @@ import json
 import threading
 import warnings
 from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from typing import cast
 
 import numpy as np
@@ -42,43 +42,35 @@ class Dashboard(Listener):
         self._loop.add_callback(self._run)
 
     def stage(self, text: str, done: int = 0, total: int | None = None) -> None:
-        with self._editing() as record:
-            record.stage(text, done, total)
+        self._note(Record.stage, text, done, total)
 
     def started(self, job: FitInfo) -> None:
         if self._record.job is not None:  # the next k of a sweep
-            with self._editing() as record:
-                record.closed(None)
+            self._note(Record.closed, None)
             self._record = Record()
-        with self._editing() as record:
-            record.started(job)
+        self._note(Record.started, job)
 
     def epoch(self, epoch: Epoch, counts: np.ndarray, profile: Profile) -> None:
-        with self._editing() as record:
-            record.epoch(epoch, counts, profile)
+        self._note(Record.epoch, epoch, counts, profile)
         self._warn_of_failure()
 
     def saved(self, index: int) -> None:
-        with self._editing() as record:
-            record.saved(index)
+        self._note(Record.saved, index)
 
     def finished(self, converged: bool, n_iter: int, inertia: float) -> None:
-        with self._editing() as record:
-            record.finished(converged, n_iter, inertia)
+        self._note(Record.finished, converged, n_iter, inertia)
 
     def closed(self, error: BaseException | None) -> None:
-        with self._editing() as record:
-            record.closed(error)
+        self._note(Record.closed, error)
         self._loop.add_callback(self._closed.set)
         if self._client.status == "running":
             self._done.wait(LAST_REPORT_SECONDS)
         if error is None:
             self._warn_of_failure()
 
-    @contextmanager
-    def _editing(self) -> Iterator[Record]:
+    def _note(self, event: Callable[..., None], *details: object) -> None:
         with self._lock:
-            yield self._record
+            event(self._record, *details)
             if self._record not in self._unsent:
                 self._unsent.append(self._record)
 
