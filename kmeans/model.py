@@ -14,7 +14,7 @@ from kmeans.algorithms.epoch import Epoch
 from kmeans.engine.labelling import Labeller
 from kmeans.engine.schedulers import scheduler_for
 from kmeans.kernels.devices import Device
-from kmeans.kernels.preparation import Locate, Metric, Missing, Preparation
+from kmeans.kernels.preparation import Metric, Missing, Preparation
 from kmeans.monitoring.profile import Profile
 from kmeans.preprocessing import checks
 from kmeans.reading import Points, Schema, read_as
@@ -154,18 +154,8 @@ class Model:
     def _labeller(self, points: Points, device: Device, client: Client | None) -> Labeller:
         scheduler = scheduler_for(client)
         checks.device(device, scheduler)
-        centroids, locate = self._prepared_centroids, _portable_locate(points)
-        return Labeller(centroids, self._preparation, locate, scheduler, device)
-
-
-def _portable_locate(points: Points) -> Locate:
-    """`points.locate` for a lazy result's tasks to carry: it holds files' names, but no rows."""
-    is_in_files = any(getattr(points.source, name, None) for name in ("files", "stored", "parts"))
-    if is_in_files or points.values is not None:
-        return points.locate
-    bare = Points.__new__(Points)
-    bare.schema = points.schema
-    return bare.locate
+        centroids, preparation = self._prepared_centroids, self._preparation
+        return Labeller(centroids, preparation, points.locate, scheduler, device)
 
 
 def load(path: str | os.PathLike[str]) -> Model:

@@ -12,12 +12,11 @@ from typing import Any, Literal
 from kmeans.reading import files
 from kmeans.reading.arrays import binary, stores
 from kmeans.reading.arrays.plain import Array
-from kmeans.reading.arrays.stored import Stored, stacked
+from kmeans.reading.arrays.stored import Stacked, Stored
 from kmeans.reading.failures import require
 from kmeans.reading.options import FILE_OPTIONS, TEXT_OPTIONS, ReadOptions
 from kmeans.reading.points import Points, Source
 from kmeans.reading.schema import Schema
-from kmeans.reading.validation import checked_rows
 from kmeans.wording import counted
 
 logger = logging.getLogger("kmeans")
@@ -114,7 +113,7 @@ def _read(given: Any, keywords: Mapping[str, Any]) -> Points:
     else:
         source, options = _open(given, ReadOptions().updated(keywords))
     points = source.points(options)
-    if not (isinstance(source, Array) and not source.files):
+    if type(source) is not Array:  # of a plain array there is nothing to tell
         logger.info("%s", points.summary)
     return points
 
@@ -126,9 +125,8 @@ def _open(given: Any, options: ReadOptions) -> tuple[Source, ReadOptions]:
         return _open_files(paths, options), options.without("variable", *FILE_OPTIONS)
     if _is_a(given, "pandas", "Series") or _is_a(given, "dask.dataframe", "Series"):
         given = given.to_frame()
-    if (is_lazy := _is_a(given, "dask.dataframe", "DataFrame")) or _is_a(
-        given, "pandas", "DataFrame"
-    ):
+    is_lazy = _is_a(given, "dask.dataframe", "DataFrame")
+    if is_lazy or _is_a(given, "pandas", "DataFrame"):
         from kmeans.reading.tables.frames import DaskFrameTable, FrameTable
 
         return (DaskFrameTable if is_lazy else FrameTable)(given), options
@@ -139,7 +137,7 @@ def _open(given: Any, options: ReadOptions) -> tuple[Source, ReadOptions]:
         from kmeans.reading.arrays.rasters import open_raster
 
         return open_raster(given, options)
-    return Array(checked_rows(given)), options
+    return Array(given), options
 
 
 def _open_files(paths: Sequence[str | os.PathLike[str]], options: ReadOptions) -> Source:
@@ -175,7 +173,7 @@ def _open_arrays(shards: Sequence[Stored], name: str, options: ReadOptions) -> S
                 "Save the numbers alone, or a table as Parquet."
             )
     if others or not (first.dims or len(first.shape) > 2 or options.feature_dim is not None):
-        return stacked(shards, name)
+        return Stacked(shards, name)
     require("xarray", "xarray", f"The raster {name}")
     from kmeans.reading.arrays.rasters import open_stored
 

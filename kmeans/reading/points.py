@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from typing import Any
 
 import dask
@@ -20,15 +20,18 @@ from kmeans.reading.schema import Schema
 RESULT_COLUMNS = ("row", "cluster", "distance")
 
 
+def by_number(row: int) -> str:
+    return f"row {row}"
+
+
 class Source:
     """An opened array, table or raster, from which the options pick the points."""
 
+    # Names a row for a message. A lazy result's tasks carry it, so it holds no lazy source's rows.
+    locate: Callable[[int], str] = staticmethod(by_number)
+
     def points(self, options: ReadOptions) -> Points:
         raise NotImplementedError
-
-    def locate(self, row: int) -> str:
-        """Name a row for a message."""
-        return f"row {row}"
 
 
 class Points:
@@ -53,7 +56,6 @@ class Points:
     # `data` is `values` if there are any, else `array`.
     # `weights` are the column that `read_weighted` was asked for, chunked as `data` is.
     # `schema` is what `read_as` needs to read other data the same way.
-    source = Source()
     weights: DeviceArray | None = None
     _kept: Any = None  # a frame of the kept columns: whole if in memory, and with no rows if lazy
     _divisions: tuple[Any, ...] | None = None  # of the index of a lazy table
@@ -61,7 +63,7 @@ class Points:
     def __init__(
         self, source: Source, options: ReadOptions, data: DeviceArray, schema: Schema, summary: str
     ) -> None:
-        self.source, self.options = source, options
+        self.source, self.options, self._locate_row = source, options, source.locate
         self.data, self.schema, self.summary = data, schema, summary
 
     @property
@@ -76,14 +78,10 @@ class Points:
     def array(self) -> da.Array:
         return self.data if isinstance(self.data, da.Array) else chunks.from_views(self.data)
 
-    def locate(self, row: int, column: int | None = None) -> str:
-        """Name a row of `array`, or a cell, for a message: ``row 3 of a.parquet, column 'x'``."""
-        place = self.source.locate(int(row))
-        if column is None:
-            return place
-        if self.schema.list_column is not None:
-            return f"{place}, item {column} of column {self.schema.list_column!r}"
-        return f"{place}, column {self.columns[column] if self.columns else int(column)!r}"
+    @property
+    def locate(self) -> Callable[..., str]:
+        """Names a row of `array`, or a cell, for a message: ``row 3 of a.parquet, column 'x'``."""
+        return partial(_place, self._locate_row, self.schema)
 
     def labels_like(self, labels: DeviceArray) -> Any:
         """`(n,)` labels in the source's form: an array, a Series or a DataArray.
@@ -145,6 +143,24 @@ def part_of(row: int, sizes: Sequence[int]) -> tuple[int, int]:
     starts = first_rows(sizes)
     index = bisect_right(starts, row) - 1
     return index, row - starts[index]
+
+
+def in_files(names: Sequence[str], sizes: Sequence[int], row: int) -> str:
+    """Name a row of files that lie one below the other."""
+    index, row = part_of(row, sizes)
+    return f"row {row} of {names[index]}"
+
+
+def _place(
+    locate: Callable[[int], str], schema: Schema, row: int, column: int | None = None
+) -> str:
+    place = locate(int(row))
+    if column is None:
+        return place
+    if schema.list_column is not None:
+        return f"{place}, item {column} of column {schema.list_column!r}"
+    feature = schema.columns[column] if schema.columns else int(column)
+    return f"{place}, {schema.feature_dim or 'column'} {feature!r}"
 
 
 def _table(kept: Any, first_row: int, labels: DeviceArray, distances: DeviceArray) -> Any:

@@ -1,11 +1,14 @@
 import json
+import pickle
 import subprocess
 import sys
 from dataclasses import asdict
 
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pytest
+import xarray as xr
 from numpy.testing import assert_array_equal
 
 from kmeans.reading import Schema, read, read_as, read_weighted
@@ -46,6 +49,19 @@ def test_a_dask_array_stays_lazy_in_whole_rows():
     assert points.array.chunks[1] == (3,)
     assert list(table.columns) == ["row", "cluster", "distance"]
     assert_array_equal(table.compute()[["row", "distance"]], np.c_[range(40), POINTS[:, 1]])
+
+
+@pytest.mark.parametrize("form", ["array", "raster", "frame"])
+def test_naming_a_place_carries_no_rows(form):
+    lazy = da.from_array(np.random.default_rng(0).random((10_000, 3)))
+    given, place = {
+        "array": (lazy, "row 3, column 1"),
+        "raster": (xr.DataArray(lazy, dims=("x", "band")), "pixel (x=3) of the DataArray, band 1"),
+        "frame": (dd.from_dask_array(lazy, ["a", "b", "c"]), "row 3, column 'b'"),
+    }[form]
+    carried = pickle.dumps(read(given).locate)
+    assert len(carried) < 1000
+    assert pickle.loads(carried)(3, 1) == place
 
 
 def test_rows_are_numbered_across_unknown_chunks():

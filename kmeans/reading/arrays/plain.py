@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import Any
 
 import dask.array as da
 
-from kmeans.kernels.arrays import DeviceArray
 from kmeans.reading.arrays import nodata
 from kmeans.reading.options import ReadOptions
-from kmeans.reading.points import Points, Source, part_of
+from kmeans.reading.points import Points, Source
 from kmeans.reading.schema import Schema
+from kmeans.reading.validation import checked_rows
 
 
-@dataclass(frozen=True, eq=False)
 class Array(Source):
-    """A checked 2-D array, which may be `files` of `sizes` rows, one below the other."""
+    """A 2-D array, in memory or lazy."""
 
-    rows: DeviceArray
-    name: str = "an array"
-    files: tuple[str, ...] = ()
-    sizes: tuple[int, ...] = ()
+    name = "an array"
     variable: str | None = None
     fill: float | None = None
+
+    def __init__(self, given: Any) -> None:
+        self.rows = checked_rows(given)
 
     def points(self, options: ReadOptions) -> Points:
         options.allow_only(["nodata"], self.name)
@@ -34,9 +33,3 @@ class Array(Source):
         within = "" if self.variable is None else f"{self.variable!r} in "
         summary = f"Using all {d:,} columns of {within}{self.name}.{nodata.describe(value)}"
         return Points(self, options, nodata.blank_out(rows, value), schema, summary)
-
-    def locate(self, row: int) -> str:
-        if not self.files:
-            return super().locate(row)
-        index, row = part_of(row, self.sizes)
-        return f"row {row} of {self.files[index]}"

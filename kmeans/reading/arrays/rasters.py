@@ -59,28 +59,9 @@ class Raster(Source):
     stored: Stored | None = None
 
     def points(self, options: ReadOptions) -> Points:
-        options.allow_only(["columns", "exclude", "feature_dim", "nodata"], self.name)
-        axis = self._feature_axis(options)
-        dim, bands = str(self.labelled.dims[axis]), self._band_names(axis)
-        chosen = self._chosen_bands(dim, bands, options)
-        rows, strips = self._rows(axis)
-        if chosen != bands:
-            rows = rows[:, [bands.index(band) for band in chosen]]
-        value, overrides = nodata.choose(options, self.fill)
-        rows = nodata.blank_out(checked_rows(rows), value)
+        return RasterPoints(self, options)
 
-        d = int(rows.shape[1])
-        schema = Schema(d, chosen or None, None, self.variable, dim, value, overrides)
-        within = "" if self.variable is None else f"{self.variable!r} in "
-        summary = (
-            f"Using {listing(chosen) or f'all {d:,} values'} along {dim!r} of {within}{self.name}. "
-            f"Left out: {listing(band for band in bands if band not in chosen) or 'none'}."
-        )
-        points = RasterPoints(self, options, rows, schema, summary + nodata.describe(value))
-        points.axis, points.strips = axis, strips
-        return points
-
-    def _feature_axis(self, options: ReadOptions) -> int:
+    def feature_axis(self, options: ReadOptions) -> int:
         dims = [str(dim) for dim in self.labelled.dims]
         sizes = ", ".join(f"{dim}: {size}" for dim, size in self.labelled.sizes.items())
         if len(dims) < 2:
@@ -103,13 +84,11 @@ class Raster(Source):
             + mention("with {feature_dim=...:read}.")
         )
 
-    def _band_names(self, axis: int) -> tuple[str, ...]:
+    def band_names(self, axis: int) -> tuple[str, ...]:
         index = self.labelled.indexes.get(self.labelled.dims[axis])
         return tuple(map(str, index)) if index is not None and index.is_unique else ()
 
-    def _chosen_bands(
-        self, dim: str, bands: tuple[str, ...], options: ReadOptions
-    ) -> tuple[str, ...]:
+    def chosen_bands(self, dim: str, bands: Sequence[str], options: ReadOptions) -> tuple[str, ...]:
         if not bands and (options.columns or options.exclude):
             raise ValueError(
                 f"Dimension {dim!r} of {self.name} has no coordinate that names its features, so "
@@ -127,7 +106,7 @@ class Raster(Source):
             raise ValueError(mention("{exclude} leaves no {} of {}. Keep one.", dim, self.name))
         return chosen
 
-    def _rows(self, axis: int) -> tuple[DeviceArray, Chunks]:
+    def rows(self, axis: int) -> tuple[DeviceArray, Chunks]:
         """The `(n, d)` rows and, if they are lazy, the chunks of the other dimensions."""
         data, d = self.labelled.data, self.labelled.shape[axis]
         shape = _without(self.labelled.shape, axis)
@@ -144,9 +123,28 @@ class Raster(Source):
 
 
 class RasterPoints(Points):
-    source: Raster
-    axis: int
-    strips: Chunks
+    def __init__(self, source: Raster, options: ReadOptions) -> None:
+        options.allow_only(["columns", "exclude", "feature_dim", "nodata"], source.name)
+        self._raster, axis = source.labelled, source.feature_axis(options)
+        self._dims = _without(self._raster.dims, axis)  # of the pixels, as is the shape
+        self._shape = _without(self._raster.shape, axis)
+        dim, bands = str(self._raster.dims[axis]), source.band_names(axis)
+        chosen = source.chosen_bands(dim, bands, options)
+        rows, self._strips = source.rows(axis)
+        if chosen != bands:
+            rows = rows[:, [bands.index(band) for band in chosen]]
+        value, overrides = nodata.choose(options, source.fill)
+        rows = nodata.blank_out(checked_rows(rows), value)
+
+        d = int(rows.shape[1])
+        schema = Schema(d, chosen or None, None, source.variable, dim, value, overrides)
+        within = source.name if source.variable is None else f"{source.variable!r} in {source.name}"
+        summary = (
+            f"Using {listing(chosen) or f'all {d:,} values'} along {dim!r} of {within}. "
+            f"Left out: {listing(band for band in bands if band not in chosen) or 'none'}."
+        )
+        super().__init__(source, options, rows, schema, summary + nodata.describe(value))
+        self._locate_row = partial(_pixel, source.name, self._dims, self._shape)
 
     def labels_like(self, labels: DeviceArray) -> xr.DataArray:
         result = self._unflattened(labels).rename("cluster")
@@ -160,32 +158,26 @@ class RasterPoints(Points):
         arrays = {"cluster": self.labels_like(labels), "distance": self._unflattened(distances)}
         return xr.Dataset(arrays)
 
-    def locate(self, row: int, column: int | None = None) -> str:
-        raster = self.source.labelled
-        indices = np.unravel_index(row, _without(raster.shape, self.axis))
-        pairs = zip(_without(raster.dims, self.axis), indices, strict=True)
-        place = f"pixel ({', '.join(f'{dim}={i}' for dim, i in pairs)}) of {self.source.name}"
-        if column is None:
-            return place
-        band = self.columns[column] if self.columns else int(column)
-        return f"{place}, {self.schema.feature_dim} {band!r}"
-
     def _unflattened(self, result: DeviceArray, *last_dims: str) -> xr.DataArray:
-        raster, tail = self.source.labelled, result.shape[1:]
+        raster, tail = self._raster, result.shape[1:]
         if isinstance(result, da.Array):
-            layout = (*self.strips, *((size,) for size in tail))
+            layout = (*self._strips, *((size,) for size in tail))
             steps = (methodcaller("reshape", shape) for shape in itertools.product(*layout))
             blocks = chunks.blocks_of(self._aligned(result))
             result = chunks.from_calls("raster", steps, layout, result, blocks)
         else:
-            result = result.reshape(*_without(raster.shape, self.axis), *tail)
-        feature_dim = raster.dims[self.axis]
-        pixels = raster.drop_vars([k for k, c in raster.coords.items() if feature_dim in c.dims])
-        dims = (*_without(raster.dims, self.axis), *last_dims)
-        labelled = xr.DataArray(result, pixels.coords, dims)
+            result = result.reshape(*self._shape, *tail)
+        of_features = [key for key, on in raster.coords.items() if set(on.dims) - set(self._dims)]
+        coords = raster.drop_vars(of_features).coords
+        labelled = xr.DataArray(result, coords, (*self._dims, *last_dims))
         for found, kept in (raster.attrs, labelled.attrs), (raster.encoding, labelled.encoding):
             kept.update({key: found[key] for key in ("grid_mapping", "crs") if key in found})
         return labelled
+
+
+def _pixel(name: str, dims: Sequence[str], shape: Sequence[int], row: int) -> str:
+    indices = zip(dims, np.unravel_index(row, shape), strict=True)
+    return f"pixel ({', '.join(f'{dim}={index}' for dim, index in indices)}) of {name}"
 
 
 def _without(values: Sequence[Any], axis: int) -> tuple[Any, ...]:

@@ -14,7 +14,7 @@ import numpy as np
 from kmeans.reading import chunks
 from kmeans.reading.arrays.plain import Array
 from kmeans.reading.options import ReadOptions, listing, require_names
-from kmeans.reading.validation import checked_rows
+from kmeans.reading.points import in_files
 from kmeans.wording import mention
 
 Index = tuple[slice, ...]
@@ -69,27 +69,30 @@ def lazy_array(stored: Stored, layout: tuple[tuple[int, ...], ...]) -> da.Array:
     return chunks.from_calls("read", readers, layout, np.empty(0, dtype))
 
 
-def stacked(shards: Sequence[Stored], name: str) -> Array:
-    """2-D arrays, one below the other."""
-    first = shards[0]
-    for shard in shards:
-        _check_shard(shard, first)
-    sizes = tuple(shard.shape[0] for shard in shards)
-    if not sum(sizes):
-        raise ValueError(f"{name} has no rows. Give a file that holds the points.")
+class Stacked(Array):
+    """2-D arrays in files, one below the other."""
 
-    d, dtype = first.shape[1], np.result_type(*{shard.dtype.type for shard in shards})
-    most = chunks.rows_per_chunk(d * dtype.itemsize)
-    parts = [
-        (shard, rows)
-        for shard in shards
-        for rows in chunks.slices(chunks.even_sizes(shard.shape[0], most, shard.grain[0]))
-        if rows.stop
-    ]
-    readers = (partial(_read, s.read, (rows, slice(0, d)), dtype) for s, rows in parts)
-    layout = ([rows.stop - rows.start for _, rows in parts], [d])
-    array = checked_rows(chunks.from_calls("read", readers, layout, np.empty(0, dtype)))
-    return Array(array, name, tuple(s.name for s in shards), sizes, first.variable, first.fill)
+    def __init__(self, shards: Sequence[Stored], name: str) -> None:
+        first = shards[0]
+        for shard in shards:
+            _check_shard(shard, first)
+        sizes = tuple(shard.shape[0] for shard in shards)
+        if not sum(sizes):
+            raise ValueError(f"{name} has no rows. Give a file that holds the points.")
+
+        d, dtype = first.shape[1], np.result_type(*{shard.dtype.type for shard in shards})
+        most = chunks.rows_per_chunk(d * dtype.itemsize)
+        parts = [
+            (shard, rows)
+            for shard in shards
+            for rows in chunks.slices(chunks.even_sizes(shard.shape[0], most, shard.grain[0]))
+            if rows.stop
+        ]
+        readers = (partial(_read, s.read, (rows, slice(0, d)), dtype) for s, rows in parts)
+        layout = ([rows.stop - rows.start for _, rows in parts], [d])
+        super().__init__(chunks.from_calls("read", readers, layout, np.empty(0, dtype)))
+        self.name, self.variable, self.fill = name, first.variable, first.fill
+        self.locate = partial(in_files, [shard.name for shard in shards], sizes)
 
 
 def _check_shard(shard: Stored, first: Stored) -> None:

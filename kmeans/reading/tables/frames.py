@@ -15,7 +15,7 @@ import pyarrow as pa
 from kmeans.kernels.arrays import DeviceArray, to_host
 from kmeans.reading import chunks
 from kmeans.reading.options import ReadOptions
-from kmeans.reading.points import Points
+from kmeans.reading.points import Points, by_number
 from kmeans.reading.tables.matrix import Matrix
 from kmeans.reading.tables.numerals import Census
 from kmeans.reading.tables.selection import SAMPLE_ROWS, Selection, Table
@@ -67,6 +67,7 @@ class FrameTable(Table):
 
 class DaskFrameTable(FrameTable):
     name = "the Dask DataFrame"
+    locate = staticmethod(by_number)
 
     def sample(self, column: str) -> pa.Array:
         return _cells(self._head[self._labels[column]])
@@ -74,9 +75,6 @@ class DaskFrameTable(FrameTable):
     def census(self, column: str) -> Census:
         partitions = self.frame[self._labels[column]].to_delayed()
         return sum(dask.compute(*map(dask.delayed(_census), partitions)), Census())
-
-    def locate(self, row: int) -> str:
-        return f"row {row}"
 
     def points(self, options: ReadOptions) -> Points:
         return DaskFramePoints(self, options, self.select(options))
@@ -130,10 +128,8 @@ class DaskFramePoints(Points):
         return list(map(dask.delayed(self._keep, name="kmeans-keep"), self._partitions))
 
     def _lazy_rows(self, source: DaskFrameTable, matrix: Matrix) -> da.Array:
-        convert, n = (
-            partial(_rows, labels=source.labels(matrix.names), matrix=matrix),
-            len(self._partitions),
-        )
+        convert = partial(_rows, labels=source.labels(matrix.names), matrix=matrix)
+        n = len(self._partitions)
         calls = (partial(convert, locate=partial(_in_partition, index)) for index in range(n))
         layout, meta = ([np.nan] * n, [matrix.width]), np.empty(0, matrix.dtype)
         return chunks.from_calls("read", calls, layout, meta, self._partitions)

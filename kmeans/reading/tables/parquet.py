@@ -18,7 +18,7 @@ from kmeans.reading import chunks, files
 from kmeans.reading.failures import readable
 from kmeans.reading.files import InputFile
 from kmeans.reading.options import require_names
-from kmeans.reading.points import part_of
+from kmeans.reading.points import in_files
 from kmeans.reading.tables.file_tables import FileTable
 from kmeans.reading.tables.numerals import Census
 from kmeans.reading.tables.selection import SAMPLE_ROWS, Selection, refuse_repeats
@@ -110,6 +110,8 @@ class ParquetTable(FileTable):
         names = dict.fromkeys(column for shard in self._shards for column in shard.types)
         super().__init__(name, list(names), [i for shard in self._shards for i in shard.indexes])
         self._types: dict[str, pa.DataType] = {}
+        sizes = [sum(shard.groups) for shard in self._shards]
+        self.locate = partial(in_files, [shard.file.name for shard in self._shards], sizes)
 
     def type_of(self, column: str) -> pa.DataType:
         """The type that holds the column's values in every shard."""
@@ -141,10 +143,6 @@ class ParquetTable(FileTable):
             for part in shard.parts(max(shard.groups))
         )
         return sum(chunks.on_workers("check", counts), Census())
-
-    def locate(self, row: int) -> str:
-        index, row = part_of(row, [sum(shard.groups) for shard in self._shards])
-        return f"row {row} of {self._shards[index].file.name}"
 
     def parts(self, selection: Selection) -> Sequence[_ParquetPart]:
         for shard in self._shards:

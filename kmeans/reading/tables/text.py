@@ -110,14 +110,9 @@ class TextTable(FileTable):
 
     def _decimal_mark(self, columns: Sequence[str]) -> str:
         spellings = {column: self._censuses[column].first for column in columns}
-        sure = {".": Spelling.POINT, ",": Spelling.COMMA}
+        sure = (".", Spelling.POINT), (",", Spelling.COMMA)
         # Where both occur, the earlier is taken for the rule, and the later is reported.
-        rows = [
-            (s[sure[mark]].row, mark)
-            for s in spellings.values()
-            for mark in sure
-            if sure[mark] in s
-        ]
+        rows = [(s[kind].row, mark) for s in spellings.values() for mark, kind in sure if kind in s]
         if rows:
             return min(rows)[1]
         for column, first in spellings.items():
