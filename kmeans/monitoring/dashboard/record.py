@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from kmeans.algorithms.epoch import Epoch
-from kmeans.charts.axes import shortened, thinned
 from kmeans.monitoring.listener import FitInfo, Listener
 from kmeans.monitoring.profile import Profile
 
@@ -83,12 +82,13 @@ class Record(Listener):
     def report(self) -> dict[str, Any]:
         """All that is known, in JSON's types."""
         loads, sizes = self._profile.workers, np.sort(self._counts)[::-1]
+        ranks = np.linspace(0, len(sizes) - 1, min(len(sizes), MAX_SIZES)).round().astype(int)
         busiest = heapq.nlargest(MAX_WORKERS, loads, key=lambda name: loads[name].seconds)
         return {
             **_plain(self._figures),
             "seconds": (self._ended or time.monotonic()) - self._began,
             "epochs": list(self._epochs),
-            "sizes": sizes[thinned(len(sizes), MAX_SIZES)].tolist(),
+            "sizes": sizes[ranks].tolist(),
             "n_empty": int((sizes == 0).sum()),
             "workers": [_plain({"name": name, **vars(loads[name])}) for name in busiest],
             "n_workers": len(loads),
@@ -103,6 +103,6 @@ def _plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _plain(entry) for key, entry in value.items()}
     if isinstance(value, str):
-        return shortened(value, MAX_TEXT)
+        return value if len(value) <= MAX_TEXT else value[: MAX_TEXT - 1] + "…"
     value = value.item() if isinstance(value, np.generic) else value
     return None if isinstance(value, float) and not math.isfinite(value) else value
