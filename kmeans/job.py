@@ -15,7 +15,7 @@ from kmeans.algorithms.lloyd import State
 from kmeans.algorithms.restarts import Progress, restarts
 from kmeans.algorithms.settings import Settings
 from kmeans.engine.placement import Placement
-from kmeans.engine.points import DaskPoints
+from kmeans.engine.points import PointSet
 from kmeans.engine.schedulers import scheduler_for
 from kmeans.engine.timing import Timing
 from kmeans.kernels.exact.integer_sums import as_float
@@ -62,7 +62,7 @@ class Job:
     @contextmanager
     def started(
         self, k: int, seed: int, max_samples: Any = None, fingerprinted: bool = False
-    ) -> Iterator[DaskPoints]:
+    ) -> Iterator[PointSet]:
         """Place the points, or `max_samples` of them, for fits of up to `k` clusters."""
         scheduler, self._seed = self._scheduler, seed
         with listening(self._progress, scheduler.client) as self.listener, scheduler.span("kmeans"):
@@ -74,7 +74,7 @@ class Job:
             with self._place(arrays, k, self._persist) as self._placement:
                 on_sphere = prepared.preparation.metric == "cosine"
                 with prepared.naming_defects(scheduler):
-                    self._points = DaskPoints.of(self._placement, on_sphere, fingerprinted)
+                    self._points = PointSet.of(self._placement, on_sphere, fingerprinted)
                 yield self._points
 
     def with_start(self, settings: Settings) -> Settings:

@@ -31,6 +31,7 @@ FIRST = (
     "test_cases",
     "test_layouts",
     "test_faults",
+    "test_engine",
     "test_cluster",
     "test_deployment",
     "test_compiler",

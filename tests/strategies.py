@@ -11,9 +11,9 @@ NARROW = [np.float16, np.uint8, np.int8, np.uint16, np.int16, np.int32, np.uint3
 
 
 @st.composite
-def points(draw, max_rows=200, widths=(1, 2, 3, 7, 8, 9, 20, 37, 49, 70)):
+def points(draw, max_rows=200, widths=(1, 2, 3, 7, 8, 9, 20, 37, 49, 70), min_rows=1):
     rng = np.random.default_rng(draw(st.integers(0, 2**32)))
-    shape = draw(st.integers(1, max_rows)), draw(st.sampled_from(widths))
+    shape = draw(st.integers(min_rows, max_rows)), draw(st.sampled_from(widths))
     dtype = draw(st.sampled_from([np.float32, np.float64] * 8 + NARROW))
     if dtype not in SCALES:
         if dtype in (np.float16, bool):

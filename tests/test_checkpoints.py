@@ -18,14 +18,14 @@ import kmeans
 from kmeans.algorithms.seeding import starts as seeding
 from kmeans.storage import npz
 from kmeans.storage.checkpoints import folder
-from tests import clusters, emulator, reference
+from tests import clusters, emulator, reference, shapes
 
 POINTS = reference.blobs(2000, 4, 6)
-SETTINGS = {"k": 9, "init": "k-means++", "max_iter": 12, "tol": 0}
+SETTINGS = {"points": POINTS, "k": 9, "init": "k-means++", "max_iter": 12, "tol": 0}
 
 
-def fit(points=POINTS, **options):
-    return kmeans.fit(points, **{**SETTINGS, **options})
+def fit(**options):
+    return kmeans.fit(**{**SETTINGS, **options})
 
 
 class Crash(Exception):
@@ -59,16 +59,21 @@ def contents(place):
     return {file.name: file.read_bytes() for file in place.iterdir()}
 
 
-@pytest.fixture(scope="module")
-def undisturbed():
-    return reference.bits(fit())
+@pytest.fixture(params=shapes.SHAPES, ids=shapes.name)
+def undisturbed(request, monkeypatch):
+    """A test that compares with these bits runs for every shape, in several blocks."""
+    monkeypatch.setitem(SETTINGS, "points", request.param.points(4000))
+    monkeypatch.setitem(SETTINGS, "k", request.param.k)
+    bits = reference.bits(fit())
+    with shapes.several_blocks():
+        yield bits
 
 
 @pytest.mark.parametrize(("epoch", "kept"), [(1, [0, 1]), (7, [5, 6, 7]), (12, [10, 11, 12])])
 def test_a_resumed_fit_has_the_bits_of_an_undisturbed_one(epoch, kept, tmp_path, undisturbed):
     crash_after(epoch, checkpoint=tmp_path)
     assert epochs_in(tmp_path) == kept
-    rechunked = da.from_array(POINTS, (333, 3))
+    rechunked = da.from_array(SETTINGS["points"], (333, 2))
     assert resume(points=rechunked, checkpoint=tmp_path) == (undisturbed, [*range(epoch + 1, 13)])
 
 
@@ -121,11 +126,11 @@ def test_refinement_resumes_in_its_middle(tmp_path, monkeypatch):
     monkeypatch.setattr(seeding, "_LEAST_STEP", 0)
     refine, breaths = seeding.refine, []
 
-    def counted(sample, state, *args):
+    def counted(sample, points, state, *args):
         breaths.append(state.breaths)
         if len(breaths) == 3:
             raise Crash
-        return refine(sample, state, *args)
+        return refine(sample, points, state, *args)
 
     options = {"init": "auto", "effort": 0.2}
     expected = reference.bits(fit(**options))
@@ -195,9 +200,9 @@ def test_an_unwritable_place_fails_before_any_point_is_read(tmp_path):
     (tmp_path / "file").touch()
     lazy = da.from_array(POINTS).map_blocks(fail, meta=POINTS[:0])
     with pytest.raises(ValueError, match="cannot be written"):
-        fit(lazy, checkpoint=tmp_path / "file" / "below")
+        fit(points=lazy, checkpoint=tmp_path / "file" / "below")
     with pytest.raises(ValueError, match="cannot be written") as error:
-        fit(lazy, checkpoint="nosuch://user:secret@127.0.0.1/folder")
+        fit(points=lazy, checkpoint="nosuch://user:secret@127.0.0.1/folder")
     assert "secret" not in str(error.value)
 
 
@@ -218,7 +223,7 @@ def test_a_full_disk_harms_neither_the_fit_nor_earlier_epochs(tmp_path, undistur
 
 
 def test_an_epoch_is_written_while_the_next_one_runs(tmp_path, monkeypatch, caplog):
-    commit, reassign = npz.commit, kmeans.engine.points.DaskPoints.reassign
+    commit, reassign = npz.commit, kmeans.engine.points.PointSet.reassign
     assigning, overlaps = threading.Semaphore(0), []
 
     def waiting_commit(filesystem, path, content):
@@ -228,7 +233,7 @@ def test_an_epoch_is_written_while_the_next_one_runs(tmp_path, monkeypatch, capl
 
     monkeypatch.setattr(npz, "commit", waiting_commit)
     monkeypatch.setattr(
-        "kmeans.engine.points.DaskPoints.reassign", lambda *a: assigning.release() or reassign(*a)
+        "kmeans.engine.points.PointSet.reassign", lambda *a: assigning.release() or reassign(*a)
     )
     with caplog.at_level(logging.INFO, "kmeans"):
         model = fit(checkpoint=tmp_path, max_iter=3)
@@ -254,7 +259,8 @@ def test_two_fits_at_once_cannot_corrupt_a_folder(ks, tmp_path, monkeypatch):
             assert resume(k=k, checkpoint=tmp_path) == (reference.bits(model), [])
 
 
-def test_s3(undisturbed, monkeypatch):
+def test_s3(monkeypatch):
+    undisturbed = reference.bits(fit())
     endpoint = f"http://127.0.0.1:{(port := clusters.free_port())}"
     for name in list(os.environ):
         if name.startswith("AWS_") or name.lower().endswith("_proxy"):

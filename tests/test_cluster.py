@@ -14,7 +14,7 @@ from dask.task_spec import Task
 from distributed import Client, get_task_stream
 
 import kmeans
-from kmeans.engine import hints
+from kmeans.engine import leases
 from kmeans.engine.cluster import Cluster
 from tests import clusters, reference
 
@@ -53,7 +53,7 @@ def test_all_of_eight_workers_work():
 
 
 @pytest.mark.parametrize("is_annotated", [False, True])
-def test_a_pin_is_a_loose_restriction_whatever_the_caller_annotates(client, is_annotated):
+def test_a_pin_is_a_strict_restriction_whatever_the_caller_annotates(client, is_annotated):
     def restrictions(dask_scheduler):
         task = dask_scheduler.tasks[key]
         return list(task.worker_restrictions), task.loose_restrictions
@@ -61,7 +61,7 @@ def test_a_pin_is_a_loose_restriction_whatever_the_caller_annotates(client, is_a
     (first, second), cluster, key = client.nthreads(), Cluster(client), f"pinned-{is_annotated}"
     with dask.annotate(**({"workers": [first]} if is_annotated else {})):
         cluster.get({key: Task(key, int)}, [key], {key: second})
-    assert client.run_on_scheduler(restrictions) == ([second], True)
+    assert client.run_on_scheduler(restrictions) == ([second], False)
     cluster.release()
 
 
@@ -74,14 +74,14 @@ def test_chunks_that_start_on_one_worker_are_spread_and_left_intact(client):
 
 
 def test_no_rows_or_labels_reach_the_client(client, monkeypatch):
-    sizes, get = [], Cluster.get
+    sizes, start = [], Cluster.start
 
     def measuring(self, *args):
-        results = get(self, *args)
+        results = start(self, *args)()
         sizes.append(len(pickle.dumps(results)))
-        return results
+        return lambda: results
 
-    monkeypatch.setattr(Cluster, "get", measuring)
+    monkeypatch.setattr(Cluster, "start", measuring)
     points = da.random.default_rng(0).random((100_000, 2), chunks=10_000)
     kmeans.fit(points, 5, init="k-means||", max_iter=3, client=client)
     assert 0 < max(sizes) < 5000
@@ -157,7 +157,7 @@ def test_300_epochs_stay_flat(client, monkeypatch):
 
 def test_an_interrupted_fit_frees_the_workers_even_if_its_traceback_is_kept(client):
     def interrupt(epoch):
-        assert all(client.run(hints.count).values())
+        assert all(client.run(leases.count).values())
         raise KeyboardInterrupt
 
     for points in (POINTS, da.from_array(POINTS, 500)):
@@ -171,11 +171,11 @@ def test_an_interrupted_fit_frees_the_workers_even_if_its_traceback_is_kept(clie
 ENDLESS_FIT = """
 import signal, sys, numpy, distributed, kmeans
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
-from kmeans.engine.points import DaskPoints
+from kmeans.engine.points import PointSet
 client = distributed.Client(sys.argv[1]) if sys.argv[1:] else None
 points = numpy.random.default_rng(0).integers(256, size=(2_000_000, 64), dtype="u1")
-reassign = DaskPoints.reassign
-DaskPoints.reassign = lambda *args: print(flush=True) or reassign(*args)
+on_workers = PointSet.on_workers
+PointSet.on_workers = lambda *args: print(flush=True) or on_workers(*args)
 kmeans.fit(points, 200_000, init=points[:200_000], device="cpu")
 """
 

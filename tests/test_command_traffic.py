@@ -16,6 +16,7 @@ import kmeans
 from kmeans.command import labelling, main
 from kmeans.command.writing import tables
 from kmeans.command.writing.destination import Destination
+from kmeans.engine.interface import Memory
 from kmeans.engine.schedulers import scheduler_for
 from kmeans.reading import chunks
 from kmeans.reading.tables.matrix import Matrix
@@ -100,8 +101,8 @@ def test_the_fits_prepared_copy_comes_first(rows_read, monkeypatch, copies, read
     table.to_parquet("t.parquet")
     monkeypatch.setattr(chunks, "CHUNK_BYTES", 800 * N)
     with workers_in_this_process(memory_limit=None) as client:
-        spare = dict.fromkeys(client.nthreads(), copies * 800 * N / 2)
-        monkeypatch.setattr(type(scheduler_for(client)), "spare_memory", lambda self: spare)
+        spare = dict.fromkeys(client.nthreads(), Memory(copies * 800 * N / 2, np.inf))
+        monkeypatch.setattr(type(scheduler_for(client)), "memory", lambda self: spare)
         run(client, *FIT, "--metric", "cosine")
     assert rows_read == {"x": readings * N}
 

@@ -10,20 +10,34 @@ import dask
 import dask.array as da
 import psutil
 import pytest
-from distributed import Client
+from distributed import Client, Status
 
 import kmeans
-from kmeans.engine import hints
-from kmeans.engine.rebalancing import Pace
-from kmeans.monitoring.profile import Load
-from tests import clusters, reference
+from kmeans.engine import leases
+from kmeans.engine.rebalancing import Rebalancer
+from kmeans.engine.timing import Load
+from tests import clusters, reference, shapes
 
 POINTS = reference.blobs(6000, 4, 6)
 SETTINGS = {"k": 8, "init": "k-means||", "max_iter": 10, "tol": 0}
 
-both_inputs = pytest.mark.parametrize(
-    "points", [POINTS, da.from_array(POINTS, 500) * 1], ids=["numpy", "dask"]
+
+@pytest.fixture(
+    params=[
+        (shapes.FULL, False, 0),
+        (shapes.BALLS, True, "1 hour"),
+        (shapes.GROUPS, False, "1 hour"),
+        (shapes.GROUPS, True, 0),
+    ],
+    ids=["full-numpy-graphs", "balls-dask-fused", "groups-numpy-fused", "groups-dask-graphs"],
 )
+def job(request):
+    """Points, k, and the bits of an undisturbed fit."""
+    shape, is_lazy, fuse_below = request.param
+    points = shape.points(6000)
+    bits = reference.bits(kmeans.fit(points, **{**SETTINGS, "k": shape.k}))
+    with dask.config.set({"kmeans.fuse-below": fuse_below}):
+        yield da.from_array(points, (500, -1)) * 1 if is_lazy else points, shape.k, bits
 
 
 @pytest.fixture(scope="module")
@@ -52,10 +66,11 @@ class Fleet:
 
     def fit(self, points, at_epoch=None, **options):
         def callback(epoch):
-            if at_epoch and epoch.index == 3:
+            if epoch.index == 3:
                 at_epoch()
 
-        return kmeans.fit(points, **{**SETTINGS, **options}, client=self.client, callback=callback)
+        options |= {"client": self.client, "callback": at_epoch and callback}
+        return kmeans.fit(points, **{**SETTINGS, **options})
 
 
 @pytest.fixture(scope="module")
@@ -85,44 +100,71 @@ def die_within(method, call):
 
 
 @pytest.mark.cluster
-@both_inputs
 @pytest.mark.parametrize("when", [("assign", 2), ("move_sums", 4)], ids=["seeding", "epoch"])
-def test_a_worker_is_killed_inside_a_task(fleet, points, when, undisturbed):
-    victim = fleet.workers()[0]
+def test_a_worker_is_killed_inside_a_task(fleet, job, when):
+    (points, k, undisturbed), victim = job, fleet.workers()[0]
     fleet.client.run(die_within, *when, workers=[victim])
-    assert reference.bits(fleet.fit(points, device="cpu")) == undisturbed
+    assert reference.bits(fleet.fit(points, k=k, device="cpu")) == undisturbed
     assert victim not in fleet.workers()
 
 
 @pytest.mark.cluster
+def test_the_worker_that_holds_the_sample_is_killed(fleet):
+    options = {"init": "auto", "effort": 0.05, "device": "cpu"}
+    victim = next(iter(fleet.client.nthreads()))  # of equal workers, the first is chosen
+    fleet.client.run(die_within, "all_distances", 3, workers=[victim])
+    expected = kmeans.fit(POINTS, **{**SETTINGS, **options})
+    assert reference.bits(fleet.fit(POINTS, **options)) == reference.bits(expected)
+    assert victim not in fleet.workers()
+
+
+def pause(is_paused, dask_worker):
+    dask_worker.memory_manager.memory_pause_fraction = False  # or it would resume by itself
+    dask_worker.status = Status.paused if is_paused else Status.running
+
+
+@pytest.mark.cluster
 @pytest.mark.slow
-@both_inputs
-def test_every_worker_is_replaced(fleet, points, undisturbed, caplog):
+def test_a_paused_worker_is_left_out(fleet, undisturbed, monkeypatch):
+    monkeypatch.setattr("kmeans.engine.watchdog.PAUSE_SECONDS", 0.5)
+    paused, other = fleet.workers()
+    try:
+        model = fleet.fit(POINTS, lambda: fleet.client.run(pause, True, workers=[paused]))
+        assert reference.bits(model) == undisturbed
+        assert set(fleet.fit(POINTS).profile.workers) == {other}
+    finally:
+        fleet.client.run(pause, False)
+
+
+@pytest.mark.cluster
+@pytest.mark.slow
+def test_every_worker_is_replaced(fleet, job, caplog):
+    points, k, undisturbed = job
+
     def replace_once_the_fit_waits():
         clusters.eventually(lambda: "has no workers. Waiting up to 600 s" in caplog.text)
         fleet.grow_to(1)
 
     replacing = threading.Thread(target=replace_once_the_fit_waits)
     replacing.start()
-    model = fleet.fit(points, at_epoch=lambda: fleet.kill(fleet.workers()))
+    model = fleet.fit(points, k=k, at_epoch=lambda: fleet.kill(fleet.workers()))
     replacing.join()
     assert reference.bits(model) == undisturbed
 
 
 @pytest.mark.cluster
 @pytest.mark.slow
-@both_inputs
-def test_one_worker_joins_and_another_retires(fleet, points, undisturbed):
-    old, loads = fleet.workers(), []
+def test_one_worker_joins_and_another_retires(fleet, job):
+    (points, k, undisturbed), old, loads = job, fleet.workers(), []
 
     def callback(epoch):
         if epoch.index == 2:
             fleet.grow_to(3)
         if epoch.index == 6:
-            loads.append(fleet.client.run(hints.count))
+            loads.append(fleet.client.run(leases.count))
             fleet.client.retire_workers(old[:1], close_workers=True)
 
-    model = kmeans.fit(points, **SETTINGS, client=fleet.client, callback=callback)
+    model = kmeans.fit(points, **{**SETTINGS, "k": k}, client=fleet.client, callback=callback)
     assert reference.bits(model) == undisturbed
     assert list(loads[0].values()) == [1, 1, 1]
     assert old[0] not in fleet.workers()
@@ -159,7 +201,7 @@ def test_blocks_move_off_a_slow_worker(fleet, caplog):
     ("seconds", "moves"), [([1.4] * 50, False), ([1, 1, 60, 1, 1], False), ([9] * 3, True)]
 )
 def test_only_lasting_slowness_moves_blocks(seconds, moves):
-    pace, threads = Pace(), {"a": 1, "b": 1}
+    pace, threads = Rebalancer(), {"a": 1, "b": 1}
     pace.placed(threads, 1.0)
     for taken in seconds:
         pace.passed({"a": Load("cpu", 1, 100, 1.0), "b": Load("cpu", 1, 100, taken)})
@@ -190,6 +232,7 @@ def test_points_that_cannot_be_rebuilt_get_an_error(fleet):
 KILLED_CLIENT = """
 import sys, time, distributed, kmeans
 from tests.test_faults import POINTS, SETTINGS
+kmeans.engine.leases.LEASE_SECONDS = 4
 def hang(epoch):
     if epoch.index == 5:
         print(flush=True)
@@ -201,9 +244,9 @@ kmeans.fit(POINTS, **SETTINGS, checkpoint=sys.argv[2], callback=hang)
 
 @pytest.mark.cluster
 @pytest.mark.slow
-def test_the_client_is_killed_and_the_fit_resumed(fleet, tmp_path, undisturbed):
-    fleet.fit(POINTS)  # loads the kernels: a lease lasts ten times as long as the slowest task
-    fleet.client.run(lambda: setattr(hints, "LEASE_SECONDS", 2))
+def test_the_client_is_killed_and_the_fit_resumed(fleet, tmp_path, undisturbed, monkeypatch):
+    fleet.client.run(lambda: setattr(leases, "LEASE_SECONDS", 4))
+    monkeypatch.setattr(leases, "LEASE_SECONDS", 4)
     arguments = "-c", KILLED_CLIENT, fleet.client.scheduler.address, tmp_path
     with clusters.process(*arguments, stdout=subprocess.PIPE) as child:
         child.stdout.readline()
@@ -211,6 +254,11 @@ def test_the_client_is_killed_and_the_fit_resumed(fleet, tmp_path, undisturbed):
     assert reference.bits(model) == undisturbed
     assert "seed" not in model.profile.phases
     clusters.eventually(lambda: clusters.holds_nothing(fleet.client))
+
+    # A client that is alive keeps its lease, however long its callback takes.
+    model = fleet.fit(POINTS, at_epoch=lambda: time.sleep(6))
+    fleet.kill(fleet.workers())  # their leases are short
+    assert (reference.bits(model), model.profile.phases["load"].calls) == (undisturbed, 1)
 
 
 @pytest.mark.cluster
@@ -243,5 +291,5 @@ def test_the_profile_spans_and_task_names(client):
 
     assert client.run_on_scheduler(tasks_by_span) >= {
         (("kmeans", "seed"), "kmeans-seed"),
-        (("kmeans", "epoch 10"), "kmeans-assign"),
+        (("kmeans", "epochs"), "kmeans-assign"),
     }

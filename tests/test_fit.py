@@ -10,7 +10,7 @@ from sklearn.cluster import KMeans
 
 import kmeans
 from kmeans.algorithms.seeding import starts as seeding
-from kmeans.engine import hints
+from kmeans.engine import leases
 from kmeans.engine.schedulers import Threads
 from kmeans.kernels.exact.randomness import Stream
 from tests import reference
@@ -53,12 +53,12 @@ def test_the_callback_gets_every_epoch_and_can_stop_the_fit():
 
 def test_an_error_in_the_callback_frees_the_hints():
     def fail(epoch):
-        assert hints.count() > 0
+        assert leases.count() > 0
         raise LookupError
 
     with pytest.raises(LookupError):
         kmeans.fit(POINTS, 8, callback=fail)
-    assert hints.count() == 0
+    assert leases.count() == 0
 
 
 def test_a_drawn_seed_is_recorded_and_repeats_the_fit():
@@ -127,7 +127,18 @@ def test_threads_compute_lazy_points_under_the_callers_error_state():
         kmeans.fit(lazy, 2, persist=False)
 
 
-def test_importing_loads_nothing_heavy():
-    heavy = "{'cupy', 'sklearn', 'bokeh', 'pandas'}"
-    code = f"import sys, kmeans; print({heavy} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+FIT_AND_LIST_MODULES = """
+import sys, numpy, kmeans
+points = numpy.arange(40.0).reshape(20, 2)
+kmeans.fit(points, 2).predict(points)
+print(*sys.modules)
+"""
+
+
+def test_a_fit_on_threads_loads_nothing_heavy_that_it_does_not_need():
+    loaded = subprocess.check_output(
+        [sys.executable, "-c", FIT_AND_LIST_MODULES], text=True
+    ).split()
+    assert {"numba", "dask.array"} <= set(loaded)
+    heavy = {"cupy", "sklearn", "bokeh", "distributed", "tornado", "PIL", "h5py", "zarr"}
+    assert heavy & set(loaded) == set()

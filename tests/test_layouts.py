@@ -3,7 +3,6 @@
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from unittest import mock
 
 import dask
 import dask.array as da
@@ -11,15 +10,14 @@ import numpy as np
 import pytest
 
 import kmeans
-from kmeans.engine.points import DaskPoints
-from kmeans.engine.schedulers import Threads
 from kmeans.kernels import gpu
 from kmeans.kernels.arrays import is_cupy, to_host
-from tests import clusters, emulator, reference
+from kmeans.monitoring.progress import Log
+from tests import clusters, emulator, reference, shapes
 
-N, K = 2400, 11
+N = 2400
 BRIEF = {"max_iter": 6, "tol": 0}
-CHUNKS = ((100, 700, 0, 13, 587, 1, 999), 4)
+CHUNKS = ((100, 700, 0, 13, 587, 1, 999), 2)
 
 
 @dataclass
@@ -29,19 +27,20 @@ class Layout:
     device: str = "auto"
     cupy: object = None
 
-    def fit(self, points, **options):
-        return kmeans.fit(points, K, client=self.client, device=self.device, **BRIEF, **options)
+    def fit(self, points, k, **options):
+        return kmeans.fit(points, k, client=self.client, device=self.device, **BRIEF, **options)
 
 
 @contextmanager
 def threads():
-    with dask.config.set(num_workers=3), mock.patch.object(Threads, "least_work", 0):
+    with shapes.several_blocks():
         yield Layout(None, {"cpu"}, "cpu")
 
 
 @contextmanager
-def cpu_workers(n_workers, n_threads):
-    with clusters.local(n_workers, n_threads) as client:
+def cpu_workers(n_workers, n_threads, fuse_below="250ms"):
+    fusing = dask.config.set({"kmeans.fuse-below": fuse_below})
+    with fusing, clusters.local(n_workers, n_threads) as client:
         yield Layout(client, {"cpu"}, "cpu")
 
 
@@ -91,7 +90,7 @@ on_more_workers = [pytest.mark.cluster, pytest.mark.slow]
         pytest.param((threads,), id="threads"),
         pytest.param((cpu_workers, 1, 1), id="1-worker", marks=on_workers),
         pytest.param((cpu_workers, 2, 2), id="2x2", marks=on_workers),
-        pytest.param((cpu_workers, 4, 1), id="4x1", marks=on_more_workers),
+        pytest.param((cpu_workers, 4, 1, 0), id="4x1-unfused", marks=on_more_workers),
         pytest.param((emulated_gpu,), id="emulated-gpu"),
         pytest.param((emulated_gpu_workers, 1), id="cpu+emulated-gpu", marks=on_workers),
         pytest.param((emulated_gpu_workers, 2), id="2-emulated-gpus", marks=on_more_workers),
@@ -106,33 +105,35 @@ def layout(request):
         yield layout
 
 
-@pytest.fixture(params=["float32", "float64"])
-def dtype(request):
-    return request.param
+every_shape = pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [(shapes.FULL, "f4"), (shapes.FULL, "f8"), (shapes.BALLS, "f4"), (shapes.GROUPS, "f4")],
+    ids=lambda value: value if isinstance(value, str) else shapes.name(value),
+)
 
 
-def points_of(dtype):
-    points = reference.blobs(N, 9, 6, dtype=dtype)
+def points_of(shape, dtype):
+    points = shape.points(N, dtype)
     points[::7] = points[::7].round()  # ties
     points[5] *= 1e6
     return points
 
 
-def options_for(case, points):
+def options_for(case, points, k):
     return {
         "k-means||": {"init": "k-means||", "sample_weight": np.arange(N) % 5 / 3},
         "k-means++": {"init": "k-means++"},
         "random": {"init": "random"},
         "auto": {"effort": 0.02},
-        "empty clusters": {"init": np.repeat(points[:1], K, axis=0)},
+        "empty clusters": {"init": np.repeat(points[:1], k, axis=0)},
     }[case]
 
 
 @cache
-def expected(case, dtype):
-    points = points_of(dtype)
+def expected(case, shape, dtype):
+    points, k = points_of(shape, dtype), shape.k
     with dask.config.set(num_workers=1):
-        return Layout(None, {"cpu"}, "cpu").fit(points, **options_for(case, points))
+        return Layout(None, {"cpu"}, "cpu").fit(points, k, **options_for(case, points, k))
 
 
 @pytest.mark.parametrize(
@@ -145,33 +146,31 @@ def expected(case, dtype):
         ("auto", True),
     ],
 )
-def test_the_same_bits(layout, dtype, case, chunked):
-    points = points_of(dtype)
+@every_shape
+def test_the_same_bits(layout, shape, dtype, case, chunked):
+    points, k = points_of(shape, dtype), shape.k
     given = da.from_array(points, CHUNKS) if chunked else points
-    model = layout.fit(given, **options_for(case, points))
-    assert reference.bits(model) == reference.bits(expected(case, dtype))
+    model = layout.fit(given, k, **options_for(case, points, k))
+    assert reference.bits(model) == reference.bits(expected(case, shape, dtype))
     assert {name[:3] for name in model.devices} == layout.devices
 
 
-def test_each_row_is_counted_once_an_epoch(layout, dtype, monkeypatch):
-    points, reassign = points_of(dtype), DaskPoints.reassign
-    counts, checked = np.zeros(K, np.int64), []
-
-    def counting(self, previous, centroids):
-        changes = reassign(self, previous, centroids)
-        counts[changes.clusters] += changes.counts
-        labels = reference.labels(points, centroids)
-        checked.append(np.array_equal(counts, np.bincount(labels, minlength=K)))
-        return changes
-
-    monkeypatch.setattr(DaskPoints, "reassign", counting)
-    model = layout.fit(da.from_array(points, CHUNKS), init=points[:K])
-    assert checked == [True] * 6
+@every_shape
+def test_each_row_is_counted_once_an_epoch(layout, shape, dtype, monkeypatch):
+    points, k, counts = points_of(shape, dtype), shape.k, []
+    monkeypatch.setattr(Log, "epoch", lambda self, epoch, sizes, profile: counts.append(sizes))
+    epochs, lazy = [], da.from_array(points, CHUNKS)
+    model = layout.fit(lazy, k, init=points[:k], callback=epochs.append)
+    starts = [points[:k], *(epoch.centroids for epoch in epochs[:-1])]
+    assert len(counts) == 6
+    for sizes, centroids in zip(counts, starts, strict=True):
+        assert np.array_equal(sizes, np.bincount(reference.labels(points, centroids), minlength=k))
     assert model.history[0].n_changed == model.counts.sum() == N
 
 
-def test_labels_and_distances_come_in_row_order(layout, dtype):
-    points, model = points_of(dtype), expected("random", dtype)
+@every_shape
+def test_labels_and_distances_come_in_row_order(layout, shape, dtype):
+    points, model = points_of(shape, dtype), expected("random", shape, dtype)
     where = {"client": layout.client, "device": layout.device}
     labels = reference.labels(points, model.centroids)
     lazy = model.predict(da.from_array(points, CHUNKS), **where)
@@ -180,11 +179,12 @@ def test_labels_and_distances_come_in_row_order(layout, dtype):
     assert np.array_equal(model.transform(points, **where), model.transform(points, device="cpu"))
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_a_bad_value_is_found_in_the_last_chunk(layout, dtype):
-    points = points_of(dtype)
+    points = points_of(shapes.FULL, dtype)
     points[-1, 7] = np.nan
     with pytest.raises(ValueError, match=f"NaN at row {N - 1}, column 7"):
-        layout.fit(da.from_array(points, CHUNKS))
+        layout.fit(da.from_array(points, CHUNKS), 5)
 
 
 @pytest.mark.parametrize(
@@ -196,13 +196,15 @@ def test_a_bad_value_is_found_in_the_last_chunk(layout, dtype):
     indirect=True,
 )
 @pytest.mark.parametrize("device", ["gpu", "cpu"])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_cupy_input(layout, dtype, device):
-    host, wanted = points_of(dtype), expected("k-means||", dtype)
+    host, wanted = points_of(shapes.FULL, dtype), expected("k-means||", shapes.FULL, dtype)
+    k = shapes.FULL.k
     points = layout.cupy.asarray(host)
-    weights = layout.cupy.asarray(options_for("k-means||", host)["sample_weight"])
+    weights = layout.cupy.asarray(options_for("k-means||", host, k)["sample_weight"])
     where = {"client": layout.client, "device": device}
     for given in (points, da.from_array(points, (700, 9), asarray=False, name=False)):
-        model = kmeans.fit(given, K, init="k-means||", sample_weight=weights, **BRIEF, **where)
+        model = kmeans.fit(given, k, init="k-means||", sample_weight=weights, **BRIEF, **where)
         assert reference.bits(model) == reference.bits(wanted)
         (labels,) = dask.compute(model.predict(given, **where), scheduler=layout.client)
         assert is_cupy(labels)

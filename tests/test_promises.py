@@ -3,19 +3,22 @@
 import pickle
 import warnings
 from contextlib import contextmanager
+from functools import partial
 from unittest import mock
 
 import dask.array as da
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kmeans
-from kmeans.engine import hints, layout, tasks
+from kmeans.engine import layout
+from kmeans.engine.shares import Share
 from kmeans.kernels.arrays import working_dtype
+from kmeans.kernels.cpu.backend import CpuKernels
 from kmeans.kernels.partials import Changes
-from tests import reference, strategies
+from tests import reference, shapes, strategies
 
 INITS = ["auto", "k-means||", "k-means++", "random"]
 
@@ -38,18 +41,42 @@ def blocks_of(sizes):
         yield
 
 
+@shapes.every
+def test_each_shape_reaches_its_search_in_several_blocks(shape, monkeypatch):
+    searches, assign = [], CpuKernels.assign
+
+    def watched(self, block, *args):
+        result = assign(self, block, *args)
+        searches.append((block.first_row, type(result.search).__name__))
+        return result
+
+    monkeypatch.setattr(CpuKernels, "assign", watched)
+    with shapes.several_blocks():
+        fit(shape.points(1200), shape.k, init="random", max_iter=2)
+    assert set(searches) == {(first_row, shape.search) for first_row in (0, 400, 800)}
+
+
 @given(st.data(), strategies.points(max_rows=60))
 def test_every_epoch_is_the_references(data, points):
-    n = len(points)
-    k, weights = data.draw(st.integers(1, min(n, 20))), data.draw(strategies.weights(n))
+    compare_with_reference(data, points, data.draw(st.integers(1, min(len(points), 20))), 4)
+
+
+@pytest.mark.parametrize(("shape", "n"), [(shapes.BALLS, 400), (shapes.GROUPS, 170)], ids=str)
+@settings(max_examples=6)
+@given(st.data())
+def test_every_epoch_of_a_pruned_search_is_the_references(shape, n, data):
+    compare_with_reference(data, data.draw(strategies.points(n, [shape.d], n)), shape.k, 2)
+
+
+def compare_with_reference(data, points, k, max_iter):
+    n, weights = len(points), data.draw(strategies.weights(len(points)))
     if np.abs(points.astype(float)).max() < 1e-200:
         weights = None  # a product's last bits would lie below every float64
     start = points[np.random.default_rng(n).integers(n, size=k)].astype(working_dtype(points.dtype))
     epochs = []
     with blocks_of(data.draw(strategies.chunks(n))):
-        model = fit(
-            points, k, init=start, max_iter=4, tol=0, sample_weight=weights, callback=epochs.append
-        )
+        options = {"max_iter": max_iter, "tol": 0, "sample_weight": weights}
+        model = fit(points, k, init=start, **options, callback=epochs.append)
 
     weights = np.ones(n) if weights is None else weights
     centroids, labels = start, np.full(n, -1)
@@ -70,8 +97,19 @@ def test_every_epoch_is_the_references(data, points):
 
 @given(st.data(), strategies.points(), st.sampled_from(INITS), st.integers(0, 2**64 - 1))
 def test_chunks_and_blocks_change_no_bit(data, points, init, seed):
+    compare_layouts(data, points, data.draw(st.integers(1, min(len(points), 12))), init, seed)
+
+
+@pytest.mark.parametrize("shape", [shapes.BALLS, shapes.GROUPS], ids=shapes.name)
+@settings(max_examples=20)
+@given(st.data(), st.sampled_from(INITS), st.integers(0, 2**64 - 1))
+def test_chunks_and_blocks_change_no_bit_of_a_pruned_search(shape, data, init, seed):
+    compare_layouts(data, data.draw(strategies.points(900, [shape.d], 400)), shape.k, init, seed)
+
+
+def compare_layouts(data, points, k, init, seed):
     n, d = points.shape
-    k, weights = data.draw(st.integers(1, min(n, 12))), data.draw(strategies.weights(n))
+    weights = data.draw(strategies.weights(n))
     options = {"init": init, "max_iter": 5, "sample_weight": weights, "random_state": seed}
     expected = fit(points, k, **options)
     chunked = da.from_array(points, (data.draw(strategies.chunks(n)), d // 2 + 1))
@@ -79,35 +117,44 @@ def test_chunks_and_blocks_change_no_bit(data, points, init, seed):
         assert reference.bits(fit(chunked, k, **options)) == reference.bits(expected)
 
 
+@shapes.every
 @pytest.mark.parametrize("init", INITS)
 @pytest.mark.parametrize("mishap", ["hints lost", "hints stale", "run twice"])
-def test_what_a_worker_remembers_changes_no_bit(init, mishap, monkeypatch):
-    points, rng = reference.blobs(4000, 20, 10), np.random.default_rng(0)
-    expected = fit(points, 30, init=init, max_iter=12)
-    run_block = tasks.run_block
+def test_what_a_worker_remembers_changes_no_bit(shape, init, mishap, monkeypatch):
+    points, rng = shape.points(2000), np.random.default_rng(0)
+    expected = fit(points, shape.k, init=init, max_iter=12)
+    visit_block, mishaps = Share._visit_block, []
 
-    def troubled(request, *arrays, block_id):
-        if rng.random() < 0.4:
+    def troubled(self, lease, worker, operation, span, block):
+        visit = partial(visit_block, self, lease, worker, operation, span, block)
+        if rng.random() < 0.4 and span.start in lease.hints:
+            mishaps.append(span)
             if mishap == "run twice":
-                run_block(request, *arrays, block_id=block_id)
+                visit()
             elif mishap == "hints stale":  # another worker ran this pass
-                with hints.borrowed(request.placement, block_id[0]):
-                    return run_block(request, *arrays, block_id=block_id)
+                stale, report = lease.hints.pop(span.start), visit()
+                lease.hints[span.start] = stale
+                return report
             else:
-                with hints.borrowed(request.placement, block_id[0]) as kept:
-                    kept.labels = None
-        return run_block(request, *arrays, block_id=block_id)
+                del lease.hints[span.start]
+        return visit()
 
-    monkeypatch.setattr(tasks, "run_block", troubled)
-    assert reference.bits(fit(points, 30, init=init, max_iter=12)) == reference.bits(expected)
+    monkeypatch.setattr(Share, "_visit_block", troubled)
+    with shapes.several_blocks():
+        model = fit(points, shape.k, init=init, max_iter=12)
+    assert reference.bits(model) == reference.bits(expected)
+    assert mishaps
 
 
+@shapes.every
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_weighted_equals_repeated(dtype):
-    points = reference.blobs(500, 4, 5, dtype=dtype)
-    weights = np.random.default_rng(0).integers(4, size=500)
-    weighted = fit(points, 8, init=points[:8], sample_weight=weights)
-    repeated = fit(np.repeat(points, weights, axis=0), 8, init=points[:8])
+def test_weighted_equals_repeated(shape, dtype):
+    points, k = shape.points(1000, dtype), shape.k
+    weights = np.random.default_rng(0).integers(4, size=1000)
+    weights[:k] = 1  # no cluster starts empty
+    with shapes.several_blocks():
+        weighted = fit(points, k, init=points[:k], sample_weight=weights)
+        repeated = fit(np.repeat(points, weights, axis=0), k, init=points[:k])
     assert np.array_equal(weighted.centroids, repeated.centroids)
     assert weighted.n_iter == repeated.n_iter
     assert weighted.inertia == pytest.approx(repeated.inertia, rel=1e-14)
@@ -121,13 +168,15 @@ def test_the_scale_of_the_weights_changes_only_the_inertia(factor):
     assert scaled.inertia == plain.inertia * factor
 
 
+@shapes.every
 @pytest.mark.parametrize("init", INITS)
-def test_dtype_and_memory_order_change_no_bit(init):
-    pixels = np.random.default_rng(0).integers(256, size=(900, 5), dtype=np.uint8)
-    expected = reference.bits(fit(pixels.astype(np.float32), 6, init=init))
+def test_dtype_and_memory_order_change_no_bit(shape, init):
+    pixels = np.random.default_rng(0).integers(256, size=(900, shape.d), dtype=np.uint8)
+    expected = reference.bits(fit(pixels.astype(np.float32), shape.k, init=init))
     strided = np.repeat(pixels, 2, axis=1)[:, ::2]
     for same in (pixels, pixels.astype(">u2"), np.asfortranarray(pixels, np.float16), strided):
-        assert reference.bits(fit(same, 6, init=init)) == expected
+        with shapes.several_blocks():
+            assert reference.bits(fit(same, shape.k, init=init)) == expected
 
 
 @pytest.mark.parametrize("largest", [0, 127, 128, -128, -129, 2**31, -(2**62)])

@@ -1,6 +1,7 @@
 """Points that do not fit in memory are read again in every pass, to the same bits."""
 
 import logging
+import math
 from collections import Counter
 from unittest import mock
 
@@ -9,10 +10,12 @@ import numpy as np
 import pytest
 
 import kmeans
-from kmeans.engine import hints, layout
+from kmeans.engine import layout, leases
 from kmeans.engine.cluster import Cluster
+from kmeans.engine.interface import Memory
 from kmeans.engine.schedulers import Threads
-from tests import emulator, reference
+from kmeans.kernels.interface import BOUNDS_SHARE, HINT_BYTES
+from tests import emulator, reference, shapes
 
 POINTS = reference.blobs(4000, 40, 5)
 WEIGHTS = np.arange(4000) % 3
@@ -24,34 +27,49 @@ def in_memory():
     return reference.bits(kmeans.fit(POINTS, **SETTINGS))
 
 
-@pytest.fixture
-def lazy():
-    """The points, and how often each chunk has been read."""
+def counting_reads(points):
+    """The `points` as a lazy array, and how often each chunk has been read."""
     reads = Counter()
 
     def read(block_id):
         reads[block_id[0]] += 1
-        return POINTS[500 * block_id[0] : 500 * block_id[0] + 500]
+        return points[500 * block_id[0] : 500 * block_id[0] + 500]
 
-    return da.map_blocks(read, chunks=((500,) * 8, 40), meta=POINTS[:0]), reads
+    return da.map_blocks(read, chunks=((500,) * 8, points.shape[1]), meta=points[:0]), reads
 
 
-@pytest.fixture
-def small_blocks(monkeypatch):
-    monkeypatch.setattr(layout, "STREAMED_BLOCK_BYTES", POINTS[:500].nbytes)
+@pytest.fixture(params=shapes.SHAPES, ids=shapes.name)
+def job(request, monkeypatch):
+    """Points that are streamed in eight blocks, the settings, and the bits of a fit in memory."""
+    points, settings = request.param.points(4000), {**SETTINGS, "k": request.param.k}
+    monkeypatch.setattr(layout, "STREAMED_BLOCK_BYTES", points[:500].nbytes)
+    return points, settings, reference.bits(kmeans.fit(points, **settings))
+
+
+def room_for(share, points):
+    """Enough memory for `share` of the points, their hints, and two threads' blocks in use."""
+    hints = len(points) * HINT_BYTES + BOUNDS_SHARE * points.nbytes
+    return Memory(share * points.nbytes + hints + 4 * layout.STREAMED_BLOCK_BYTES, math.inf)
 
 
 @pytest.mark.parametrize(
-    ("spare", "persist", "n_held"),
-    [(1e9, "auto", 8), (8e5, "auto", 3), (0, "auto", 0), (1e9, False, 0), (0, True, 8)],
+    ("share", "persist", "held"),
+    [
+        (1, "auto", [8]),
+        (0.4, "auto", range(3, 8)),
+        (-9, "auto", [0]),
+        (1, False, [0]),
+        (-9, True, [8]),
+    ],
 )
-@pytest.mark.usefixtures("small_blocks")
-def test_what_fits_is_read_once(spare, persist, n_held, lazy, in_memory, monkeypatch, caplog):
-    monkeypatch.setattr(Threads, "spare_memory", lambda self: {"this process": spare})
+def test_what_fits_is_read_once(share, persist, held, job, monkeypatch, caplog):
+    rows, settings, in_memory = job
+    monkeypatch.setattr(Threads, "memory", lambda self: {"this process": room_for(share, rows)})
     monkeypatch.setattr("kmeans.engine.schedulers.CPU_COUNT", 2)
-    points, reads = lazy
+    points, reads = counting_reads(rows)
     with caplog.at_level(logging.INFO, "kmeans"):
-        model = kmeans.fit(points, **SETTINGS, persist=persist)
+        model = kmeans.fit(points, **settings, persist=persist)
+    assert (n_held := sum(count == 1 for count in reads.values())) in held
     assert reference.bits(model) == in_memory
     passes = sum(
         p.calls for name, p in model.profile.phases.items() if name not in ("load", "refine")
@@ -60,21 +78,29 @@ def test_what_fits_is_read_once(spare, persist, n_held, lazy, in_memory, monkeyp
     assert (f"Holding {n_held} of 8 blocks" in caplog.text) == (n_held < 8)
 
 
-@pytest.mark.parametrize("spare", [0, 4e5])
-@pytest.mark.usefixtures("small_blocks")
-def test_streaming_on_workers(spare, client, in_memory, monkeypatch):
-    monkeypatch.setattr(Cluster, "spare_memory", lambda self: dict.fromkeys(self.threads(), spare))
-    held = []
+def count_hints():
+    return sum(len(lease.hints) for lease in leases._leases.values())
+
+
+@pytest.mark.parametrize("share", [-9, 0.05])
+def test_streaming_on_workers(share, client, job, monkeypatch):
+    (points, settings, in_memory), held = job, []
+    memory = Memory(room_for(share, points).spare / 2, math.inf)
+    monkeypatch.setattr(Cluster, "memory", lambda self: dict.fromkeys(self.threads(), memory))
 
     def look(epoch):
         sizes = client.run(lambda dask_worker: sum(np.size(x) for x in dask_worker.data.values()))
-        held.append((sum(sizes.values()), sum(client.run(hints.count).values())))
+        held.append((sum(sizes.values()), sum(client.run(count_hints).values())))
 
-    persisted = client.persist(da.from_array(POINTS.astype(np.float64), (500, 20)))
-    options = {**SETTINGS, "sample_weight": da.from_array(WEIGHTS, 700), "callback": look}
+    persisted = client.persist(
+        da.from_array(points.astype(np.float64), (500, points.shape[1] // 2 + 1))
+    )
+    options = {**settings, "sample_weight": da.from_array(WEIGHTS, 700), "callback": look}
     model = kmeans.fit(persisted.astype(np.float32), **options, client=client)
     assert reference.bits(model) == in_memory
-    assert all(values < 1.7 * POINTS.size and n_hints == 8 for values, n_hints in held)
+    assert all(
+        values < 1.7 * points.size + len(WEIGHTS) and n_hints == 8 for values, n_hints in held
+    )
 
 
 def test_hints_shrink_with_the_budget_and_never_exceed_it():
@@ -87,8 +113,8 @@ def test_hints_shrink_with_the_budget_and_never_exceed_it():
 
 
 @pytest.mark.parametrize(("max_samples", "size"), [(400, 400), (0.25, 1000), (3999, 3999)])
-def test_max_samples_fits_on_some_rows_and_scores_all(max_samples, size, lazy):
-    points, reads = lazy
+def test_max_samples_fits_on_some_rows_and_scores_all(max_samples, size):
+    points, reads = counting_reads(POINTS)
     model = kmeans.fit(points, **SETTINGS, max_samples=max_samples)
     assert set(reads.values()) == {2}
     assert model.history[0].n_changed == size

@@ -1,1 +1,1 @@
-"""The mathematics, over a few operations on "the points". Nothing here knows of Dask."""
+"""The mathematics, over the few operations of a `PointSet`. Nothing here uses Dask."""

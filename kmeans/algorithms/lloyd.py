@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from kmeans.algorithms.epoch import Epoch
-from kmeans.algorithms.points import PointSet
 from kmeans.algorithms.totals import Totals
+from kmeans.engine.points import PointSet
 from kmeans.kernels.partials import Score
 
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from kmeans.algorithms.lloyd import State, converge
-from kmeans.algorithms.points import PointSet
 from kmeans.algorithms.seeding.refinement import Refinement
 from kmeans.algorithms.seeding.starts import OnStage, Seeding
 from kmeans.algorithms.settings import Settings
+from kmeans.engine.points import PointSet
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
-from kmeans.algorithms.points import PointSet
+from kmeans.engine.points import PointSet
 from kmeans.kernels.arrays import to_host
 from kmeans.kernels.devices import kernels_for
 from kmeans.kernels.exact.integer_sums import as_float
@@ -40,6 +39,7 @@ class Totals:
             k, points.d, self._grid, points.arithmetic.magnitude
         )
         self._weight_sums = np.zeros((k, self._weight_grid.n_limbs, 1), np.int64)
+        self._spread: Spread | None = None
         self.weights = np.zeros(k)
         self.counts = np.zeros(k, np.int64)
         if assigned_to is not None:
@@ -68,9 +68,14 @@ class Totals:
         """The summed squared distances between two sets of centroids."""
         return math.fsum(self._means.distances(new, old).tolist())
 
-    @cached_property
+    @property
     def spread(self) -> Spread:
-        """Known once every row is in some cluster. It costs one pass."""
+        """The points' spread. It needs every row in some cluster, and costs one pass."""
+        # Python 3.11's cached_property would hold a lock of the whole class during that pass.
+        self._spread = self._spread or self._measured_spread()
+        return self._spread
+
+    def _measured_spread(self) -> Spread:
         sums = to_host(self._means.sums.sum(axis=0, keepdims=True))
         weight = self._weight_sums.sum(axis=0, keepdims=True)
         mean = quotients(sums, self._grid, weight, self._weight_grid)

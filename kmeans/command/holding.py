@@ -29,7 +29,7 @@ def _has_room(options: argparse.Namespace, client: Client, points: Points) -> bo
     copies = converts or options.missing == "skip" or options.max_samples or recuts
     if options.persist and not copies:
         return True
-    spare = sum(max(each, 0) for each in scheduler.spare_memory().values())
+    spare = sum(max(each.spare, 0) for each in scheduler.memory().values())
     spare -= (rows.nbytes if copies else 0) + getattr(points.weights, "nbytes", 0)
     row_bytes = rows.shape[1] * (working_dtype(rows.dtype) if converts else rows.dtype).itemsize
     return Budget.of(len(rows), row_bytes, spare, n_threads) == Budget()

@@ -1,4 +1,4 @@
-"""The algorithms' `PointSet`, over blocks that Dask holds."""
+"""All that an algorithm may ask of the points, wherever they are."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from dask.task_spec import Task, TaskRef
 
 from kmeans.engine.arrays import fresh_name, has_unknown_rows
 from kmeans.engine.interface import Scheduler
-from kmeans.engine.placement import Placement
+from kmeans.engine.placement import Placement, Result
 from kmeans.engine.replicas import Replica
 from kmeans.engine.samples import HeldSample, OnProgress, work_on
 from kmeans.engine.schedulers import Threads
@@ -44,20 +44,20 @@ def with_known_rows(array: DeviceArray | da.Array, scheduler: Scheduler) -> Devi
 
 
 @dataclass
-class DaskPoints:
-    """Placed points, and the passes over them. `algorithms.points.PointSet` describes each."""
+class PointSet:
+    """Weighted rows in blocks. A method with no docstring is a pass, as `BlockPasses` has it."""
 
     runner: Any  # runs the passes: the `Placement`, or on a worker a `Replica`
     n: int
     d: int
-    dtype: np.dtype
-    device: Device
+    dtype: np.dtype  # the working dtype, which centroids have
+    device: Device  # for the totals, in this process
     arithmetic: Arithmetic
-    on_sphere: bool
+    on_sphere: bool  # the rows have unit length, and so must centroids: the metric is cosine
     fingerprints: tuple[int, int]  # of the points and the weights, if asked for
 
     @classmethod
-    def of(cls, placement: Placement, on_sphere: bool, fingerprinted: bool = False) -> DaskPoints:
+    def of(cls, placement: Placement, on_sphere: bool, fingerprinted: bool = False) -> PointSet:
         """Scan the blocks, which raises if they cannot be clustered."""
         points, is_weighted = placement.sources[0], len(placement.sources) > 1
         n, d = map(int, points.shape)
@@ -68,9 +68,11 @@ class DaskPoints:
 
     @property
     def inertia_unit(self) -> float:
+        """What turns a pass's sum of weighted distances into the user's inertia."""
         return self.arithmetic.weight_unit / (2 if self.on_sphere else 1)  # 1 − cos = d²/2
 
     def clock(self) -> float:
+        """Seconds, for timing an epoch."""
         return float(self.runner.clock())
 
     def reassign(self, previous: np.ndarray | None, centroids: np.ndarray) -> Changes:
@@ -103,18 +105,19 @@ class DaskPoints:
     def sample(
         self, candidates: np.ndarray | None, size: int, stream: Stream, floor: float = 0.0
     ) -> HeldSample:
+        """Like `draw`, but the rows go to one worker and stay there."""
         return HeldSample(partial(self._drawing, candidates, size + 1, stream, floor), size)
 
     def on_sample(
         self,
         sample: Sample | HeldSample,
-        function: Callable[..., Any],
+        function: Callable[..., Result],
         *args: Any,
         on_progress: OnProgress = lambda done: None,
-    ) -> Any:
-        placement = self.runner
-        host = partial(SampleHost, placement.device, placement.k, self.on_sphere)
-        work = partial(_on_host, host, function, args)
+    ) -> Result:
+        """``function(sample, host, *args)``, run on the one worker that is its `Host`."""
+        placement: Placement = self.runner
+        work = partial(_on_host, (placement.device, placement.k, self.on_sphere), function, args)
         return placement.despite_losses(partial(work_on, placement, sample, work, on_progress))
 
     def on_workers(
@@ -124,6 +127,7 @@ class DaskPoints:
         brief: Callable[[Any], Any] | None,
         ahead: float,
     ) -> Iterator[Any]:
+        """The states of ``algorithm(points, state)``, which every worker runs: see `Steering`."""
         placement = self.runner
         if placement.scheduler.client is None:  # this process is the only worker
             return algorithm(self, state)
@@ -155,34 +159,25 @@ class DaskPoints:
 
 
 @dataclass
-class SampleHost:
-    """The worker that holds a sample. `algorithms.points.Host` describes it."""
+class Host:
+    """The worker that holds a sample, with all its threads."""
 
     device: Device
     k: int
     on_sphere: bool
     threads: Threads
-    on_progress: OnProgress
+    on_progress: OnProgress  # tells the client, now and then
 
     @contextmanager
-    def points(self, sample: Sample) -> Iterator[DaskPoints]:
+    def points(self, sample: Sample) -> Iterator[PointSet]:
         rows, weights = sample.rows, sample.weights
         arrays = [rows] if (weights == 1).all() else [rows, weights.reshape(-1, 1)]
         with Placement(arrays, self.threads, self.device, self.k) as placement:
-            yield DaskPoints.of(placement, self.on_sphere)
-
-    def in_parts(self, function: Callable[[slice], None], n: int, work: int) -> None:
-        self.threads.in_parts(function, n, work)
+            yield PointSet.of(placement, self.on_sphere)
 
 
-def _on_host(
-    host: Callable[..., SampleHost],
-    function: Callable[..., Any],
-    args: Any,
-    sample: Sample,
-    *rest: Any,
-) -> Any:
-    return function(sample, host(*rest), *args)
+def _on_host(fit: Any, function: Callable[..., Any], args: Any, sample: Sample, *here: Any) -> Any:
+    return function(sample, Host(*fit, *here), *args)
 
 
 def scan_visit(fingerprinted: bool, visit: Visit) -> Scan:

@@ -3,7 +3,7 @@
 The algorithm runs in a thread, which pauses whenever it asks for a pass over the points. Tasks then
 take it through a round: each worker `visit`s its share, the results are reduced, and `update` gives
 the total to every replica. Totals are exact, so all replicas reach the same bits and ask for the
-same next pass, and no centroid ever has to be sent.
+same next pass, and no centroid ever has to be sent. An algorithm must hold no lock across a pass.
 """
 
 from __future__ import annotations

@@ -72,10 +72,8 @@ def work_on(
 def _gather(placement: Placement, sample: HeldSample) -> None:
     draw, graphs, started = sample.draw(), placement.graphs(), placement.clock()
     graph = graphs.mapped("seed", Share.visit, draw).reduced(FAN_IN)
-    host, keep = (
-        _strongest(placement, graphs),
-        partial(_keep, graphs.lease, sample.name, sample.size),
-    )
+    host = _strongest(placement, graphs)
+    keep = partial(_keep, graphs.lease, sample.name, sample.size)
     key = graph.add(fresh_name("sample"), host, keep, *map(TaskRef, graph.keys))
     (work,) = placement.scheduler.get(*graph._replace(keys=[key]))
     placement.record(Timing("seed", placement.clock() - started, work))
@@ -89,10 +87,9 @@ def _strongest(placement: Placement, graphs: PassGraphs) -> str:
 
 
 def _keep(lease_name: str, name: str, size: int, *partials: Report) -> Work:
-    total, values = combine(*partials), lease(lease_name).values
-    values["sample"] = name, Sample.of(total.value, size)  # each takes the place of the last
-    work: Work = total.work
-    return work
+    total: Report = combine(*partials)
+    lease(lease_name).values["sample"] = name, Sample.of(total.value, size)  # one at a time
+    return total.work
 
 
 def _call(

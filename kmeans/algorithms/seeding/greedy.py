@@ -12,7 +12,7 @@ import math
 
 import numpy as np
 
-from kmeans.algorithms.points import Host
+from kmeans.engine.points import Host
 from kmeans.kernels.compiling import kernel
 from kmeans.kernels.devices import kernels_for
 from kmeans.kernels.exact.randomness import Stream
@@ -50,7 +50,7 @@ def _distances(host: Host, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
     def fill(part: slice) -> None:
         result[part] = kernels.all_distances(Block(rows[part], math.inf), others)
 
-    host.in_parts(fill, len(rows), rows.size * len(others))
+    host.threads.in_parts(fill, len(rows), rows.size * len(others))
     return result
 
 

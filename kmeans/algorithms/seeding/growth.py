@@ -6,11 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from kmeans.algorithms.points import Host, PointSet, SampleHandle
 from kmeans.algorithms.seeding.refinement import Breath, Refinement, epoch_work, refine
 from kmeans.algorithms.seeding.sampling import importance_sample
 from kmeans.algorithms.seeding.starts import refinement_size, repeated
 from kmeans.algorithms.settings import Settings
+from kmeans.engine.points import Host, PointSet
+from kmeans.engine.samples import HeldSample
 from kmeans.kernels.exact.randomness import Stream
 from kmeans.kernels.partials import Sample
 
@@ -19,14 +20,14 @@ _DEPTH, _EPOCHS = 2, 24
 _CENTRES, _SAMPLE, _GROWTH = range(2**34 + 1, 2**34 + 4)  # streams that no fit draws from
 
 
-def growth_sample(points: PointSet, k: int, seed: int) -> SampleHandle:
+def growth_sample(points: PointSet, k: int, seed: int) -> HeldSample:
     """The rows for growing up to `k`. That runs for every k, so it takes fewer than seeding."""
     size = min(refinement_size(k, points.d), max(2**13, 64 * k))
     return importance_sample(points, k, size, Stream(seed, _CENTRES), Stream(seed, _SAMPLE))
 
 
 def grown(
-    points: PointSet, sample: SampleHandle, centroids: np.ndarray, settings: Settings
+    points: PointSet, sample: HeldSample, centroids: np.ndarray, settings: Settings
 ) -> np.ndarray:
     """`settings.k` centroids, from fewer."""
     stream = Stream(settings.seed, _GROWTH, settings.k)

@@ -16,8 +16,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kmeans.algorithms.lloyd import State, Update, lloyd
-from kmeans.algorithms.points import PointSet
 from kmeans.algorithms.totals import Totals
+from kmeans.engine.points import PointSet
 from kmeans.kernels.devices import kernels_for
 from kmeans.kernels.exact.randomness import Stream
 from kmeans.kernels.interface import Block, pass_work

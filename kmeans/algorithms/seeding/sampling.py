@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from kmeans.algorithms.points import PointSet, SampleHandle
+from kmeans.engine.points import PointSet
+from kmeans.engine.samples import HeldSample
 from kmeans.kernels.exact.integer_sums import as_float
 from kmeans.kernels.exact.quotients import values
 from kmeans.kernels.exact.randomness import Stream
@@ -10,7 +11,7 @@ from kmeans.kernels.exact.randomness import Stream
 
 def importance_sample(
     points: PointSet, k: int, size: int, first: Stream, second: Stream
-) -> SampleHandle:
+) -> HeldSample:
     """A sample that misses no small, distant cluster.
 
     Half of the mass follows the rows' weights, and half their share of the inertia about k

@@ -11,11 +11,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from kmeans.algorithms.lloyd import State, lloyd, to_means
-from kmeans.algorithms.points import Host, PointSet, SampleHandle
 from kmeans.algorithms.seeding.greedy import greedy_kmeans_plus_plus
 from kmeans.algorithms.seeding.refinement import Refinement, epoch_work, refine
 from kmeans.algorithms.seeding.sampling import importance_sample
 from kmeans.algorithms.settings import Settings
+from kmeans.engine.points import Host, PointSet
+from kmeans.engine.samples import HeldSample
 from kmeans.kernels.exact.quotients import values
 from kmeans.kernels.exact.randomness import Stream
 from kmeans.kernels.partials import Sample, first_occurrences
@@ -116,7 +117,9 @@ class Seeding:
             yield (state := points.on_sample(sample, _refine, *arguments))
         yield State(state.centroids)
 
-    def _choosing(self, sample: SampleHandle, function: Callable[..., Any], *args: Any) -> Any:
+    def _choosing(
+        self, sample: Sample | HeldSample, function: Callable[..., Any], *args: Any
+    ) -> Any:
         """Call a `function` that begins with greedy k-means++, and takes that one's arguments."""
         k, stream = self.settings.k, self._stream(_GREEDY)
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from kmeans.algorithms.points import PointSet
 from kmeans.algorithms.selection.suggestion import Scores
 from kmeans.algorithms.selection.validity import Clusters, Silhouette, separation
 from kmeans.algorithms.totals import Totals
+from kmeans.engine.points import PointSet
 from kmeans.kernels.exact.integer_sums import as_float
 from kmeans.kernels.exact.quotients import values
 from kmeans.kernels.exact.randomness import Stream

@@ -9,7 +9,7 @@ from typing import Any
 
 from kmeans.algorithms.restarts import Progress
 from kmeans.algorithms.settings import Settings
-from kmeans.engine.points import DaskPoints
+from kmeans.engine.points import PointSet
 from kmeans.storage.checkpoints.folder import Folder
 from kmeans.storage.checkpoints.format import Name
 from kmeans.storage.checkpoints.writer import Writer
@@ -41,7 +41,7 @@ class Checkpointing:
             folder.check(self._settings)
 
     def opened(
-        self, points: DaskPoints, max_iter: int, on_saved: Callable[[Name, float], None]
+        self, points: PointSet, max_iter: int, on_saved: Callable[[Name, float], None]
     ) -> tuple[Progress | None, Writer]:
         """Where the fit on these `points` had got to, if anywhere, and the writer for the rest."""
         of_points, of_weights = points.fingerprints

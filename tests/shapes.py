@@ -1,0 +1,45 @@
+"""A shape of points for each of the CPU's searches, so that tests meet every kernel."""
+
+from contextlib import contextmanager
+from dataclasses import dataclass
+from unittest import mock
+
+import dask
+import numpy as np
+import pytest
+
+from kmeans.engine.schedulers import Threads
+
+
+@dataclass(frozen=True)
+class Shape:
+    search: str
+    d: int
+    k: int
+
+    def points(self, n, dtype=np.float32):
+        """A cloud of few dimensions, in which labels keep changing for many epochs."""
+        rng = np.random.default_rng(0)
+        cloud = rng.normal(size=(n, 3)) @ rng.normal(size=(3, self.d))
+        return (cloud + 0.05 * rng.normal(size=cloud.shape)).astype(dtype)
+
+
+FULL, BALLS, GROUPS = SHAPES = [
+    Shape("FullSearch", 9, 11),
+    Shape("BallSearch", 3, 100),
+    Shape("GroupSearch", 160, 130),
+]
+
+
+def name(shape):
+    return f"d={shape.d},k={shape.k}"
+
+
+every = pytest.mark.parametrize("shape", SHAPES, ids=name)
+
+
+@contextmanager
+def several_blocks():
+    """Threads cut even small points into three blocks."""
+    with dask.config.set(num_workers=3), mock.patch.object(Threads, "least_work", 0):
+        yield
