@@ -25,7 +25,7 @@ from kmeans.monitoring.listener import FitInfo
 from kmeans.monitoring.listeners import listening
 from kmeans.monitoring.profile import Profile
 from kmeans.preprocessing import checks
-from kmeans.preprocessing.inputs import Given
+from kmeans.preprocessing.inputs import Given, Prepared
 from kmeans.preprocessing.subsampling import Subsample, score_all
 from kmeans.storage.checkpoints.checkpointing import Checkpointing
 from kmeans.storage.checkpoints.format import Name
@@ -51,12 +51,12 @@ class Job:
     """One call's points, workers and listeners. Making one checks its arguments, and no row."""
 
     def __init__(self, client: Any, device: Any, progress: Any, persist: Any, *given: Any) -> None:
-        """`given` are the arguments of `Given.of`."""
+        """`given` are the arguments of `Given`."""
         self._progress = checks.switch("progress", progress, "auto")
         self._persist = checks.switch("persist", persist, "auto")
         self._scheduler, self._device = scheduler_for(client), device
         checks.device(device, self._scheduler)
-        self.given = Given.of(*given)
+        self.given = Given(*given)
         self.profile = self._recent = Profile()  # since the last model, and the last epoch
 
     @contextmanager
@@ -67,13 +67,13 @@ class Job:
         scheduler, self._seed = self._scheduler, seed
         with listening(self._progress, scheduler.client) as self.listener, scheduler.span("kmeans"):
             self.listener.stage("Reading the points")
-            self._prepared = prepared = self.given.prepared(k, scheduler)
+            self._prepared = prepared = Prepared(self.given, k, scheduler)
             arrays, n = prepared.arrays, len(prepared.rows)
             if (size := checks.sample_count(max_samples, n, k) or n) < n:
                 arrays = list(map(Subsample(n, size, seed).of, arrays))
             with self._place(arrays, k, self._persist) as self._placement:
                 on_sphere = prepared.preparation.metric == "cosine"
-                with prepared.naming_defects(scheduler):
+                with prepared.naming_defects():
                     self._points = PointSet.of(self._placement, on_sphere, fingerprinted)
                 yield self._points
 
@@ -118,7 +118,7 @@ class Job:
             self._placement.close()
             self.listener.stage("Scoring all the rows")
             everything = self._place(prepared.arrays, k, persist=False)
-            with prepared.naming_defects(self._scheduler), everything:
+            with prepared.naming_defects(), everything:
                 score = score_all(everything, state.centroids, points.arithmetic)
         assert score is not None
         if (filled := int(score.occupied.sum())) < k and score.inertia == 0:

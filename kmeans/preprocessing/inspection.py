@@ -6,21 +6,23 @@ A plain fit never needs it, except to name a defect that its scan has met.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from operator import call
 
 import dask
 import dask.array as da
 import numpy as np
-from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import Task, TaskRef
+from dask.core import flatten
+from dask.task_spec import TaskRef
 
-from kmeans.engine.arrays import fresh_name
+from kmeans.engine.arrays import fresh_name, views
 from kmeans.engine.graphs import FAN_IN, Graph
 from kmeans.engine.interface import Scheduler
 from kmeans.engine.shares import combine
 from kmeans.kernels.arrays import DeviceArray, to_host
 from kmeans.kernels.preparation import Defect, Preparation, slabs
 from kmeans.preprocessing.moments import Moments
+from kmeans.reading.chunks import blocks_of, from_calls
 from kmeans.wording import mention
 
 
@@ -48,16 +50,11 @@ class Findings:
 
     def kept_weights(self, weights: DeviceArray) -> DeviceArray:
         """Those of the rows that are kept, without reading the points again."""
+        sieves = [partial(_sifted, bits) for bits in self.kept_bits]
         if not isinstance(weights, da.Array):
-            kept = np.concatenate(list(map(_unpacked, self.kept_bits, self.sizes)))
-            return to_host(weights)[kept]
-        weights, name = weights.rechunk((self.sizes,)), fresh_name("weights")
-        tasks: dict[Any, Task] = {
-            (name, i): Task((name, i), _sifted, TaskRef((weights.name, i)), bits)
-            for i, bits in enumerate(self.kept_bits)
-        }
-        graph = HighLevelGraph.from_collections(name, tasks, [weights])
-        return da.Array(graph, name, (self.kept_sizes,), meta=np.empty(0, weights.dtype))
+            return np.concatenate(list(map(call, sieves, views(weights, self.sizes))))
+        blocks, meta = blocks_of(weights.rechunk((self.sizes,))), np.empty(0, weights.dtype)
+        return from_calls("weights", sieves, [self.kept_sizes], meta, blocks)
 
 
 @dataclass(frozen=True)
@@ -81,13 +78,11 @@ class Inspection:
             arrays.append(da.from_array(to_host(weights), rows.chunks[:1], fresh_name("weights")))
 
         arrays, name = list(dask.optimize(*arrays)), fresh_name("inspect")
-        graph = {key: task for array in arrays for key, task in array.dask.items()}
-        keys: list[Any] = [(name, index) for index in range(rows.numblocks[0])]
-        for index, key in enumerate(keys):
-            chunks = [TaskRef((array.name, index, *[0] * (array.ndim - 1))) for array in arrays]
-            graph[key] = Task(key, self.of_chunk, *chunks)
-        keys = Graph(graph, keys, {}).summed(keys, fresh_name("reduce"), FAN_IN)
-        findings: Findings = combine(*scheduler.another().get(graph, keys, {}))
+        graph = Graph({key: task for array in arrays for key, task in array.dask.items()}, [], {})
+        chunks = zip(*(flatten(array.__dask_keys__()) for array in arrays), strict=True)
+        keys = [graph.add(name, None, self.of_chunk, *map(TaskRef, own)) for own in chunks]
+        keys = graph.summed(keys, fresh_name("reduce"), FAN_IN)
+        findings: Findings = combine(*scheduler.another().get(graph.tasks, keys, {}))
         return findings
 
     def of_chunk(self, given: DeviceArray, weights: DeviceArray | None = None) -> Findings:
@@ -125,9 +120,5 @@ def _added(left: Moments | None, right: Moments | None) -> Moments | None:
     return left + right if left and right else left or right
 
 
-def _unpacked(bits: np.ndarray, n: int) -> np.ndarray:
-    return np.unpackbits(bits, count=n).view(bool)
-
-
-def _sifted(weights: DeviceArray, bits: np.ndarray) -> np.ndarray:
-    return to_host(weights)[_unpacked(bits, len(weights))]
+def _sifted(bits: np.ndarray, weights: DeviceArray) -> np.ndarray:
+    return to_host(weights)[np.unpackbits(bits, count=len(weights)).view(bool)]
