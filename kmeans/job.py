@@ -99,13 +99,13 @@ class Job:
 
         with ExitStack() as stack:
             if checkpointing:
-                progress, writer = checkpointing.opened(points, settings.max_iter, self._saved)
-                stack.enter_context(writer)
+                opened = checkpointing.opened(points, settings.max_iter, self._saved)
+                progress = stack.enter_context(opened)
             steps = restarts(points, settings, progress, listener.stage, ahead)
             while later := self._in_span(steps, progress):
                 progress = later
                 if checkpointing:
-                    writer.save(progress)
+                    checkpointing.save(progress)
                 if self._told(progress.state, callback):
                     break
             assert progress is not None

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import json
 import threading
-import warnings
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,6 +19,7 @@ from kmeans.monitoring.dashboard.board import MAX_FITS, Board
 from kmeans.monitoring.dashboard.record import Record
 from kmeans.monitoring.listener import FitInfo, Listener
 from kmeans.monitoring.profile import Profile
+from kmeans.wording import warn
 
 REPORT_SECONDS = 0.5
 # A client may close right after its fit, which would then look lost, so the last report is
@@ -77,10 +77,9 @@ class Dashboard(Listener):
     def _warn_of_failure(self) -> None:
         if self._failure is not None:
             failure, self._failure = self._failure, None
-            warnings.warn(
+            warn(
                 f"The fit goes on without the /kmeans page, which failed with {failure!r}. "
-                "Check that the scheduler has this version of dask-kmeans: run `kmeans doctor`.",
-                stacklevel=2,
+                "Check that the scheduler has this version of dask-kmeans: run `kmeans doctor`."
             )
 
     async def _run(self) -> None:

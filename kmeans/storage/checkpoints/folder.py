@@ -83,7 +83,7 @@ class Folder:
 
     def write(self, checkpoint: Checkpoint, obsolete: Sequence[Name] = ()) -> None:
         """Commit `checkpoint`; only then remove the `obsolete` files and this fit's oldest."""
-        name = Name.of(checkpoint.progress, checkpoint.identity)
+        name = checkpoint.name
         npz.commit(self._filesystem, self._join(str(name)), checkpoint.encode())
         earlier = [old for old in self.names() if old.digest == name.digest and old < name]
         for old in {*earlier[KEPT - 1 :], *obsolete} - {name}:

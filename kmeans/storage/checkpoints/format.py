@@ -34,21 +34,14 @@ class Name(NamedTuple):
     digest: str
 
     @classmethod
-    def of(cls, progress: Progress, identity: Identity) -> Name:
-        state = progress.state
-        number = len(state.history) if isinstance(state, State) else state.breaths
-        return cls(progress.restart, isinstance(state, State), number, digest(identity))
-
-    @classmethod
     def parse(cls, text: str) -> Name | None:
         match = _NAME.fullmatch(text)
         return match and cls(int(match[1] or 0), match[2] == "epoch", int(match[3]), match[4])
 
     def __str__(self) -> str:
         restart = f"restart-{self.restart}-" if self.restart else ""
-        return (
-            f"{restart}{'epoch' if self.is_epoch else 'refine'}-{self.number:06}-{self.digest}.npz"
-        )
+        kind = "epoch" if self.is_epoch else "refine"
+        return f"{restart}{kind}-{self.number:06}-{self.digest}.npz"
 
 
 def digest(identity: Identity) -> str:
@@ -57,8 +50,16 @@ def digest(identity: Identity) -> str:
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """Which fit it is, and how far it has got."""
+
     identity: Identity
     progress: Progress
+
+    @property
+    def name(self) -> Name:
+        state = self.progress.state
+        number = len(state.history) if isinstance(state, State) else state.breaths
+        return Name(self.progress.restart, isinstance(state, State), number, digest(self.identity))
 
     def encode(self) -> bytes:
         state, best = self.progress.state, self.progress.best
