@@ -94,10 +94,7 @@ FITTING = {
     "random_state": _flag("the seed, or 'none' to draw one (default: 0)", "SEED", type=seed),
     "checkpoint": _flag("a folder or URL that receives every epoch", "DIR"),
     "resume": _flag("go on from the checkpoint (the default), or start over", **_SWITCH),
-    "persist": _flag(
-        "hold all blocks in memory, or none (default: as many as fit)",
-        **_SWITCH,
-    ),
+    "persist": _flag("hold all blocks in memory, or none (default: as many as fit)", **_SWITCH),
 }
 
 RUNNING = {

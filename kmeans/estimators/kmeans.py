@@ -101,8 +101,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster `X`: an array-like, or anything that `kmeans.fit` takes. `y` is ignored."""
         checks.whole_number("n_clusters", self.n_clusters, 1)
-        if self.algorithm not in _ALGORITHMS:
-            raise ValueError(f"algorithm must be one of {_ALGORITHMS}, not {self.algorithm!r}.")
+        checks.one_of("algorithm", self.algorithm, _ALGORITHMS)
         points = self._training_points(X, sample_weight)
         model = self._best_model(points, _weights(sample_weight, points))
 

@@ -97,8 +97,8 @@ def init(
 
 def preparation(metric: Any, missing: Any, standardize: Any) -> bool:
     """`standardize` as a bool, if the three go together."""
-    _one_of("metric", metric, get_args(Metric))
-    _one_of("missing", missing, get_args(Missing))
+    one_of("metric", metric, get_args(Metric))
+    one_of("missing", missing, get_args(Missing))
     if switch("standardize", standardize) and metric == "cosine":
         raise ValueError(
             mention("{standardize=True} does not go with {metric='cosine'}: scaling columns ")
@@ -134,7 +134,7 @@ def switch(name: str, given: Any, *others: str) -> Any:
     """`given` as True, False or one of `others`."""
     if isinstance(given, bool | np.bool):
         return bool(given)
-    return _one_of(name, given, (*others, True, False))
+    return one_of(name, given, (*others, True, False))
 
 
 def sample_count(max_samples: Any, n: int | None, k: int) -> int | None:
@@ -173,7 +173,7 @@ def callback(given: Any) -> None:
 
 
 def device(given: Any, scheduler: Scheduler) -> None:
-    if _one_of("device", given, get_args(Device)) == "gpu":
+    if one_of("device", given, get_args(Device)) == "gpu":
         for place, reason in scheduler.everywhere(gpu.unavailable_reason).items():
             if reason:
                 raise ValueError(
@@ -182,7 +182,7 @@ def device(given: Any, scheduler: Scheduler) -> None:
                 )
 
 
-def _one_of(name: str, given: Any, choices: tuple[object, ...]) -> str:
+def one_of(name: str, given: Any, choices: tuple[object, ...]) -> str:
     if not (isinstance(given, str) and given in choices):
         raise ValueError(must_be(name, f"one of {choices}", given))
     return given

@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from kmeans.command.doctor.diagnosis import Diagnosis, Problem
-    from kmeans.command.doctor.examination import examine
+    from kmeans.command.doctor.examination import Examination
     from kmeans.command.doctor.tables import as_text
 
     if not 0 < options.timeout < math.inf:
@@ -46,7 +46,7 @@ def run(options: argparse.Namespace) -> int:
         except (OSError, RuntimeError) as error:
             diagnosis = Diagnosis(problems=[Problem("connection", "scheduler", str(error))])
         else:
-            diagnosis = examine(client, options.timeout, announce)
+            diagnosis = client.sync(Examination(client, options.timeout, announce).run)
         # Before closing, which a scheduler that hangs would hold up.
         is_healthy = not diagnosis.problems
         as_json = json.dumps({"ok": is_healthy, **asdict(diagnosis)})

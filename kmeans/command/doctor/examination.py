@@ -26,13 +26,9 @@ _NOT_REPORTED_BY_DASK = ["dask-kmeans", "numba"]
 _Answer = TypeVar("_Answer")
 
 
-def examine(client: Client, timeout: float, announce: Callable[[str], None]) -> Diagnosis:
-    """Run every step, each for at most `timeout` seconds. `client` must not be the default one."""
-    diagnosis: Diagnosis = client.sync(_Examination(client, timeout, announce).run)
-    return diagnosis
+class Examination:
+    """Runs every step, each for at most `timeout` seconds. `client` must not be the default one."""
 
-
-class _Examination:
     def __init__(self, client: Client, timeout: float, announce: Callable[[str], None]) -> None:
         self._client, self._timeout, self._announce = client, timeout, announce
         self._diagnosis = Diagnosis(client.scheduler.address)
