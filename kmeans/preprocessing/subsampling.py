@@ -34,11 +34,11 @@ class Subsample:
 
     def of(self, array: DeviceArray | da.Array) -> DeviceArray | da.Array:
         if not isinstance(array, da.Array):
-            return self._take(array, 0)
+            return self._take((0,), array)
         array = array.rechunk({1: -1})
         starts = first_rows(array.chunks[0])
         sizes = tuple(np.diff([self._taken_before(row) for row in (*starts, self.n)]).tolist())
-        take = partial(_take_chunk, self, starts)
+        take = partial(self._take, starts)
         name, chunks = fresh_name("sample"), (sizes, array.chunks[1])
         return da.map_blocks(take, array, name=name, chunks=chunks, meta=array._meta)
 
@@ -59,16 +59,13 @@ class Subsample:
         stretch = self._stretch_of(min(row, self.n - 1))
         return stretch + int(self.numbers(stretch, stretch)[0] < row)
 
-    def _take(self, rows: DeviceArray, start: int) -> DeviceArray:
+    def _take(
+        self, starts: tuple[int, ...], rows: DeviceArray, block_id: tuple[int, int] = (0, 0)
+    ) -> DeviceArray:
+        start = starts[block_id[0]]
         numbers = self.numbers(self._taken_before(start), self._taken_before(start + len(rows)) - 1)
         numbers -= start
         return rows[np.asarray(numbers, like=rows) if is_cupy(rows) else numbers]
-
-
-def _take_chunk(
-    subsample: Subsample, starts: tuple[int, ...], rows: DeviceArray, block_id: tuple[int, int]
-) -> DeviceArray:
-    return subsample._take(rows, starts[block_id[0]])
 
 
 def score_all(placement: Placement, centroids: np.ndarray, arithmetic: Arithmetic) -> Score:

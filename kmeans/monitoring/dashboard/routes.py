@@ -11,23 +11,17 @@ from tornado.web import RedirectHandler, RequestHandler
 
 Fits = Callable[[], list[dict[str, Any]]]
 
-_FILES = {
-    "": ("kmeans.html", "text/html"),
-    r"\.css": ("kmeans.css", "text/css"),
-    r"\.js": ("kmeans.js", "text/javascript"),
-    r"-charts\.js": ("kmeans-charts.js", "text/javascript"),
-}
+_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 _LISTED = "number", "state", "job", "n_iter", "seconds"
 
 
 def install(scheduler: Scheduler, fits: Fits) -> None:
     page = ".*/kmeans"  # also below --dashboard-prefix, which the scheduler does not remember
     rules: list[Any] = [
-        (page + ending, _File, {"name": name, "kind": kind})
-        for ending, (name, kind) in _FILES.items()
+        (page + r"(|\.css|\.js|-charts\.js)", _File),
+        (page + r"\.json", _Figures, {"fits": fits}),
+        (page + "/", RedirectHandler, {"url": "../kmeans"}),
     ]
-    rules.append((page + r"\.json", _Figures, {"fits": fits}))
-    rules.append((page + "/", RedirectHandler, {"url": "../kmeans"}))
     scheduler.http_application.add_handlers(".*", rules)
 
 
@@ -39,12 +33,10 @@ class _Handler(RequestHandler):
 
 
 class _File(_Handler):
-    def initialize(self, name: str, kind: str) -> None:
-        self._name, self._kind = name, kind
-
-    def get(self) -> None:
-        self.set_header("Content-Type", f"{self._kind}; charset=utf-8")
-        self.write((files("kmeans.monitoring.dashboard") / "page" / self._name).read_bytes())
+    def get(self, ending: str) -> None:
+        name = "kmeans" + (ending or ".html")
+        self.set_header("Content-Type", f"{_TYPES[name.split('.')[1]]}; charset=utf-8")
+        self.write((files("kmeans.monitoring.dashboard") / "page" / name).read_bytes())
 
 
 class _Figures(_Handler):
