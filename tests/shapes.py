@@ -17,6 +17,9 @@ class Shape:
     d: int
     k: int
 
+    def __str__(self):
+        return f"d={self.d},k={self.k}"
+
     def points(self, n, dtype=np.float32):
         """A cloud of few dimensions, in which labels keep changing for many epochs."""
         rng = np.random.default_rng(0)
@@ -31,11 +34,7 @@ FULL, BALLS, GROUPS = SHAPES = [
 ]
 
 
-def name(shape):
-    return f"d={shape.d},k={shape.k}"
-
-
-every = pytest.mark.parametrize("shape", SHAPES, ids=name)
+every = pytest.mark.parametrize("shape", SHAPES, ids=str)
 
 
 @contextmanager

@@ -59,7 +59,7 @@ def contents(place):
     return {file.name: file.read_bytes() for file in place.iterdir()}
 
 
-@pytest.fixture(params=shapes.SHAPES, ids=shapes.name)
+@pytest.fixture(params=shapes.SHAPES, ids=str)
 def undisturbed(request, monkeypatch):
     """A test that compares with these bits runs for every shape, in several blocks."""
     monkeypatch.setitem(SETTINGS, "points", request.param.points(4000))

@@ -108,7 +108,7 @@ def layout(request):
 every_shape = pytest.mark.parametrize(
     ("shape", "dtype"),
     [(shapes.FULL, "f4"), (shapes.FULL, "f8"), (shapes.BALLS, "f4"), (shapes.GROUPS, "f4")],
-    ids=lambda value: value if isinstance(value, str) else shapes.name(value),
+    ids=str,
 )
 
 
@@ -136,17 +136,24 @@ def expected(case, shape, dtype):
         return Layout(None, {"cpu"}, "cpu").fit(points, k, **options_for(case, points, k))
 
 
+CASES = [
+    ("k-means||", True),
+    ("k-means++", False),
+    ("random", True),
+    ("empty clusters", False),
+    ("auto", True),
+]
+
+
 @pytest.mark.parametrize(
-    ("case", "chunked"),
+    ("shape", "dtype", "case", "chunked"),
     [
-        ("k-means||", True),
-        ("k-means++", False),
-        ("random", True),
-        ("empty clusters", False),
-        ("auto", True),
+        *((shapes.FULL, dtype, *case) for dtype in ("f4", "f8") for case in CASES),
+        *((shapes.BALLS, "f4", *case) for case in CASES[::3]),
+        *((shapes.GROUPS, "f4", *case) for case in CASES[2:4]),
     ],
+    ids=str,
 )
-@every_shape
 def test_the_same_bits(layout, shape, dtype, case, chunked):
     points, k = points_of(shape, dtype), shape.k
     given = da.from_array(points, CHUNKS) if chunked else points

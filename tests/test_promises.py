@@ -100,7 +100,7 @@ def test_chunks_and_blocks_change_no_bit(data, points, init, seed):
     compare_layouts(data, points, data.draw(st.integers(1, min(len(points), 12))), init, seed)
 
 
-@pytest.mark.parametrize("shape", [shapes.BALLS, shapes.GROUPS], ids=shapes.name)
+@pytest.mark.parametrize("shape", [shapes.BALLS, shapes.GROUPS], ids=str)
 @settings(max_examples=20)
 @given(st.data(), st.sampled_from(INITS), st.integers(0, 2**64 - 1))
 def test_chunks_and_blocks_change_no_bit_of_a_pruned_search(shape, data, init, seed):

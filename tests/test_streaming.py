@@ -38,7 +38,7 @@ def counting_reads(points):
     return da.map_blocks(read, chunks=((500,) * 8, points.shape[1]), meta=points[:0]), reads
 
 
-@pytest.fixture(params=shapes.SHAPES, ids=shapes.name)
+@pytest.fixture(params=shapes.SHAPES, ids=str)
 def job(request, monkeypatch):
     """Points that are streamed in eight blocks, the settings, and the bits of a fit in memory."""
     points, settings = request.param.points(4000), {**SETTINGS, "k": request.param.k}
@@ -82,25 +82,28 @@ def count_hints():
     return sum(len(lease.hints) for lease in leases._leases.values())
 
 
-@pytest.mark.parametrize("share", [-9, 0.05])
+@pytest.mark.parametrize("share", [-9, -0.1])
 def test_streaming_on_workers(share, client, job, monkeypatch):
     (points, settings, in_memory), held = job, []
     memory = Memory(room_for(share, points).spare / 2, math.inf)
     monkeypatch.setattr(Cluster, "memory", lambda self: dict.fromkeys(self.threads(), memory))
 
-    def look(epoch):
-        sizes = client.run(lambda dask_worker: sum(np.size(x) for x in dask_worker.data.values()))
-        held.append((sum(sizes.values()), sum(client.run(count_hints).values())))
+    def count_values(dask_worker):
+        return sum(np.size(value) for key, value in dask_worker.data.items() if key not in before)
 
-    persisted = client.persist(
-        da.from_array(points.astype(np.float64), (500, points.shape[1] // 2 + 1))
-    )
+    def look(epoch):
+        held.append([sum(client.run(count).values()) for count in (count_values, count_hints)])
+
+    chunks = 500, points.shape[1] // 2 + 1
+    persisted = client.persist(da.from_array(points.astype(np.float64), chunks))
+    client.gather(client.futures_of(persisted))
+    before = set(client.who_has())
     options = {**settings, "sample_weight": da.from_array(WEIGHTS, 700), "callback": look}
     model = kmeans.fit(persisted.astype(np.float32), **options, client=client)
     assert reference.bits(model) == in_memory
-    assert all(
-        values < 1.7 * points.size + len(WEIGHTS) and n_hints == 8 for values, n_hints in held
-    )
+    for n_values, n_hints in held:
+        assert n_values < 0.7 * (points.size + WEIGHTS.size)
+        assert n_hints == 8
 
 
 def test_hints_shrink_with_the_budget_and_never_exceed_it():

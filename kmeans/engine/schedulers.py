@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -23,6 +22,8 @@ from kmeans.kernels.arrays import DeviceArray
 
 if TYPE_CHECKING:
     from distributed import Client
+
+_LEAST_PART = 2**20  # float64 multiply-adds that pay for waking a thread
 
 
 def scheduler_for(client: Client | None) -> Scheduler:
@@ -67,10 +68,8 @@ class Threads(Scheduler):
     def in_parts(self, function: Callable[[slice], None], n: int, work: int) -> None:
         """Call `function` on slices of `n` rows, on as many threads as their `work` repays."""
         self._raise_if_cancelled()
-        count = max(1, min(self._n_threads, 16 * work // self.least_work))
-        parts = itertools.starmap(
-            slice, itertools.pairwise(n * i // count for i in range(count + 1))
-        )
+        count = max(1, min(self._n_threads, work // _LEAST_PART))
+        parts = [slice(n * i // count, n * (i + 1) // count) for i in range(count)]
         list((map if count == 1 else self._pool.map)(function, parts))
 
     def threads(self) -> dict[str, int]:
