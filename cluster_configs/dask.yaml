@@ -2,8 +2,8 @@
 # memory. Every form in this folder loads this file. What is not named keeps Dask's default.
 distributed:
   scheduler:
-    # To steal a short task, Dask copies its large block, and the thief lacks that block's pruning
-    # bounds. A fit moves blocks by itself when workers are uneven.
+    # To steal a short task, Dask copies its large block. A fit's own passes are pinned, and it
+    # moves blocks by itself when workers are uneven.
     work-stealing: false
     # A task is blamed whenever its worker dies. On pre-emptible machines the default of 3 is soon
     # reached by one that did no harm.
