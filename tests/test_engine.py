@@ -13,7 +13,7 @@ from distributed import SchedulerPlugin, wait
 from distributed.comm import tcp
 
 import kmeans
-from kmeans.engine import graphs, leases, replicas
+from kmeans.engine import leases, reduction, replicas
 from kmeans.engine.interface import BlocksLostError
 from kmeans.engine.placement import Placement
 from tests import clusters, reference, shapes
@@ -172,7 +172,7 @@ def test_none_of_32_workers_receives_more_than_four_partial_sums(persist):
     )
     n_passes = 4  # the scan, the epoch, the variance and the score
     assert sum(received.values()) == 31 * n_passes
-    assert max(received.values()) == graphs.FAN_IN * n_passes
+    assert max(received.values()) == reduction.FAN_IN * n_passes
 
 
 def test_persisted_chunks_are_shared_among_threads_without_a_copy():

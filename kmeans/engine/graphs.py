@@ -8,69 +8,22 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import dask
 import dask.array as da
 import numpy as np
 from dask.optimization import cull
 from dask.task_spec import Alias, List, Task, TaskRef
-from toolz import groupby, partition_all
+from toolz import groupby
 
 from kmeans.engine import replicas
 from kmeans.engine.arrays import fresh_name, shared
 from kmeans.engine.interface import Scheduler
-from kmeans.engine.shares import Share, Terms, combine, unless_cancelled
-
-FAN_IN = 4  # the most partial results that a process receives in a reduction
+from kmeans.engine.reduction import Graph, unless_cancelled
+from kmeans.engine.shares import Share, Terms
 
 _OBJECTS = np.empty(0, object)
-
-
-class Graph(NamedTuple):
-    """The arguments of `Scheduler.start`."""
-
-    tasks: dict[Any, Any]
-    keys: list[Any]
-    pins: dict[Any, str]
-
-    @classmethod
-    def of(cls, step: str, worker: str, function: Callable[..., Any], *args: Any) -> Graph:
-        """A graph of one task."""
-        graph = cls({}, [], {})
-        return graph._replace(keys=[graph.add(fresh_name(step), worker, function, *args)])
-
-    def add(self, name: str, worker: str | None, function: Callable[..., Any], *args: Any) -> Any:
-        """Add a task, and return its key."""
-        key = name, len(self.tasks)
-        self.tasks[key] = Task(key, unless_cancelled, function, *args)
-        if worker:
-            self.pins[key] = worker
-        return key
-
-    def summed(self, keys: Sequence[Any], name: str, most: int = 1) -> list[Any]:
-        """Add a tree that combines `keys` in order, where they are, until `most` are left."""
-        while len(keys) > most:
-            keys = [self._sum(group, name) for group in partition_all(FAN_IN, keys)]
-        return list(keys)
-
-    def reduced(self, most: int = 1) -> Graph:
-        """This graph with its results added up within each worker, and then across them.
-
-        Worker i takes the sums of workers 4i + 1 to 4i + 4, so none gets more as the cluster grows.
-        """
-        name, by_worker = fresh_name("reduce"), groupby(self.pins.get, self.keys).values()
-        sums = [self.summed(keys, name)[0] for keys in by_worker]
-        if len(sums) <= most:
-            return self._replace(keys=sums)
-        for i in reversed(range(len(sums))):
-            sums[i] = self._sum([sums[i], *sums[FAN_IN * i + 1 : FAN_IN * (i + 1) + 1]], name)
-        return self._replace(keys=sums[:1])
-
-    def _sum(self, keys: Sequence[Any], name: str) -> Any:
-        if len(keys) == 1:
-            return keys[0]
-        return self.add(name, self.pins.get(keys[0]), combine, *map(TaskRef, keys))
 
 
 class PassGraphs:

@@ -24,10 +24,11 @@ from dask.utils import format_bytes
 
 from kmeans.engine import layout
 from kmeans.engine.arrays import first_rows, fresh_name, is_computed, row_spans
-from kmeans.engine.graphs import FAN_IN, PassGraphs
+from kmeans.engine.graphs import PassGraphs
 from kmeans.engine.interface import BlocksLostError, Memory, Scheduler
 from kmeans.engine.rebalancing import Rebalancer
-from kmeans.engine.shares import Operation, Share, Terms, combine
+from kmeans.engine.reduction import FAN_IN, combine
+from kmeans.engine.shares import Operation, Share, Terms
 from kmeans.engine.timing import Timing
 from kmeans.kernels.arrays import DeviceArray, is_cupy
 from kmeans.kernels.devices import Device, kernels_for

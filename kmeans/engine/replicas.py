@@ -19,7 +19,8 @@ from typing import Any
 from kmeans.engine import exchange
 from kmeans.engine.interface import BlocksLostError
 from kmeans.engine.leases import Lease, lease
-from kmeans.engine.shares import Operation, Report, Share, combine, this_worker
+from kmeans.engine.reduction import combine
+from kmeans.engine.shares import Operation, Report, Share, this_worker
 from kmeans.engine.timing import Timing
 
 SLICE_SECONDS = 0.5  # the client hears from a task of many rounds after about this long

@@ -11,13 +11,14 @@ from typing import Any
 from dask.task_spec import TaskRef
 
 from kmeans.engine.arrays import fresh_name
-from kmeans.engine.graphs import FAN_IN, Graph, PassGraphs
+from kmeans.engine.graphs import PassGraphs
 from kmeans.engine.interface import BlocksLostError
 from kmeans.engine.leases import lease
 from kmeans.engine.placement import Placement
+from kmeans.engine.reduction import FAN_IN, Graph, combine
 from kmeans.engine.replicas import SLICE_SECONDS, Order, Replica, go_on
 from kmeans.engine.schedulers import Threads
-from kmeans.engine.shares import Operation, Report, Share, combine, this_worker
+from kmeans.engine.shares import Operation, Report, Share, this_worker
 from kmeans.engine.timing import Load, Timing, Work
 from kmeans.kernels.devices import Device, kernels_for
 from kmeans.kernels.partials import Sample

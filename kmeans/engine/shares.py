@@ -8,16 +8,18 @@ import sys
 import time
 import zlib
 from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial, reduce
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
+import dask.threaded
 import numpy as np
+from dask.task_spec import Task
 
 from kmeans.engine.interface import THIS_PROCESS
 from kmeans.engine.leases import Hints, Lease, lease
+from kmeans.engine.reduction import FAN_IN, Graph
 from kmeans.engine.timing import Load, Work
 from kmeans.kernels.arrays import DeviceArray, to_host
 from kmeans.kernels.devices import Device, kernels_for
@@ -82,11 +84,16 @@ class Share:
     def visit(self, operation: Operation) -> Report:
         """Apply `operation` to every block, and add up the results in row order."""
         kept, worker = lease(self.terms.lease), this_worker()
-        is_serial = min(self.n_threads, len(self.spans)) == 1
-        each: Any = map if is_serial else kept.pool(worker, self.n_threads).map
-        visit = partial(self._visit_block, kept, worker, operation)
-        report: Report = reduce(operator.add, each(visit, self.spans, self.blocks))
-        return report
+        blocks = zip(self.spans, self.blocks, strict=True)
+        visits = [partial(self._visit_block, kept, worker, operation, *block) for block in blocks]
+        if self.n_threads == 1 or len(visits) == 1:
+            return reduce(operator.add, map(operator.call, visits))
+        pool = kept.pool(worker, self.n_threads)
+        if len(visits) <= FAN_IN:  # Dask's loop would be a sixth of a small fit
+            return reduce(operator.add, pool.map(operator.call, visits))
+        tasks = {("visit", i): Task(("visit", i), visit) for i, visit in enumerate(visits)}
+        (total,) = Graph(tasks, [], {}).summed(list(tasks), "sum")  # the threads share the adding
+        return cast(Report, dask.threaded.get(tasks, total, pool=pool, callbacks=()))
 
     def _visit_block(
         self, kept: Lease, worker: str, operation: Operation, span: range, block: Sequence[Any]
@@ -116,16 +123,6 @@ class Share:
         probe = _probe(given, span.start, terms.probe_stride) if terms.probe_stride else 0
         load = Load(kernels.name, 1, len(given), time.perf_counter() - started)
         return Report(value, Work({worker: load}, int(lacks_room), probe))
-
-
-def combine(*partials: Any) -> Any:
-    return reduce(operator.add, partials)
-
-
-def unless_cancelled(function: Callable[..., Any], *args: Any) -> Any:
-    """A task's body. Nobody waits for a cancelled one, and its error would only fill the log."""
-    with suppress(CancelledError):
-        return function(*args)
 
 
 def this_worker() -> str:

@@ -18,8 +18,9 @@ import dask.config
 from dask.utils import parse_timedelta
 
 from kmeans.engine.arrays import fresh_name
-from kmeans.engine.graphs import Graph, PassGraphs
+from kmeans.engine.graphs import PassGraphs
 from kmeans.engine.placement import Placement
+from kmeans.engine.reduction import Graph
 from kmeans.engine.replicas import News, Order, Replica, newest_state
 from kmeans.engine.timing import Timing
 

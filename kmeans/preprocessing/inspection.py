@@ -16,9 +16,8 @@ from dask.core import flatten
 from dask.task_spec import TaskRef
 
 from kmeans.engine.arrays import fresh_name, views
-from kmeans.engine.graphs import FAN_IN, Graph
 from kmeans.engine.interface import Scheduler
-from kmeans.engine.shares import combine
+from kmeans.engine.reduction import FAN_IN, Graph, combine
 from kmeans.kernels.arrays import DeviceArray, to_host
 from kmeans.kernels.preparation import Defect, Preparation, slabs
 from kmeans.preprocessing.moments import Moments

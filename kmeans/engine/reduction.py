@@ -1,0 +1,73 @@
+"""Graphs of pinned tasks, and the trees that add up their results."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from functools import reduce
+from typing import Any, NamedTuple
+
+from dask.task_spec import Task, TaskRef
+from toolz import groupby, partition_all
+
+from kmeans.engine.arrays import fresh_name
+
+FAN_IN = 4  # the most partial results that a process receives in a reduction
+
+
+class Graph(NamedTuple):
+    """The arguments of `Scheduler.start`."""
+
+    tasks: dict[Any, Any]
+    keys: list[Any]
+    pins: dict[Any, str]
+
+    @classmethod
+    def of(cls, step: str, worker: str, function: Callable[..., Any], *args: Any) -> Graph:
+        """A graph of one task."""
+        graph = cls({}, [], {})
+        return graph._replace(keys=[graph.add(fresh_name(step), worker, function, *args)])
+
+    def add(self, name: str, worker: str | None, function: Callable[..., Any], *args: Any) -> Any:
+        """Add a task, and return its key."""
+        key = name, len(self.tasks)
+        self.tasks[key] = Task(key, unless_cancelled, function, *args)
+        if worker:
+            self.pins[key] = worker
+        return key
+
+    def summed(self, keys: Sequence[Any], name: str, most: int = 1) -> list[Any]:
+        """Add a tree that combines `keys` in order, where they are, until `most` are left."""
+        while len(keys) > most:
+            keys = [self._sum(group, name) for group in partition_all(FAN_IN, keys)]
+        return list(keys)
+
+    def reduced(self, most: int = 1) -> Graph:
+        """This graph with its results added up within each worker, and then across them.
+
+        Worker i takes the sums of workers 4i + 1 to 4i + 4, so none gets more as the cluster grows.
+        """
+        name, by_worker = fresh_name("reduce"), groupby(self.pins.get, self.keys).values()
+        sums = [self.summed(keys, name)[0] for keys in by_worker]
+        if len(sums) <= most:
+            return self._replace(keys=sums)
+        for i in reversed(range(len(sums))):
+            sums[i] = self._sum([sums[i], *sums[FAN_IN * i + 1 : FAN_IN * (i + 1) + 1]], name)
+        return self._replace(keys=sums[:1])
+
+    def _sum(self, keys: Sequence[Any], name: str) -> Any:
+        if len(keys) == 1:
+            return keys[0]
+        return self.add(name, self.pins.get(keys[0]), combine, *map(TaskRef, keys))
+
+
+def combine(*partials: Any) -> Any:
+    return reduce(operator.add, partials)
+
+
+def unless_cancelled(function: Callable[..., Any], *args: Any) -> Any:
+    """A task's body. Nobody waits for a cancelled one, and its error would only fill the log."""
+    with suppress(CancelledError):
+        return function(*args)
