@@ -21,8 +21,8 @@ from kmeans.kernels.cpu.ball_search import BallSearch, Scratch
 from kmeans.kernels.cpu.bounds import Bounds
 from kmeans.kernels.cpu.full_search import FullSearch
 from kmeans.kernels.cpu.group_kernel import Motion
-from kmeans.kernels.cpu.group_search import GroupSearch, _Epoch
-from kmeans.kernels.cpu.microkernel import HAS_ROUGH_SCREEN
+from kmeans.kernels.cpu.group_search import GroupSearch, _Packed
+from kmeans.kernels.cpu.integer_screens import HAS_ROUGH_SCREEN
 from kmeans.kernels.cpu.panels import Grouping
 from kmeans.kernels.cpu.screens import COARSE, FINE, ROUGH, Frame
 from kmeans.kernels.cpu.simd import padded
@@ -282,10 +282,10 @@ def test_rough_bounds_hold_for_vectors_that_fill_the_integers(d, scale):
 def test_rough_sums_end_in_range_on_the_widest_rows():
     """Were these rows scaled to full bytes, a row's product with itself would pass 2³¹."""
     centroids = np.repeat(np.float32([[1], [-1]]), 2**20, axis=1)
-    frame, bounds = Frame.of(centroids, 1), Bounds.unknown(2, 8)
+    frame, bounds = Frame.of(centroids, Block(centroids, 1)), Bounds.unknown(2, 8)
     grouping = Grouping.of(centroids, frame, 8)
-    epoch = _Epoch(centroids, frame, grouping, Motion.of(np.zeros(2, np.float32), grouping))
-    epoch.search(centroids, bounds, ROUGH)
+    packed = _Packed(centroids, frame, grouping, Motion.of(np.zeros(2, np.float32), grouping))
+    packed.search(centroids, bounds, ROUGH)
     assert bounds.labels.tolist() == [0, 1]
     assert bounds.lower[:, 0] / frame.scale == pytest.approx([2**11] * 2, rel=0.1)
 
@@ -295,9 +295,9 @@ def test_a_poor_screen_is_dropped_before_it_meets_a_whole_slab(monkeypatch):
     points += 5 * (np.arange(3000, dtype=np.float32) % 3)[:, None]
     rows_met, search = Counter(), group_kernel.search
 
-    def counting(rows, frame, panels, grouping, motion, bounds, tile):
+    def counting(rows, panels, motion, bounds, tile):
         rows_met[panels.screen] += len(bounds.labels)
-        return search(rows, frame, panels, grouping, motion, bounds, tile)
+        return search(rows, panels, motion, bounds, tile)
 
     monkeypatch.setattr(group_kernel, "search", counting)
     result = kernels.assign(block_of(points), points[:130], None)

@@ -43,7 +43,7 @@ def finished(array: DeviceArray) -> DeviceArray:
 
 
 def are_equal(centroids: np.ndarray, others: np.ndarray) -> bool:
-    """Mostly without reading them all, which for a GPU would be a good part of an epoch."""
+    """Whether two sets of centroids are equal. Reading all would be much of a GPU's epoch."""
     if centroids is others:
         return True
     return centroids[:, 0].tobytes() == others[:, 0].tobytes() and np.array_equal(centroids, others)

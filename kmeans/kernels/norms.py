@@ -1,4 +1,4 @@
-"""Rows of unit length, to the same bits on any machine.
+"""Scale rows to unit length, with the same bits on any machine.
 
 Cosine distance is half the squared Euclidean distance between unit rows, so the kernels need to
 know nothing of it. A length is the canonical distance to the origin.

@@ -34,8 +34,7 @@ def run(kernels, cpu, method, **fields):
 def small_slabs(gpu, monkeypatch):
     monkeypatch.setattr("kmeans.kernels.gpu.search.SCRATCH_BYTES", 1)
     monkeypatch.setattr("kmeans.kernels.gpu.search.SCRATCH_SHARE", 0)
-    monkeypatch.setattr("kmeans.kernels.gpu.backend.SLAB_VALUES", 700)
-    monkeypatch.setattr("kmeans.kernels.gpu.sums.SLAB_VALUES", 700)
+    monkeypatch.setattr("kmeans.kernels.gpu.launch.SLAB_VALUES", 700)
 
 
 @pytest.mark.parametrize("method", METHODS)

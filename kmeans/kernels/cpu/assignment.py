@@ -32,7 +32,9 @@ class Search(Protocol):
 
 
 @dataclass
-class BoundedAssignment(Assignment):
+class CpuAssignment(Assignment):
+    """Labels, with the search that holds their bounds and the scale that those are in."""
+
     scale: float
     search: Search
 
@@ -40,18 +42,15 @@ class BoundedAssignment(Assignment):
 def assign(block: Block, centroids: np.ndarray, hint: Assignment | None) -> Assignment:
     centroids = np.ascontiguousarray(centroids)
     kind = _kind_of_search(block, len(centroids))
-    if kind is GroupSearch:
-        frame = Frame.of(centroids, block.magnitude)
-    else:
-        frame = Frame.for_differences(centroids, block)
+    frame = Frame.of(centroids, block, fine_only=kind is not GroupSearch)
     # Bounds are on true distances, so they outlast a change of the frame's centre.
-    if isinstance(hint, BoundedAssignment) and hint.scale == frame.scale:
+    if isinstance(hint, CpuAssignment) and hint.scale == frame.scale:
         lengths = np.sqrt(paired_distances(centroids, hint.centroids)) * frame.scale
         search, shifts = hint.search, lengths.astype(np.float32) * UP + frame.least_blur
     else:
         search, shifts = kind(block, centroids, frame), None
     labels = search.update(block, centroids, frame, shifts)
-    return BoundedAssignment(centroids, labels, frame.scale, search)
+    return CpuAssignment(centroids, labels, frame.scale, search)
 
 
 def _kind_of_search(block: Block, k: int) -> type[Search]:
@@ -63,5 +62,5 @@ def _kind_of_search(block: Block, k: int) -> type[Search]:
 
 
 def _few_centroids(d: int) -> int:
-    """Up to so many, scoring them all was measured to cost less than choosing among them."""
+    """The largest k at which scoring all centroids was measured to beat choosing among them."""
     return min(128, 12 + 2700 // d, 28 * d)

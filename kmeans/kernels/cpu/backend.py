@@ -1,4 +1,4 @@
-"""The CPU's `Kernels`."""
+"""The CPU back end: the entry points of the Numba kernels."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from kmeans.kernels.partials import Changes
 
 
 class CpuKernels:
-    """See `kmeans.kernels.interface.Kernels`."""
+    """The operations of `kmeans.kernels.interface.Kernels`, run on the calling thread."""
 
     xp = np
     name = f"cpu ({INSTRUCTION_SET})"
@@ -64,9 +64,8 @@ class CpuKernels:
             weights = counts.reshape(-1, 1, 1)
         else:
             weights = self.move_sums(block.weights_as_rows(), moves, weight_grid)
-        return Changes(
-            len(moves.rows), clusters, counts, weights, self.move_sums(block, moves, grid)
-        )
+        moved = self.move_sums(block, moves, grid)
+        return Changes(len(moves.rows), clusters, counts, weights, moved)
 
     def means(self, k: int, d: int, grid: Grid, magnitude: float) -> Means:
         return CpuMeans(k, d, grid)

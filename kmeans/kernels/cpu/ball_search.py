@@ -2,7 +2,7 @@
 
 Rows that their one lower bound cannot vouch for are sorted by label. A cluster's rows all lie
 within some radius of its centroid, so only centroids within twice that radius can take any of
-them, and in few dimensions those are a handful. The rows meet just those rivals.
+them, and in few dimensions those are a handful. Only those candidates are scored.
 
 Likewise a row's lower bound falls only by the largest shift near its centroid: the centroids
 beyond that neighbourhood are at least their gap, less the upper bound, away.
@@ -24,13 +24,11 @@ from kmeans.kernels.compiling import called, kernel
 from kmeans.kernels.cpu import cells, simd
 from kmeans.kernels.cpu.bounds import DOWN, SLAB_WORK, UNBOUNDED, UP, Bounds
 from kmeans.kernels.cpu.gathers import BATCH
-from kmeans.kernels.cpu.lanes import Lanes, find_nearest
-from kmeans.kernels.cpu.rows import Rows
+from kmeans.kernels.cpu.lanes import WINDOW, Lanes, find_nearest
 from kmeans.kernels.cpu.screens import FAR_AWAY, Frame, blur_of
 from kmeans.kernels.cpu.simd import WIDE, load_wide, padded, splat_wide
 from kmeans.kernels.interface import Block
 
-_WINDOW = 2**9  # rows that are searched at once
 _GRID_FEATURES = 4  # with more, a ball around a cell holds most centroids
 _CROWDED, _THINNING = 48, 8  # centroids to a cell, and to an anchor where cells are crowded
 _RADIUS_DECAY = 0.9  # only rows in doubt are seen, so a radius is forgotten slowly
@@ -39,7 +37,7 @@ _ZERO = np.float32(0)
 
 
 class BallSearch:
-    """See `kmeans.kernels.cpu.assignment.Search`."""
+    """The `Search` that scores only the centroids in a ball around each cluster."""
 
     def __init__(self, block: Block, centroids: np.ndarray, frame: Frame) -> None:
         self.bounds = Bounds.unknown(len(block.rows), 1)
@@ -50,33 +48,31 @@ class BallSearch:
     ) -> np.ndarray:
         (k, d), radii = centroids.shape, self._radii
         slab = max(2**10, 8 * SLAB_WORK // (k * (d + 4)))
-        # Finding an anchor's rivals takes k distances, so many rows are sorted for each anchor.
+        # Finding an anchor's candidates takes k distances, so many rows are sorted for each anchor.
         n_sorted = min(max(2**14, 128 * k), slab, len(block.rows))
-        rows, lanes = Rows.of(block.rows), Lanes.of(centroids, frame, _WINDOW)
+        lanes = Lanes.of(block.rows, centroids, frame)
         anchors = lanes.framed
         if shifts is None and d <= _GRID_FEATURES:
             n_sorted = min(2 * n_sorted, slab, len(block.rows))
-            anchors = self._anchor(block, centroids, frame, lanes.framed, n_sorted)
+            anchors = self._anchor(block, centroids, lanes, n_sorted)
             radii = np.zeros(len(anchors), np.float32)
         scratch = Scratch.of(lanes.framed[:, :d], anchors, n_sorted)
         if shifts is not None:
             self.bounds = self.bounds.with_new_labels()
-            _survey_motion(shifts, radii, frame, scratch)
+            _bound_motion(shifts, radii, frame, scratch)
         radii *= _RADIUS_DECAY
         for start, stop in block.slabs(slab):
-            _search(rows, start, stop, frame, radii, self.bounds, scratch, lanes)
+            _search(start, stop, radii, self.bounds, scratch, lanes)
         radii[np.isinf(radii)] = 0
         return self.bounds.labels
 
-    def _anchor(
-        self, block: Block, centroids: np.ndarray, frame: Frame, framed: np.ndarray, n_sorted: int
-    ) -> np.ndarray:
+    def _anchor(self, block: Block, centroids: np.ndarray, lanes: Lanes, n_rows: int) -> np.ndarray:
         """Label each row with a point near it, and bound the distance. Return those points."""
-        k, d = centroids.shape
+        (k, d), frame, framed = centroids.shape, lanes.frame, lanes.framed
         # A cell costs k distances, and a row about k / cells: the root balances the two.
-        grid = cells.Cells.around(framed[:, :d], min(6 * math.isqrt(n_sorted), k * 3**d))
+        grid = cells.Cells.around(framed[:, :d], min(6 * math.isqrt(n_rows), k * 3**d))
         if grid.crowding(framed[:, :d]) <= _CROWDED:
-            cells.place(Rows.of(block.rows), frame, grid, self.bounds)
+            cells.place(lanes.rows, frame, grid, self.bounds)
             return grid.centres
         self.update(block, centroids[::_THINNING].copy(), frame, None)
         self.bounds.lower[:] = 0
@@ -84,6 +80,8 @@ class BallSearch:
 
 
 class Scratch(NamedTuple):
+    """The working arrays of one ball search."""
+
     anchors: np.ndarray  # (anchors, padded d) the points that the labels stand for
     motion: np.ndarray  # (anchors, 3) a shift, the neighbours' largest, and the others' gap
     framed: np.ndarray  # (d, padded k) the centroids, then far-away ones, a feature to a line
@@ -91,7 +89,7 @@ class Scratch(NamedTuple):
     doubtful: np.ndarray  # (rows sorted at once,) rows
     by_label: np.ndarray  # the same, sorted, and two batches more
     ends: np.ndarray  # (anchors + 1,) of each label's stretch of `by_label`
-    rivals: np.ndarray  # (k + 3,)
+    candidates: np.ndarray  # (k + 3,)
 
     @classmethod
     def of(cls, framed: np.ndarray, anchors: np.ndarray, n_sorted: int) -> Scratch:
@@ -106,43 +104,34 @@ class Scratch(NamedTuple):
             doubtful=np.empty(n_sorted, np.uint32),
             by_label=np.zeros(n_sorted + 2 * BATCH, np.uint32),
             ends=np.empty(len(anchors) + 1, np.uint32),
-            rivals=np.zeros(k + 3, np.uint32),
+            candidates=np.zeros(k + 3, np.uint32),
         )
 
 
 @kernel
-def _survey_motion(shifts: np.ndarray, radii: np.ndarray, frame: Frame, scratch: Scratch) -> None:
-    """Fill `scratch.motion`. Any `radii` give true bounds, and the clusters' own give good ones."""
+def _bound_motion(shifts: np.ndarray, radii: np.ndarray, frame: Frame, scratch: Scratch) -> None:
+    """Fill in `scratch.motion`. Any `radii` give true bounds; the clusters' own give good ones."""
     for label in range(len(shifts)):
-        n_rivals, horizon = _find_rivals(label, radii[label], frame, scratch)
+        n_candidates, horizon = _find_candidates(label, radii[label], frame, scratch)
         drift = _ZERO
-        for rival in scratch.rivals[:n_rivals]:
-            drift = max(drift, shifts[rival] if rival != label else _ZERO)
+        for candidate in scratch.candidates[:n_candidates]:
+            drift = max(drift, shifts[candidate] if candidate != label else _ZERO)
         scratch.motion[label, 0], scratch.motion[label, 1] = shifts[label], drift
         scratch.motion[label, 2] = horizon
 
 
 @kernel
 def _search(
-    rows: Rows,
-    start: int,
-    stop: int,
-    frame: Frame,
-    radii: np.ndarray,
-    bounds: Bounds,
-    scratch: Scratch,
-    lanes: Lanes,
+    start: int, stop: int, radii: np.ndarray, bounds: Bounds, scratch: Scratch, lanes: Lanes
 ) -> None:
     """Update the labels and bounds of rows `start` to `stop`, and widen `radii` to hold them."""
     for first in range(start, stop, len(scratch.doubtful)):
         _sort_doubtful(first, min(first + len(scratch.doubtful), stop), bounds, scratch)
-        _search_sorted(rows, frame, radii, bounds, scratch, lanes)
+        _search_sorted(radii, bounds, scratch, lanes)
 
 
 @called
-def _search_sorted(
-    rows: Rows, frame: Frame, radii: np.ndarray, bounds: Bounds, scratch: Scratch, lanes: Lanes
-) -> None:
+def _search_sorted(radii: np.ndarray, bounds: Bounds, scratch: Scratch, lanes: Lanes) -> None:
     first = 0
     for label in range(len(radii)):
         members = scratch.by_label[first : scratch.ends[label]]
@@ -152,11 +141,11 @@ def _search_sorted(
         for row in members:
             radius = max(radius, bounds.upper[row])
         radii[label] = max(radii[label], radius)
-        n_rivals, horizon = _find_rivals(label, radius, frame, scratch)
-        rivals, stop = scratch.rivals[: n_rivals + 3], first + len(members)
-        for start in range(first, stop, _WINDOW):
-            window, count = scratch.by_label[start:], min(stop - start, _WINDOW)
-            find_nearest(rows, window, count, rivals, frame, lanes)
+        n_candidates, horizon = _find_candidates(label, radius, lanes.frame, scratch)
+        candidates, stop = scratch.candidates[: n_candidates + 3], first + len(members)
+        for start in range(first, stop, WINDOW):
+            window, count = scratch.by_label[start:], min(stop - start, WINDOW)
+            find_nearest(window, count, candidates, lanes)
             for i in range(count):
                 simd.keep_loop_rolled()
                 row, lower = window[i], lanes.lower[i]
@@ -192,12 +181,12 @@ def _sort_doubtful(start: int, stop: int, bounds: Bounds, scratch: Scratch) -> N
 
 
 @called
-def _find_rivals(label: int, radius: float, frame: Frame, scratch: Scratch) -> Any:
+def _find_candidates(label: int, radius: float, frame: Frame, scratch: Scratch) -> Any:
     """List the centroids that may be nearest to a point within `radius` of an anchor.
 
     Count them, and bound the others' gap from the anchor.
     """
-    lines, anchor, k = scratch.framed, scratch.anchors[label], len(scratch.rivals) - 3
+    lines, anchor, k = scratch.framed, scratch.anchors[label], len(scratch.candidates) - 3
     norm, lowest = _ZERO, splat_wide(UNBOUNDED)
     for feature in range(len(lines)):
         simd.keep_loop_rolled()
@@ -217,6 +206,6 @@ def _find_rivals(label: int, radius: float, frame: Frame, scratch: Scratch) -> A
         beyond = simd.minimum(simd.if_less(reach * reach, scores, scores, UNBOUNDED), beyond)
         near = simd.lanes_at_most(scores, reach * reach) & (1 << min(k - first, WIDE)) - 1
         while near:
-            scratch.rivals[count] = first + trailing_zeros(near)
+            scratch.candidates[count] = first + trailing_zeros(near)
             near, count = near & near - 1, count + 1
     return count, min(np.sqrt(simd.lane_minimum(beyond)) * frame.down - blur, _BEYOND_ALL)

@@ -21,7 +21,7 @@ _MARGIN = 0.1  # of an axis, at each end, for the rows beyond the centroids
 
 
 class Cells(NamedTuple):
-    """Equal cubes, in the frame. The outermost take in all that lies beyond them."""
+    """A grid of equal cubes, in the frame. The outermost take in all that lies beyond them."""
 
     centres: np.ndarray  # (cells, LANES)
     corner: np.ndarray  # (LANES,) where the first cell begins
@@ -32,7 +32,7 @@ class Cells(NamedTuple):
 
     @classmethod
     def around(cls, centroids: np.ndarray, most: int) -> Cells:
-        """At `most` so many cells, for framed `centroids`."""
+        """A grid of at `most` so many cells that covers the framed `centroids`."""
         k, d = centroids.shape
         low, high = np.sort(centroids, axis=0)[[k // _OUTLYING, -1 - k // _OUTLYING]]
         spans = np.maximum(high - low, 2.0**-60) * (1 + 2 * _MARGIN)

@@ -39,10 +39,10 @@ def _distance(rows: Rows, row: int, centroids: Rows, label: int, next_row: int) 
 
 
 @called
-def settle(rows: Rows, row: int, centroids: Rows, rivals: np.ndarray) -> Any:
-    """The nearest of the `rivals`, and the lowest of those that tie."""
-    nearest, shortest = rivals[0], np.inf
-    for label in rivals:
+def settle(rows: Rows, row: int, centroids: Rows, candidates: np.ndarray) -> Any:
+    """The nearest of the `candidates` by canonical distance, and the lowest of those that tie."""
+    nearest, shortest = candidates[0], np.inf
+    for label in candidates:
         length = _distance(rows, row, centroids, label, row)
         if length < shortest or (length == shortest and label < nearest):
             nearest, shortest = label, length
@@ -57,7 +57,7 @@ def distances(rows: Rows, centroids: Rows, labels: np.ndarray, out: np.ndarray) 
 
 @kernel
 def all_distances(rows: Rows, centroids: np.ndarray, out: np.ndarray) -> None:
-    """Four centroids share each read of a row; past the last one, it is repeated."""
+    """Fill the `(n, k)` `out`. Four centroids share each read of a row, so the last may repeat."""
     n, k = out.shape
     for first_row in range(0, n, _ROWS_IN_CACHE):
         for a in range(0, k, 4):

@@ -1,4 +1,4 @@
-"""The search for few centroids: a row in doubt meets them all, for little more than its reading.
+"""The search for few centroids: scoring them all costs little more than reading the row.
 
 So a row needs one bound only, its *lead*: Hamerly's lower bound less his upper bound. When the
 centroids move, that falls by at most the own centroid's shift plus the largest of the others'.
@@ -15,18 +15,15 @@ from kmeans.kernels.compiling import kernel
 from kmeans.kernels.cpu import simd
 from kmeans.kernels.cpu.bounds import DOWN, SLAB_WORK, UP
 from kmeans.kernels.cpu.gathers import BATCH
-from kmeans.kernels.cpu.lanes import Lanes, find_nearest
+from kmeans.kernels.cpu.lanes import WINDOW, Lanes, find_nearest
 from kmeans.kernels.cpu.queues import append_chosen
-from kmeans.kernels.cpu.rows import Rows
 from kmeans.kernels.cpu.screens import Frame
 from kmeans.kernels.cpu.simd import LANES, padded
 from kmeans.kernels.interface import Block
 
-_WINDOW = 2**9  # rows in doubt that are searched at once
-
 
 class FullSearch:
-    """See `kmeans.kernels.cpu.assignment.Search`."""
+    """The `Search` that scores every centroid for each row whose lead is gone."""
 
     def __init__(self, block: Block, centroids: np.ndarray, frame: Frame) -> None:
         size = padded(len(block.rows))
@@ -40,20 +37,18 @@ class FullSearch:
             second, largest = np.sort(shifts)[-2:] if k > 1 else (0, 0)
             falls[:] = (shifts + np.where(shifts < largest, largest, second)) * UP
             self._labels = self._labels.copy()
-        rows, lanes = Rows.of(block.rows), Lanes.of(centroids, frame, _WINDOW)
-        scratch = np.zeros(_WINDOW + 2 * BATCH, np.uint32), np.arange(k + 3, dtype=np.uint32) % k
+        lanes = Lanes.of(block.rows, centroids, frame)
+        scratch = np.zeros(WINDOW + 2 * BATCH, np.uint32), np.arange(k + 3, dtype=np.uint32) % k
         # Slabs are whole vectors, or the rows after a slab's end would fall twice.
         for start, stop in block.slabs(padded(SLAB_WORK // ((k + 4) * (d + 4)))):
-            _search(rows, start, stop, frame, falls, self._labels, self.leads, *scratch, lanes)
+            _search(start, stop, falls, self._labels, self.leads, *scratch, lanes)
         return self._labels[: len(block.rows)]
 
 
 @kernel
 def _search(
-    rows: Rows,
     row: int,
     stop: int,
-    frame: Frame,
     falls: np.ndarray,
     labels: np.ndarray,
     leads: np.ndarray,
@@ -64,13 +59,13 @@ def _search(
     """Update the labels and leads of rows `row` to `stop`. Both arrays go on for a vector."""
     while row < stop:
         count = 0
-        while row < stop and count <= _WINDOW - LANES:
+        while row < stop and count <= WINDOW - LANES:
             lead = simd.load(leads, row) * DOWN - simd.take(falls, labels, row)
             simd.store(leads, row, lead)
             chosen = simd.lanes_at_most(lead, 0) & (1 << min(stop - row, LANES)) - 1
             count, row = append_chosen(doubtful, count, chosen, row), row + LANES
         simd.store(doubtful, count, simd.splat(np.uint32(0)))  # no row past the last may remain
-        find_nearest(rows, doubtful, count, everyone, frame, lanes)
+        find_nearest(doubtful, count, everyone, lanes)
         for i in range(count):
             simd.keep_loop_rolled()
             labels[doubtful[i]] = lanes.labels[i]

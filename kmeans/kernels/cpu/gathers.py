@@ -19,7 +19,7 @@ _FLOATS, _INDEX = ir.VectorType(ir.FloatType(), LANES), cgutils.intp_t
 
 @intrinsic
 def four_columns(_: Any, addresses: Any, column: Any) -> Any:
-    """That column of `BATCH` rows, and the next three."""
+    """Four vectors: a `column` of the `BATCH` rows at `addresses`, and the next three columns."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         def joined(parts: list[Any]) -> Any:
@@ -32,7 +32,7 @@ def four_columns(_: Any, addresses: Any, column: Any) -> Any:
             """The same `places` from each four lanes, which x86 does in one instruction."""
             return shuffle(builder, a, b, [i + j for i in range(0, BATCH, 4) for j in places])
 
-        starts = _starts(builder, context.make_array(addresses)(context, builder, values[0]), BATCH)
+        starts = _starts(builder, simd.arrays_in(context, builder, signature, values)[0], BATCH)
         rows = [_read(builder, start, values[1], 4) for start in starts]
         a, b, c, d = (joined(rows[i::4]) for i in range(4))
         columns = []
@@ -46,27 +46,23 @@ def four_columns(_: Any, addresses: Any, column: Any) -> Any:
 
 @intrinsic
 def squared_distances(_: Any, addresses: Any, centroids: Any, d: Any, soon: Any) -> Any:
-    """From four rows to each of two padded `centroids`. The rows at `soon` are prefetched."""
+    """The fine screen's scores of four rows for two padded `centroids`. It prefetches `soon`."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         def add_squares(column: Any, is_within: Any = None) -> None:
             for start in coming:
-                emit_prefetch(builder, builder.gep(start, [column]))
+                emit_prefetch(builder, _pointer(builder, start, column))
             both = [_read(builder, start, column) for start in targets]
             for i, start in enumerate(starts):
                 row = _read(builder, start, column)
                 row = row if is_within is None else builder.select(is_within, row, _FLOATS(None))
                 for target, total in zip(both, totals[i::4], strict=True):
                     gap = builder.fsub(row, target)
-                    builder.store(
-                        simd.emit_multiply_add(builder, gap, gap, builder.load(total)), total
-                    )
+                    added = simd.emit_multiply_add(builder, gap, gap, builder.load(total))
+                    builder.store(added, total)
 
-        starts = _starts(builder, context.make_array(addresses)(context, builder, values[0]), 4)
-        targets, coming = (
-            [_pointer(builder, address) for address in cgutils.unpack_tuple(builder, values[i])]
-            for i in (1, 3)
-        )
+        starts = _starts(builder, simd.arrays_in(context, builder, signature, values)[0], 4)
+        targets, coming = (cgutils.unpack_tuple(builder, values[i]) for i in (1, 3))
         totals = [cgutils.alloca_once_value(builder, _FLOATS(None)) for _ in range(LANES)]
         whole = builder.and_(values[2], _INDEX(-LANES))
         with cgutils.for_range_slice(builder, _INDEX(0), whole, _INDEX(LANES)) as (column, _):
@@ -83,15 +79,14 @@ def squared_distances(_: Any, addresses: Any, centroids: Any, d: Any, soon: Any)
     return result(addresses, centroids, types.intp, soon), generate
 
 
-def _pointer(builder: Any, address: Any) -> Any:
-    return builder.inttoptr(address, ir.FloatType().as_pointer())
-
-
 def _starts(builder: Any, addresses: Any, count: int) -> list[Any]:
-    entries = (cgutils.gep(builder, addresses.data, lane) for lane in range(count))
-    return [_pointer(builder, builder.load(entry)) for entry in entries]
+    return [builder.load(cgutils.gep(builder, addresses.data, lane)) for lane in range(count)]
+
+
+def _pointer(builder: Any, start: Any, column: Any) -> Any:
+    return builder.gep(builder.inttoptr(start, ir.FloatType().as_pointer()), [column])
 
 
 def _read(builder: Any, start: Any, column: Any, count: int = LANES) -> Any:
     kind = ir.VectorType(ir.FloatType(), count)
-    return simd.read_vector(builder, builder.gep(start, [column]), kind)
+    return simd.read_vector(builder, _pointer(builder, start, column), kind)

@@ -1,4 +1,4 @@
-"""The search for wide rows: prune groups by their bounds, screen the rest, settle near ties.
+"""The group search's kernel: prune groups by their bounds, screen the rest, settle near ties.
 
 Rows that their bounds cannot vouch for are gathered into a tile that fits the cache, and join the
 queue of each group that might hold their centroid. Each group then scores just its queue. Every
@@ -15,14 +15,8 @@ from kmeans.kernels.compiling import called, inlined, kernel
 from kmeans.kernels.cpu import simd
 from kmeans.kernels.cpu.bounds import DOWN, UNBOUNDED, UP, Bounds
 from kmeans.kernels.cpu.distance import settle
-from kmeans.kernels.cpu.integer_screens import LARGEST_BYTE, quantise
-from kmeans.kernels.cpu.microkernel import (
-    HAS_ROUGH_SCREEN,
-    PANEL,
-    coarse_scores,
-    fine_scores,
-    rough_scores,
-)
+from kmeans.kernels.cpu.integer_screens import HAS_ROUGH_SCREEN, LARGEST_BYTE, quantise
+from kmeans.kernels.cpu.microkernel import PANEL, coarse_scores, fine_scores, rough_scores
 from kmeans.kernels.cpu.panels import Grouping, Panels
 from kmeans.kernels.cpu.rows import Rows, prefetch
 from kmeans.kernels.cpu.screens import COARSE, FINE, ROUGH, Frame, blur_of, framed, is_direct
@@ -48,32 +42,24 @@ class Motion(NamedTuple):
         return cls(shifts, drifts, np.zeros((0, len(drifts)), np.float32))
 
     def ended(self) -> Motion:
-        """For bounds that have been brought up to date."""
+        """The same gaps with no motion, for bounds that have been brought up to date."""
         return Motion(np.zeros_like(self.shifts), np.minimum(self.drifts, 0), self.gaps)
 
 
 @kernel
-def search(
-    rows: Rows,
-    frame: Frame,
-    panels: Panels,
-    grouping: Grouping,
-    motion: Motion,
-    bounds: Bounds,
-    tile: Tile,
-) -> tuple[int, int]:
+def search(rows: Rows, panels: Panels, motion: Motion, bounds: Bounds, tile: Tile) -> Any:
     """Update the rows' bounds. Count the distances that were screened, and settled."""
     row, stop, scored, settled = np.int64(0), len(bounds.labels), 0, 0
     while row < stop:
         row, filled = _age(row, stop, motion, bounds, tile.rows)
-        _tighten(rows, filled, frame, panels, motion, bounds, tile)
-        for group in range(grouping.n_groups):
+        _tighten(rows, filled, panels, motion, bounds, tile)
+        for group in range(panels.grouping.n_groups):
             length = fill_queue(group, filled, tile)
-            _score(group, length, frame, panels, grouping, bounds.lower, tile)
-            scored += length * grouping.panels_per_group * PANEL
-        _decide(filled, frame, panels, grouping, bounds, tile)
+            _score(group, length, panels, bounds.lower, tile)
+            scored += length * panels.grouping.panels_per_group * PANEL
+        _decide(filled, panels, bounds, tile)
         if panels.screen != ROUGH:  # which leaves its doubts to the next screen
-            settled += _settle_doubts(rows, filled, panels, grouping, bounds, tile)
+            settled += _settle_doubts(rows, filled, panels, bounds, tile)
     return scored, settled
 
 
@@ -100,15 +86,10 @@ def _age(row: int, stop: int, motion: Motion, bounds: Bounds, doubtful: np.ndarr
 
 @called
 def _tighten(
-    rows: Rows,
-    filled: int,
-    frame: Frame,
-    panels: Panels,
-    motion: Motion,
-    bounds: Bounds,
-    tile: Tile,
+    rows: Rows, filled: int, panels: Panels, motion: Motion, bounds: Bounds, tile: Tile
 ) -> None:
     """Frame each row, measure the distance to its own centroid, and see which groups contend."""
+    frame = panels.frame
     for slot in range(filled):
         row, next_row = tile.rows[slot], tile.rows[min(slot + 1, filled - 1)]
         label, line = np.uint32(bounds.labels[row]), slot if panels.screen == FINE else 0
@@ -156,7 +137,7 @@ def _measure(
 def _mark_contenders(
     slot: int, row: int, label: int, upper: float, motion: Motion, lower: np.ndarray, tile: Tile
 ) -> bool:
-    """Say whether any group comes within the row's new `upper` bound."""
+    """Mark the groups that come within the row's new `upper` bound. Say whether there are any."""
     found = 0
     for first in range(0, len(motion.drifts), LANES):
         bounds = load(lower, (row, first))
@@ -169,23 +150,13 @@ def _mark_contenders(
 
 
 @called
-def _score(
-    group: int,
-    length: int,
-    frame: Frame,
-    panels: Panels,
-    grouping: Grouping,
-    lower: np.ndarray,
-    tile: Tile,
-) -> None:
+def _score(group: int, length: int, panels: Panels, lower: np.ndarray, tile: Tile) -> None:
     """Score a group's queue. Renew each row's bound for the group, and its best so far."""
-    first_panel = group * grouping.panels_per_group
+    size, down = panels.grouping.panels_per_group, panels.frame.down
     for position in range(0, length, LANES):
         lowest = second = winner = splat(_NO_SCORE)
         slots = tile.queue[position:]
-        for panel in range(
-            first_panel, min(first_panel + grouping.panels_per_group, len(panels.words))
-        ):
+        for panel in range(group * size, min((group + 1) * size, len(panels.words))):
             words, terms = panels.words[panel], panels.terms[panel]
             if HAS_ROUGH_SCREEN and panels.screen == ROUGH:
                 low, next_low = rough_scores(words, tile.words, slots, terms, tile.terms)
@@ -197,7 +168,7 @@ def _score(
             winner = simd.if_less(low, lowest, (low & PANEL - 1) + panel * PANEL, winner)
             lowest = simd.minimum(lowest, low)
         store(tile.lowest, position, lowest)
-        store(tile.roots, position, simd.sqrt(from_bits(lowest)) * frame.down)
+        store(tile.roots, position, simd.sqrt(from_bits(lowest)) * down)
         store(tile.seconds, (group, position), from_bits(second))
         store(tile.places, (group, position), winner)
     for position in range(length):
@@ -209,10 +180,9 @@ def _score(
 
 
 @called
-def _decide(
-    filled: int, frame: Frame, panels: Panels, grouping: Grouping, bounds: Bounds, tile: Tile
-) -> None:
+def _decide(filled: int, panels: Panels, bounds: Bounds, tile: Tile) -> None:
     """Give each scored row the centroid that is likely its nearest."""
+    frame, grouping = panels.frame, panels.grouping
     for slot in range(filled):
         row, best, blur = tile.rows[slot], tile.best[slot], tile.blurs[slot]
         group, position = np.uint32(best >> 16 & 0xFFFF), np.uint32(best & 0xFFFF)
@@ -236,32 +206,29 @@ def _decide(
 
 
 @called
-def _settle_doubts(
-    rows: Rows, filled: int, panels: Panels, grouping: Grouping, bounds: Bounds, tile: Tile
-) -> int:
+def _settle_doubts(rows: Rows, filled: int, panels: Panels, bounds: Bounds, tile: Tile) -> int:
+    """Settle each row whose bounds still overlap. Count the canonical distances taken."""
     settled = 0
     for slot in range(filled):
         row, lowest = tile.rows[slot], splat(UNBOUNDED)
         for first in range(0, bounds.lower.shape[1], LANES):
             lowest = simd.minimum(load(bounds.lower, (row, first)), lowest)
         if simd.lanes_at_most(lowest, bounds.upper[row]):
-            settled += _settle(rows, np.int64(row), panels, grouping, bounds, tile.rivals)
+            settled += _settle(rows, np.int64(row), panels, bounds, tile.candidates)
     return settled
 
 
 @called
-def _settle(
-    rows: Rows, row: int, panels: Panels, grouping: Grouping, bounds: Bounds, rivals: np.ndarray
-) -> int:
-    """The label's rivals are the members of the groups that come within its upper bound."""
-    size, count = grouping.panels_per_group * PANEL, 1
-    rivals[0] = label = bounds.labels[row]
+def _settle(rows: Rows, row: int, panels: Panels, bounds: Bounds, candidates: np.ndarray) -> int:
+    """Label a row among its own centroid and the groups within its upper bound. Count those."""
+    grouping, size, count = panels.grouping, panels.grouping.panels_per_group * PANEL, 1
+    candidates[0] = label = bounds.labels[row]
     for group in range(grouping.n_groups):
         if bounds.lower[row, group] <= bounds.upper[row]:
             for place in range(group * size, min((group + 1) * size, len(panels.values))):
-                rivals[count] = grouping.members[place]
+                candidates[count] = grouping.members[place]
                 count += 1
-    bounds.labels[row] = settle(rows, row, panels.centroids, rivals[:count])
+    bounds.labels[row] = settle(rows, row, panels.centroids, candidates[:count])
     if bounds.labels[row] != label:
         bounds.lower[row, grouping.group_of[label]] = 0  # it did not cover the former label
     return count

@@ -1,7 +1,11 @@
-"""Steer `group_kernel`: how many groups a block keeps bounds for, and which screens pay."""
+"""The search for wide rows: choose the groups and screens with which `group_kernel` runs.
+
+No choice here changes a label. docs/contributing/kernels.md has the time that each one saves.
+"""
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,7 +14,7 @@ from kmeans.kernels.cpu import group_kernel
 from kmeans.kernels.cpu.bounds import SLAB_WORK, Bounds
 from kmeans.kernels.cpu.full_search import FullSearch
 from kmeans.kernels.cpu.group_kernel import Motion
-from kmeans.kernels.cpu.microkernel import HAS_ROUGH_SCREEN
+from kmeans.kernels.cpu.integer_screens import HAS_ROUGH_SCREEN
 from kmeans.kernels.cpu.panels import Grouping, Panels
 from kmeans.kernels.cpu.rows import Rows
 from kmeans.kernels.cpu.screens import COARSE, FINE, ROUGH, Frame
@@ -21,19 +25,17 @@ from kmeans.kernels.interface import BOUNDS_SHARE, Block
 
 LEAST_BOUNDS = 4 * LANES  # bytes a row: one vector
 
+_MAX_GROUPS = 256  # limits a tile's scratch, and keeps a group's number within 16 bits
+_SLAB_BOUNDS = 2**20  # limits the memory of the bounds that a slab needs where none are kept
+
 _COARSE = 16  # from this many features, 16-bit integers pay for their rounding
 _ROUGH = 128  # and bytes for theirs
-_MAX_GROUPS = 256
-_SLAB_BOUNDS = 2**20  # the most that are held at once where none are kept
 _WELL_PRUNED, _HARDLY_PRUNED = 0.4, 0.8  # shares of all distances
-_SAMPLE_SHARE, _SAMPLE_ROWS = 1 / 32, (256, 1024)  # of a block; and the least and the most
-_TRIAL_ROWS = 2**11  # in smaller blocks, trying the screens on a sample costs more than it saves
-_GUESSING_STRIDES = {FINE: 8, COARSE: 16, ROUGH: 32}  # a faster screen leaves a guess less to save
+_GUESSING_STRIDE = 16  # a first guess is the nearest among one centroid in so many
 _ROWS_PER_GAP = 64  # finding gaps is a search of k rows, which pays only beside many more
 _ROUGH_ROW_COST = 32  # a row's rounding to bytes costs what they save on so many distances
 _RESCREENING_COST = 3  # and so does a distance that the coarse screen must repeat
 _SETTLING_COST = 16  # a canonical distance costs what the coarse screen saves on so many
-_FEW = 10_000  # distances that prove nothing about a screen
 
 
 def keeps_bounds(block: Block) -> bool:
@@ -41,7 +43,7 @@ def keeps_bounds(block: Block) -> bool:
 
 
 class GroupSearch:
-    """See `kmeans.kernels.cpu.assignment.Search`."""
+    """The `Search` that keeps a lower bound for each group of centroids."""
 
     def __init__(self, block: Block, centroids: np.ndarray, frame: Frame) -> None:
         n, is_kept = len(block.rows), keeps_bounds(block)
@@ -58,101 +60,100 @@ class GroupSearch:
         self, block: Block, centroids: np.ndarray, frame: Frame, shifts: np.ndarray | None
     ) -> np.ndarray:
         (n, d), k = block.rows.shape, len(centroids)
-        epoch = self._epoch(n, centroids, frame, shifts)
+        packed = self._packed(n, centroids, frame, shifts)
         if shifts is None:
-            self._guess(block, epoch)
-            if self.screens != (FINE,) and n >= _TRIAL_ROWS:
-                self._try_on_sample(block, epoch)
+            self._guess(block, packed)
+            if self.screens != (FINE,):
+                self._try_on_sample(block, packed)
         else:
             self.bounds = self.bounds.with_new_labels()
-            if self._nearness_fails(block, epoch):
-                self.grouping = Grouping.of(
-                    centroids, frame, self.grouping.n_groups, by_length=True
-                )
+            if self._nearness_fails(block, packed):
+                n_groups = self.grouping.n_groups
+                self.grouping = Grouping.of(centroids, frame, n_groups, by_length=True)
                 self.bounds.lower[:] = 0
-                epoch = self._epoch(n, centroids, frame, shifts)
+                packed = self._packed(n, centroids, frame, shifts)
 
-        width, screened = padded(self.grouping.n_groups), 0
+        width, self.screened = padded(self.grouping.n_groups), 0.0
         slab = max(2**10, min(SLAB_WORK // (k * padded(d, 32)), _SLAB_BOUNDS // width))
         for start, stop in block.slabs(slab):
             bounds = Bounds(*(array[start:stop] for array in self.bounds))
-            screened += self._search(block.rows[start:stop], bounds, epoch)
-        self.screened = screened / (n * len(self.grouping.members))
+            share = self._search(block.rows[start:stop], bounds, packed)
+            self.screened += share * (stop - start) / n
         return self.bounds.labels
 
-    def _epoch(
+    def _packed(
         self, n: int, centroids: np.ndarray, frame: Frame, shifts: np.ndarray | None
-    ) -> _Epoch:
+    ) -> _Packed:
+        """The centroids with their motion, and with their gaps if n rows repay finding those."""
         k = len(centroids)
         shifts = np.zeros(k, np.float32) if shifts is None else shifts
-        epoch = _Epoch(centroids, frame, self.grouping, Motion.of(shifts, self.grouping))
+        packed = _Packed(centroids, frame, self.grouping, Motion.of(shifts, self.grouping))
         if n >= _ROWS_PER_GAP * k:
             # With the centroids as the rows, the lower bounds that come out are the gaps.
             gaps = Bounds.unknown(k, padded(self.grouping.n_groups))
-            epoch.search(centroids, gaps, self.screens[-1])
+            packed.search(centroids, gaps, self.screens[-1])
             gaps.lower[gaps.labels != np.arange(k)] = 0  # those leave out an equal centroid
-            epoch.motion = epoch.motion._replace(gaps=gaps.lower)
-        return epoch
+            packed.motion = packed.motion._replace(gaps=gaps.lower)
+        return packed
 
-    def _guess(self, block: Block, epoch: _Epoch) -> None:
-        """Gaps prune only around a near centroid. If they are wide, find one among a few."""
-        gaps = epoch.motion.gaps[:, : self.grouping.n_groups]
+    def _guess(self, block: Block, packed: _Packed) -> None:
+        """Start each row at its nearest of a few centroids, if the gaps from there will prune."""
+        gaps = packed.motion.gaps[:, : self.grouping.n_groups]
         if len(gaps) and np.mean(gaps <= 2 * gaps.min(axis=1, keepdims=True)) < _WELL_PRUNED:
-            few = self.grouping.members[: len(gaps) : _GUESSING_STRIDES[self.screens[0]]]
-            centroids = epoch.centroids[few]
-            frame = Frame.for_differences(centroids, block)
+            few = self.grouping.members[: len(gaps) : _GUESSING_STRIDE]
+            centroids = packed.centroids[few]
+            frame = Frame.of(centroids, block, fine_only=True)
             nearest = FullSearch(block, centroids, frame).update(block, centroids, frame, None)
             few.take(nearest, out=self.bounds.labels, mode="clip")
 
-    def _nearness_fails(self, block: Block, epoch: _Epoch) -> bool:
+    def _nearness_fails(self, block: Block, packed: _Packed) -> bool:
         """Whether groups of nearby centroids pruned little last time, and would again."""
         if self.grouping.by_length or self.screened <= _HARDLY_PRUNED:
             return False
-        return self._try_on_sample(block, epoch) > _HARDLY_PRUNED
+        return self._try_on_sample(block, packed) > _HARDLY_PRUNED
 
-    def _try_on_sample(self, block: Block, epoch: _Epoch) -> float:
-        """Drop a poor screen before it costs much. Return the share of distances screened."""
-        n = len(block.rows)
-        size = min(n, int(np.clip(n * _SAMPLE_SHARE, *_SAMPLE_ROWS)))
-        sample = np.random.default_rng(0).integers(n, size=size)  # a stride could meet a period
+    def _try_on_sample(self, block: Block, packed: _Packed) -> float:
+        """Search a sample, to drop a poor screen early. Return the share of distances screened."""
+        n = len(block.rows)  # the sample is random, as a stride could meet a period in the rows
+        sample = np.random.default_rng(0).integers(n, size=2 * math.isqrt(n))
         rows, *bounds = (array[sample] for array in (block.rows, *self.bounds))
-        return self._search(rows, Bounds(*bounds), epoch) / (len(rows) * len(self.grouping.members))
+        return self._search(rows, Bounds(*bounds), packed)
 
-    def _search(self, rows: np.ndarray, bounds: Bounds, epoch: _Epoch) -> int:
-        """Count the distances that were screened, and drop a screen that did not pay."""
+    def _search(self, rows: np.ndarray, bounds: Bounds, packed: _Packed) -> float:
+        """Search `rows`, and drop a screen that did not pay. Return the share that was screened."""
         if bounds.lower.shape[1] == 0:  # none are kept, so only the gaps prune
             lower = np.zeros((len(rows), padded(self.grouping.n_groups)), np.float32)
             bounds = bounds._replace(lower=lower)
-        scored, settled = epoch.search(rows, bounds, self.screens[0])
+        scored, settled = packed.search(rows, bounds, self.screens[0])
         if self.screens[0] == ROUGH:
-            rescored, settled = epoch.search(rows, bounds, self.screens[1], again=True)
-            if rescored * _RESCREENING_COST + len(rows) * _ROUGH_ROW_COST > scored + _FEW:
+            rescored, settled = packed.search(rows, bounds, self.screens[1], again=True)
+            if rescored * _RESCREENING_COST + len(rows) * _ROUGH_ROW_COST > scored:
                 self.screens = self.screens[1:]
-        if settled * _SETTLING_COST > scored + _FEW:
+        if settled * _SETTLING_COST > scored:
             self.screens = (FINE,)
-        return scored
+        return scored / (len(rows) * len(self.grouping.members))
 
 
 @dataclass
-class _Epoch:
+class _Packed:
     """One set of centroids, which is packed for each screen when that is first used."""
 
     centroids: np.ndarray
     frame: Frame
     grouping: Grouping
     motion: Motion
-    packed: dict[int, tuple[Panels, Tile]] = field(default_factory=dict)
+    by_screen: dict[int, tuple[Panels, Tile]] = field(default_factory=dict)
 
     def search(
         self, rows: np.ndarray, bounds: Bounds, screen: int, again: bool = False
     ) -> tuple[int, int]:
-        if screen not in self.packed:
+        """Run the kernel. Searching `again` takes bounds that already allow for the motion."""
+        if screen not in self.by_screen:
             panels = Panels.of(self.centroids, self.frame, self.grouping, screen)
-            self.packed[screen] = panels, Tile.empty(panels, self.grouping.n_groups)
-        (panels, tile), motion = self.packed[screen], self.motion.ended() if again else self.motion
-        return group_kernel.search(
-            Rows.of(rows), self.frame, panels, self.grouping, motion, bounds, tile
-        )
+            self.by_screen[screen] = panels, Tile.empty(panels)
+        panels, tile = self.by_screen[screen]
+        motion = self.motion.ended() if again else self.motion
+        return group_kernel.search(Rows.of(rows), panels, motion, bounds, tile)
 
 
 def _screens(k: int, d: int) -> tuple[int, ...]:

@@ -37,8 +37,10 @@ from kmeans.kernels.compiling import called, inlined
 from kmeans.kernels.cpu import simd
 from kmeans.kernels.cpu.screens import COARSE, COARSE_LENGTH, Frame
 from kmeans.kernels.cpu.simd import LANES, from_bits, load, multiply_add, splat, store, to_bits
-from kmeans.kernels.cpu.target import HAS_VNNI
+from kmeans.kernels.cpu.target import HAS_VNNI, INSTRUCTION_SET
 
+# Without VNNI, AVX-512 is left to the coarse screen.
+HAS_ROUGH_SCREEN = HAS_VNNI or (INSTRUCTION_SET == "avx2" and simd.WIDE == LANES)
 RUN = 32
 LARGEST_BYTE = 127 if HAS_VNNI else 90
 
@@ -104,7 +106,7 @@ def _avx2_unit(line: np.ndarray, n: int, least_norm: float) -> Any:
 
 @called
 def _to_bytes(line: np.ndarray, factor: float, raised: Any, words: np.ndarray) -> Any:
-    """Return at least |δv|², in units: lanes past the last word count a few values twice."""
+    """Round `line` to bytes. Return at least |δv|², in units, as a few values may count twice."""
     n, rounder, moved = len(words), _ROUNDER + raised, splat(np.float32(0))
     for word in range(0, n, LANES):
         so_far = splat(np.int32(0)), splat(np.float32(0))

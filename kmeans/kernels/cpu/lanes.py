@@ -1,7 +1,8 @@
-"""Find each row's nearest among a few rivals, by the fine screen, a batch of rows at a time.
+"""Find each row's nearest among a few candidate centroids, by the fine screen.
 
-Scores have a lane for each row, so no step is taken for a single one. Rows are transposed before
-they are scored, unless they are wide and their rivals few: then their sums are transposed instead.
+Rows come in batches, and scores have a vector lane for each row, so no step is taken for a single
+one. Rows are transposed before they are scored, unless they are wide and their candidates few: then
+their sums are transposed instead.
 """
 
 from __future__ import annotations
@@ -20,15 +21,19 @@ from kmeans.kernels.cpu.rows import Rows, address_of, prefetch
 from kmeans.kernels.cpu.screens import Frame, blur_of, framed, is_direct
 from kmeans.kernels.cpu.simd import LANES, add_square, from_bits, padded, store
 
-_NARROW_ROW, _WIDE_ROW = 24, 256  # features; in between, the rivals' number decides
+WINDOW = 2**9  # the most rows that are searched at once
+
+_NARROW_ROW, _WIDE_ROW = 24, 256  # features; in between, the candidates' number decides
 _CACHE_LINE = 16  # features
 _ZERO, _NO_SCORE = np.float32(0), np.int32(0x7F000000)
 _splat, _load = simd.splatter(BATCH), simd.loader(BATCH)
 
 
 class Lanes(NamedTuple):
-    """The centroids, scratch space, and what `find_nearest` found."""
+    """What `find_nearest` works on: a block's rows, the centroids, scratch, and its results."""
 
+    rows: Rows
+    frame: Frame
     centroids: Rows
     framed: np.ndarray  # (k, padded d) float32
     staged: np.ndarray  # (BATCH, padded d) framed rows, if they cannot be read as they are
@@ -37,17 +42,19 @@ class Lanes(NamedTuple):
     values: np.ndarray  # (features, BATCH) transposed rows
     scores: np.ndarray  # (k + 3, BATCH)
     tied: np.ndarray  # (k,)
-    labels: np.ndarray  # (rows + BATCH,)
+    labels: np.ndarray  # (WINDOW + BATCH,)
     upper: np.ndarray  # the same: a bound on the distance to that centroid
-    lower: np.ndarray  # and one on the distance to the other rivals
+    lower: np.ndarray  # and one on the distance to the other candidates
 
     @classmethod
-    def of(cls, centroids: np.ndarray, frame: Frame, n_rows: int) -> Lanes:
-        (k, d), size = centroids.shape, n_rows + BATCH
+    def of(cls, rows: np.ndarray, centroids: np.ndarray, frame: Frame) -> Lanes:
+        (k, d), size = centroids.shape, WINDOW + BATCH
         vectors = aligned_empty((k + BATCH, padded(d)))
         lines = aligned_empty((k + 3 + min(padded(d), _WIDE_ROW), BATCH))
         vectors[:k, d:], vectors[:k, :d] = 0, frame.centred(centroids)
         return cls(
+            rows=Rows.of(rows),
+            frame=frame,
             centroids=Rows.of(centroids),
             framed=vectors[:k],
             staged=vectors[k:],
@@ -63,29 +70,27 @@ class Lanes(NamedTuple):
 
 
 @called
-def find_nearest(
-    rows: Rows, members: np.ndarray, count: int, rivals: np.ndarray, frame: Frame, lanes: Lanes
-) -> None:
-    """For the rows ``members[:count]``. Results go to the same positions in `lanes`.
+def find_nearest(members: np.ndarray, count: int, candidates: np.ndarray, lanes: Lanes) -> None:
+    """Label and bound the rows ``members[:count]``, at the same positions in `lanes`.
 
-    `members` goes on with two batches of any rows, and `rivals` with three of any centroids.
+    `members` goes on with two batches of any rows, and `candidates` with three of any centroids.
     """
-    n_rivals = len(rivals) - 3
-    transposing_pays = rows.d < min(max(10 * (n_rivals - 4), _NARROW_ROW), _WIDE_ROW)
+    rows, frame, n_candidates = lanes.rows, lanes.frame, len(candidates) - 3
+    transposing_pays = rows.d < min(max(10 * (n_candidates - 4), _NARROW_ROW), _WIDE_ROW)
     for first in range(0, count, BATCH):
         batch = members[first:]
         _locate(rows, batch, frame, lanes)
         if transposing_pays:
-            _score_transposed(rows, batch[BATCH:], rivals, n_rivals, lanes)
+            _score_transposed(batch[BATCH:], candidates, lanes)
         else:
-            _score_in_place(rows.d, rivals, n_rivals, lanes)
+            _score_in_place(rows.d, candidates, lanes)
 
         lowest = second = _splat(_NO_SCORE)
         winner = _splat(np.int32(0))
-        for place in range(n_rivals):
+        for place in range(n_candidates):
             scores = simd.to_bits(_load(lanes.scores, (place, 0)))
             second = simd.minimum(second, simd.maximum(lowest, scores))
-            winner = simd.if_less(scores, lowest, rivals[place], winner)
+            winner = simd.if_less(scores, lowest, candidates[place], winner)
             lowest = simd.minimum(lowest, scores)
         blurs = _load(lanes.blurs, 0)
         upper = simd.sqrt(from_bits(lowest)) * frame.up + blurs
@@ -95,7 +100,7 @@ def find_nearest(
         store(lanes.lower, first, lower)
         doubts = simd.lanes_at_most(lower, upper) & (1 << min(count - first, BATCH)) - 1
         if doubts:
-            _settle(rows, batch, first, doubts, rivals[:n_rivals], frame, lanes)
+            _settle(batch, first, doubts, candidates[:n_candidates], lanes)
 
 
 @inlined
@@ -126,12 +131,13 @@ def _stage(rows: Rows, batch: np.ndarray, frame: Frame, lanes: Lanes) -> None:
 
 
 @inlined
-def _score_in_place(d: int, rivals: np.ndarray, n_rivals: int, lanes: Lanes) -> None:
-    n_turns = (n_rivals + 1) // 2
+def _score_in_place(d: int, candidates: np.ndarray, lanes: Lanes) -> None:
+    """Score a batch's rows where they lie, four at a time against two candidates."""
+    n_turns = len(candidates) // 2 - 1  # the last three are padding
     for first in range(0, BATCH, 4):
         own, coming = lanes.addresses[first:], lanes.addresses[first + LANES :]
         for turn in range(n_turns):
-            two = rivals[2 * turn :]
+            two = candidates[2 * turn :]
             centroids = lanes.framed[two[0]].ctypes.data, lanes.framed[two[1]].ctypes.data
             # Each turn fetches one or two of the coming rows, so that the memory is never idle.
             soon = coming[np.uint64(turn & 3)], coming[np.uint64(min(turn + n_turns, 3))]
@@ -140,27 +146,25 @@ def _score_in_place(d: int, rivals: np.ndarray, n_rivals: int, lanes: Lanes) -> 
 
 
 @inlined
-def _score_transposed(
-    rows: Rows, coming: np.ndarray, rivals: np.ndarray, n_rivals: int, lanes: Lanes
-) -> None:
-    """Four rivals at once keep eight sums in flight. Each turn fetches some `coming` rows."""
-    d, fetched = rows.d, 0
-    per_turn = 4 * BATCH // n_rivals + 1 if d > _CACHE_LINE // 2 else 0
+def _score_transposed(coming: np.ndarray, candidates: np.ndarray, lanes: Lanes) -> None:
+    """Transpose a batch and score it, four candidates a turn, while fetching the `coming` rows."""
+    rows, d, n_candidates, fetched = lanes.rows, lanes.rows.d, len(candidates) - 3, 0
+    per_turn = 4 * BATCH // n_candidates + 1 if d > _CACHE_LINE // 2 else 0
     for column in range(0, d, 4):
         simd.keep_loop_rolled()
         for i, values in enumerate(four_columns(lanes.addresses, column)):
             store(lanes.values, (column + i, 0), values)
-    for place in range(0, n_rivals, 4):
+    for place in range(0, n_candidates, 4):
         for lane in range(fetched, min(fetched + per_turn, BATCH)):
             for column in range(0, d + _CACHE_LINE - 1, _CACHE_LINE):
                 simd.keep_loop_rolled()
                 prefetch(rows, coming[lane], column)
         fetched += per_turn
-        four = rivals[place:]
+        four = candidates[place:]  # which keep eight sums in flight
         a, b = lanes.framed[four[0]], lanes.framed[four[1]]
         c, e = lanes.framed[four[2]], lanes.framed[four[3]]
         to_a = to_b = to_c = to_e = _splat(_ZERO)
-        if place + 2 < n_rivals:
+        if place + 2 < n_candidates:
             for i in range(np.uint64(d)):
                 value = _load(lanes.values, (i, 0))
                 to_a, to_b = add_square(to_a, value - a[i]), add_square(to_b, value - b[i])
@@ -175,22 +179,17 @@ def _score_transposed(
 
 @called
 def _settle(
-    rows: Rows,
-    batch: np.ndarray,
-    first: int,
-    doubts: int,
-    rivals: np.ndarray,
-    frame: Frame,
-    lanes: Lanes,
+    batch: np.ndarray, first: int, doubts: int, candidates: np.ndarray, lanes: Lanes
 ) -> None:
+    """Label the rows whose bit is set in `doubts` by canonical distances."""
     while doubts:
         lane, doubts = trailing_zeros(doubts), doubts & doubts - 1
-        reach = (np.float64(lanes.upper[first + lane]) + lanes.blurs[lane]) / frame.down
+        reach = (np.float64(lanes.upper[first + lane]) + lanes.blurs[lane]) / lanes.frame.down
         count = 0
-        for place in range(len(rivals)):
+        for place in range(len(candidates)):
             if lanes.scores[place, lane] <= reach * reach:
-                lanes.tied[count] = rivals[place]
+                lanes.tied[count] = candidates[place]
                 count += 1
         row = np.int64(batch[lane])
-        lanes.labels[first + lane] = settle(rows, row, lanes.centroids, lanes.tied[:count])
+        lanes.labels[first + lane] = settle(lanes.rows, row, lanes.centroids, lanes.tied[:count])
         lanes.lower[first + lane] = 0

@@ -21,17 +21,16 @@ from numba.extending import intrinsic
 from kmeans.kernels.cpu import simd
 from kmeans.kernels.cpu.integer_screens import RUN
 from kmeans.kernels.cpu.rows import emit_prefetch
-from kmeans.kernels.cpu.simd import LANES, Vector, constant, greater, lesser, repeat, shuffle
-from kmeans.kernels.cpu.target import HAS_VNNI, INSTRUCTION_SET
+from kmeans.kernels.cpu.simd import LANES, Vector, arrays_in, greater, lesser, repeat, shuffle
+from kmeans.kernels.cpu.target import HAS_VNNI
 
 PANEL = simd.WIDE
-# Without VNNI, AVX-512 is left to the coarse screen.
-HAS_ROUGH_SCREEN = HAS_VNNI or (INSTRUCTION_SET == "avx2" and PANEL == LANES)
 
 _WORDS, _FLOATS = ir.VectorType(ir.IntType(32), PANEL), ir.VectorType(ir.FloatType(), PANEL)
 _HALVES, _BYTES = ir.VectorType(ir.IntType(16), 2 * PANEL), ir.VectorType(ir.IntType(8), 4 * PANEL)
 _TWO_VECTORS = types.UniTuple(Vector(types.int32), 2)
 _INDEX = cgutils.intp_t
+_MULTIPLY_PAIRS = "llvm.x86.avx2.pmadd.ub.sw"
 
 
 @intrinsic
@@ -43,22 +42,22 @@ def fine_scores(_: Any, panel: Any, rows: Any, slots: Any) -> Any:
             gap = builder.fsub(value, builder.bitcast(column, _FLOATS))
             return simd.emit_multiply_add(builder, gap, gap, total)
 
-        panel, rows, slots = _arrays(context, builder, signature, values)
-        starts, words = _rows_in(builder, rows, slots), (_INDEX(0), _length(builder, panel))
-        scores = _accumulate(builder, panel, starts, words, _FLOATS(None), add_square)
+        panel, rows, slots = arrays_in(context, builder, signature, values)
+        starts = _rows_in(builder, rows, slots)
+        scores = _accumulate(builder, panel, starts, _FLOATS(None), add_square)
         return context.make_tuple(builder, _TWO_VECTORS, _tournament(builder, scores))
 
     return _TWO_VECTORS(panel, rows, slots), generate
 
 
 def _integer_scores(dot_products: Callable[..., list[Any]]) -> Any:
-    """Make the same intrinsic for an integer screen, which also takes terms for both sides.
+    """Make an integer screen's `fine_scores`, which also takes terms for the panel and the rows.
 
     Those are (3, PANEL) and (rows, 3), and a score is dot * unit * unit + r * r + term + term.
     """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        panel, rows, slots, panel_terms, row_terms = _arrays(context, builder, signature, values)
+        panel, rows, slots, panel_terms, row_terms = arrays_in(context, builder, signature, values)
         scores, dots = [], dot_products(builder, panel, _rows_in(builder, rows, slots), panel_terms)
         units, radii, terms = (_line(builder, panel_terms, _INDEX(i), _FLOATS) for i in range(3))
         for dot, triple in zip(dots, _rows_in(builder, row_terms, slots), strict=True):
@@ -82,30 +81,26 @@ def coarse_scores(builder: Any, panel: Any, starts: list[Any], terms: Any) -> li
         products = builder.mul(_widen(builder, value), _widen(builder, column))
         return builder.add(total, _add_pairs(builder, products))
 
-    words = _INDEX(0), _length(builder, panel)
-    return _accumulate(builder, panel, starts, words, _WORDS(None), add_products)
+    return _accumulate(builder, panel, starts, _WORDS(None), add_products)
 
 
 def _vnni_dots(builder: Any, panel: Any, starts: list[Any], terms: Any) -> list[Any]:
-    """After its three lines, `terms` has one more: where the sums start."""
-    kind, name = ir.FunctionType(_WORDS, [_WORDS] * 3), "llvm.x86.avx512.vpdpbusd.512"
-    add_products = cgutils.get_or_insert_function(builder.module, kind, name)
-    words, initial = (_INDEX(0), _length(builder, panel)), _line(builder, terms, _INDEX(3), _WORDS)
+    """IR for dot products of bytes by VNNI. The sums start from the fourth line of `terms`."""
 
     def step(total: Any, value: Any, column: Any) -> Any:
-        return builder.call(add_products, [total, builder.bitcast(value, _WORDS), column])
+        operands = total, builder.bitcast(value, _WORDS), column
+        return simd.call(builder, "llvm.x86.avx512.vpdpbusd.512", _WORDS, *operands)
 
-    return _accumulate(builder, panel, starts, words, initial, step)
+    return _accumulate(builder, panel, starts, _line(builder, terms, _INDEX(3), _WORDS), step)
 
 
 def _avx2_dots(builder: Any, panel: Any, starts: list[Any], terms: Any) -> list[Any]:
-    """Broadcasting a word would take a third of the time, so here a vector holds one row's words.
+    """IR for dot products of bytes by AVX2.
 
-    The panel has each centroid's next vector in turn. After its three lines, `terms` has one for
+    Broadcasting a word would take a third of the time, so here a vector holds one row's words, and
+    the panel has each centroid's next vector in turn. After its three lines, `terms` has one for
     each run and centroid: where the 16-bit sums start.
     """
-    kind, name = ir.FunctionType(_HALVES, [_BYTES, _BYTES]), "llvm.x86.avx2.pmadd.ub.sw"
-    multiply_pairs = cgutils.get_or_insert_function(builder.module, kind, name)
     n_words, run = _length(builder, panel), _INDEX(RUN * LANES)
 
     def lines(array: Any, first: Any, kind: Any) -> list[Any]:
@@ -114,22 +109,19 @@ def _avx2_dots(builder: Any, panel: Any, starts: list[Any], terms: Any) -> list[
     def dot_products(row: Any, next_row: Any) -> Any:
         dots = cgutils.alloca_once_value(builder, _WORDS(None))
         with cgutils.for_range_slice(builder, _INDEX(0), n_words, run) as (first, number):
-            initial = lines(
-                terms, builder.add(builder.mul(number, _INDEX(PANEL)), _INDEX(3)), _HALVES
-            )
-            totals = [cgutils.alloca_once_value(builder, value) for value in initial]
+            line = builder.add(builder.mul(number, _INDEX(PANEL)), _INDEX(3))
+            totals = [cgutils.alloca_once_value(builder, x) for x in lines(terms, line, _HALVES)]
             stop = lesser(builder, builder.add(first, run), n_words)
             with cgutils.for_range_slice(builder, first, stop, _INDEX(LANES)) as (word, _):
                 simd.emit_keep_loop_rolled(builder)
                 emit_prefetch(builder, builder.gep(next_row, [word]))
                 values = simd.read_vector(builder, builder.gep(row, [word]), _BYTES)
                 for total, others in zip(totals, lines(panel, word, _BYTES), strict=True):
-                    products = builder.call(multiply_pairs, [values, others])
+                    products = simd.call(builder, _MULTIPLY_PAIRS, _HALVES, values, others)
                     builder.store(builder.add(builder.load(total), products), total)
             sums = [_add_pairs(builder, _widen(builder, builder.load(total))) for total in totals]
-            builder.store(
-                builder.add(builder.load(dots), simd.sums_of(builder, sums, builder.add)), dots
-            )
+            of_run = simd.sums_of(builder, sums, builder.add)
+            builder.store(builder.add(builder.load(dots), of_run), dots)
         return builder.load(dots)
 
     return list(map(dot_products, starts, [*starts[1:], starts[0]]))
@@ -160,11 +152,6 @@ def _everywhere(builder: Any, pointer: Any, index: Any) -> Any:
     return repeat(builder, builder.load(builder.gep(pointer, [index])), PANEL)
 
 
-def _arrays(context: Any, builder: Any, signature: Any, values: Any) -> list[Any]:
-    pairs = zip(signature.args, values, strict=True)
-    return [context.make_array(kind)(context, builder, value) for kind, value in pairs]
-
-
 def _rows_in(builder: Any, matrix: Any, slots: Any) -> list[Any]:
     stride = builder.extract_value(matrix.shape, 1)
     chosen = (builder.load(cgutils.gep(builder, slots.data, i)) for i in range(LANES))
@@ -173,13 +160,14 @@ def _rows_in(builder: Any, matrix: Any, slots: Any) -> list[Any]:
 
 
 def _accumulate(
-    builder: Any, panel: Any, starts: list[Any], words: Any, initial: Any, step: Callable[..., Any]
+    builder: Any, panel: Any, starts: list[Any], initial: Any, step: Callable[..., Any]
 ) -> list[Any]:
+    """IR for each row's total over the panel's words, where `step` adds one word's share."""
     totals = [cgutils.alloca_once_value(builder, initial) for _ in starts]
-    with cgutils.for_range_slice(builder, *words, _INDEX(1)) as (word, _):
-        column = _line(builder, panel, word, _WORDS)
+    with cgutils.for_range(builder, _length(builder, panel)) as loop:
+        column = _line(builder, panel, loop.index, _WORDS)
         for start, total in zip(starts, totals, strict=True):
-            value = _everywhere(builder, start, word)
+            value = _everywhere(builder, start, loop.index)
             builder.store(step(builder.load(total), value, column), total)
     return [builder.load(total) for total in totals]
 
@@ -187,7 +175,7 @@ def _accumulate(
 def _tournament(builder: Any, scores: list[Any]) -> tuple[Any, Any]:
     def tagged(score: Any) -> Any:
         rest = builder.and_(builder.bitcast(score, _WORDS), _WORDS(-PANEL))
-        return builder.or_(rest, constant(_WORDS.element, range(PANEL)))
+        return builder.or_(rest, _WORDS(list(range(PANEL))))
 
     def play(left: tuple[Any, Any], right: tuple[Any, Any], sides: Any) -> tuple[Any, Any]:
         a, b = (shuffle(builder, left[0], right[0], lanes) for lanes in sides)

@@ -1,10 +1,12 @@
-"""Lay centroids out for the search: nearby ones share a panel, and nearby panels a group.
+"""Lay centroids out for the group search: nearby ones share a panel, and nearby panels a group.
 
-A group is what gets pruned. The layout changes how much is pruned, never a label.
+A *panel* is the centroids that are scored at once, one a vector lane. A *group* is the panels that
+share a lower bound, and so are pruned together. The layout never changes a label.
 """
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +23,7 @@ from kmeans.kernels.cpu.target import HAS_VNNI
 
 
 class Grouping(NamedTuple):
-    """Which centroid sits where. It lasts as long as the bounds that refer to it."""
+    """The centroids' order in panels and groups. It lasts as long as the bounds on those."""
 
     members: np.ndarray  # (places,) the centroid in each place; -1 after the last
     group_of: np.ndarray  # (k,)
@@ -39,8 +41,8 @@ class Grouping(NamedTuple):
         Kept together, they do not drag down the bounds of the short ones, which every row is near.
         """
         k = len(centroids)
-        n_panels = padded(k, PANEL) // PANEL
-        panels_per_group = padded(n_panels, max_groups) // max_groups
+        n_panels = math.ceil(k / PANEL)
+        panels_per_group = math.ceil(n_panels / max_groups)
         group_size = panels_per_group * PANEL
         centred = frame.centred(centroids)
         if by_length:
@@ -50,9 +52,7 @@ class Grouping(NamedTuple):
         members = np.full(n_panels * PANEL, -1, np.int32)
         members[:k] = order
         group_of = (np.argsort(order) // group_size).astype(np.uint32)
-        return cls(
-            members, group_of, panels_per_group, padded(k, group_size) // group_size, by_length
-        )
+        return cls(members, group_of, panels_per_group, math.ceil(k / group_size), by_length)
 
 
 def _order_by_nearness(points: np.ndarray, group_size: int) -> np.ndarray:
@@ -74,6 +74,8 @@ class Panels(NamedTuple):
     """The centroids, framed, and packed for one of the screens."""
 
     screen: int
+    frame: Frame
+    grouping: Grouping
     centroids: Rows
     values: np.ndarray  # (k, padded d) float32
     words: np.ndarray  # (panels, words, PANEL) float32, or integers in that guise
@@ -87,32 +89,21 @@ class Panels(NamedTuple):
         words = aligned_empty((n_panels, n_words, PANEL))
         terms = np.zeros((n_panels, 3 + n_starts, PANEL), np.float32)
         words[-1], terms[-1, 2] = FAR_AWAY if screen == FINE else 0, 2.0**126
-        panels = cls(
-            screen,
-            Rows.of(centroids),
-            aligned_empty((k, padded(d))),
-            words,
-            terms,
-            np.zeros((k, 2)),
-        )
+        values, margins = aligned_empty((k, padded(d))), np.zeros((k, 2))
+        panels = cls(screen, frame, grouping, Rows.of(centroids), values, words, terms, margins)
         scratch = empty_line(d)
         views = scratch.view(np.int8), terms.view(np.int32 if HAS_VNNI else np.int16)
-        _fill(panels, frame, grouping.members[:k].astype(np.uint32), empty_line(d), scratch, *views)
+        _fill(panels, empty_line(d), scratch, *views)
         return panels
 
 
 @kernel
 def _fill(
-    panels: Panels,
-    frame: Frame,
-    members: np.ndarray,
-    line: np.ndarray,
-    scratch: np.ndarray,
-    as_bytes: np.ndarray,
-    starts: np.ndarray,
+    panels: Panels, line: np.ndarray, scratch: np.ndarray, as_bytes: np.ndarray, starts: np.ndarray
 ) -> None:
-    """`as_bytes` is `scratch` as int8, and `starts` is the panels' terms as integers."""
-    for place, label in enumerate(members):
+    """Pack the centroids. `as_bytes` is `scratch` as int8, and `starts` the terms as integers."""
+    frame = panels.frame
+    for place, label in enumerate(panels.grouping.members[: len(panels.values)]):
         panel, lane, squares = place // PANEL, place % PANEL, simd.splat(np.float32(0))
         directly = is_direct(panels.centroids, label, frame)
         for column in range(0, panels.centroids.d, LANES):
@@ -140,7 +131,7 @@ def _place(words: np.ndarray, lane: int, panel: np.ndarray) -> None:
 
 
 def _byte_layout(d: int) -> tuple[int, int]:
-    """The words of a centroid, and a panel's lines of starts."""
+    """For the rough screen: how many words a centroid has, and how many lines of starts a panel."""
     if HAS_VNNI:
         return padded(d, ROUGH) // ROUGH, 1
     n_words = padded(d, ROUGH * LANES) // ROUGH
@@ -151,7 +142,7 @@ def _byte_layout(d: int) -> tuple[int, int]:
 def _place_bytes(
     words: np.ndarray, as_bytes: np.ndarray, lane: int, panel: np.ndarray, starts: np.ndarray
 ) -> None:
-    """The `starts` take off what raising the rows' bytes adds to each sum."""
+    """Put a centroid in its `panel`. The `starts` take off what raising the rows' bytes adds."""
     if HAS_VNNI:
         _place(words, lane, panel)
         total = 0

@@ -15,12 +15,13 @@ from numba.extending import intrinsic
 
 from kmeans.kernels.arrays import STORAGE_DTYPES
 from kmeans.kernels.compiling import inlined
-from kmeans.kernels.cpu.simd import LANES, Vector, constant, first_lanes, read_vector
+from kmeans.kernels.cpu.simd import LANES, Vector, call, first_lanes, read_vector
 
 _CODES = {dtype: code for code, dtype in enumerate(STORAGE_DTYPES)}
 FLOAT32 = _CODES[np.dtype(np.float32)]
 
-_DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
+_DOUBLES, _FLOATS = ir.VectorType(ir.DoubleType(), LANES), ir.VectorType(ir.FloatType(), LANES)
+_WORDS = ir.VectorType(ir.IntType(32), LANES)
 
 
 class Rows(NamedTuple):
@@ -62,19 +63,12 @@ def read(rows: Rows, row: int, column: int) -> Any:
 
 @intrinsic
 def read_floats(_: Any, address: Any) -> Any:
-    """`LANES` float32 values, as they are."""
+    """The `LANES` float32 values at `address`, not widened."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pointer = builder.inttoptr(values[0], cgutils.voidptr_t)
-        return read_vector(builder, pointer, context.get_value_type(signature.return_type))
+        return read_vector(builder, builder.inttoptr(values[0], cgutils.voidptr_t), _FLOATS)
 
     return Vector(types.float32)(types.intp), generate
-
-
-@inlined
-def rows_ahead(rows: Rows) -> int:
-    """How far ahead to prefetch, so that about 2 KB are on their way."""
-    return 1 + 2048 // (64 + rows.d * rows.itemsize)
 
 
 @inlined
@@ -92,11 +86,9 @@ def _prefetch(_: Any, address: Any) -> Any:
 
 
 def emit_prefetch(builder: Any, pointer: Any) -> None:
-    word = ir.IntType(32)
-    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
-    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    purpose = map(ir.IntType(32), (0, 3, 1))  # to read, soon, as data
     pointer = builder.bitcast(pointer, cgutils.voidptr_t)
-    builder.call(function, [pointer, word(0), word(3), word(1)])  # to read, soon, as data
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, *purpose)
 
 
 @intrinsic
@@ -123,8 +115,7 @@ def _read_as_doubles(builder: Any, pointer: Any, dtype: np.dtype) -> Any:
     if dtype == np.float64:
         return read_vector(builder, pointer, _DOUBLES)
     if dtype == np.float32:
-        floats = read_vector(builder, pointer, ir.VectorType(ir.FloatType(), LANES))
-        return builder.fpext(floats, _DOUBLES)
+        return builder.fpext(read_vector(builder, pointer, _FLOATS), _DOUBLES)
     integers = read_vector(builder, pointer, ir.VectorType(ir.IntType(8 * dtype.itemsize), LANES))
     if dtype == np.float16:
         return builder.fpext(_halves_to_floats(builder, integers), _DOUBLES)
@@ -132,24 +123,15 @@ def _read_as_doubles(builder: Any, pointer: Any, dtype: np.dtype) -> Any:
 
 
 def _halves_to_floats(builder: Any, halves: Any) -> Any:
-    """Move the bits by hand: not every processor has the instruction, nor Numba the routine."""
-
-    def words(value: int) -> Any:
-        return constant(ir.IntType(32), [value] * LANES)
-
-    def floats(value: float) -> Any:
-        return constant(ir.FloatType(), [value] * LANES)
-
-    bits = builder.sext(halves, words(0).type)
-    size, kind = builder.and_(bits, words(0x7FFF)), floats(0).type
-    normal = builder.add(builder.shl(size, words(13)), words((127 - 15) << 23))
-    subnormal = builder.fmul(builder.sitofp(size, kind), floats(2.0**-24))
-    is_subnormal = builder.icmp_signed("<", size, words(0x400))
-    result = builder.select(is_subnormal, builder.bitcast(subnormal, bits.type), normal)
-    result = builder.select(
-        builder.icmp_signed("<", size, words(0x7C00)), result, words(0x7F800000)
-    )
-    return builder.bitcast(builder.or_(result, builder.and_(bits, words(-(2**31)))), kind)
+    """IR for float16 as float32. Not every processor has the instruction, nor Numba the routine."""
+    bits = builder.sext(halves, _WORDS)
+    size, sign = builder.and_(bits, _WORDS(0x7FFF)), builder.and_(bits, _WORDS(-(2**31)))
+    normal = builder.add(builder.shl(size, _WORDS(13)), _WORDS((127 - 15) << 23))
+    subnormal = builder.fmul(builder.sitofp(size, _FLOATS), _FLOATS(2.0**-24))
+    is_subnormal, is_finite = (builder.icmp_signed("<", size, _WORDS(x)) for x in (0x400, 0x7C00))
+    result = builder.select(is_subnormal, builder.bitcast(subnormal, _WORDS), normal)
+    result = builder.select(is_finite, result, _WORDS(0x7F800000))
+    return builder.bitcast(builder.or_(result, sign), _FLOATS)
 
 
 @intrinsic

@@ -1,6 +1,7 @@
-"""The frame of `kmeans.kernels.exact.screen`, and the fine screen. `integer_screens` has two more.
+"""The CPU's frame, in which its screens see rows and centroids, and the fine screen's error.
 
-There a row is a, a centroid b, and their true distance r = |a - b|. With u = 2**-24:
+`integer_screens` has the other two screens. As in `kmeans.kernels.exact.screen`, a framed row is a
+and a framed centroid b. Their true distance is r = |a - b|. With u = 2**-24:
 
 **The fine screen** sums the squared differences of f(a) and f(b) in float32. Rounding the inputs
 moves the two points by at most u(|a| + |b|) <= u(2|a| + r) in all; the arithmetic changes the
@@ -45,6 +46,8 @@ _LARGE = 2.0**40  # and larger ones near `FAR_AWAY`
 
 
 class Frame(NamedTuple):
+    """How rows and centroids are centred and scaled, and the screens' error terms there."""
+
     scale: float
     centre: np.ndarray  # (d,), padded to whole vectors
     is_identity: bool  # whether framing leaves the rows and centroids exactly as they are
@@ -59,17 +62,13 @@ class Frame(NamedTuple):
     least_margin: float  # t
 
     @classmethod
-    def of(cls, centroids: np.ndarray, magnitude: float) -> Frame:
-        return cls.around(*frame_for(centroids, magnitude))
-
-    @classmethod
-    def for_differences(cls, centroids: np.ndarray, block: Block) -> Frame:
-        """For the fine screen alone, which takes float32 of any usual size as it is."""
-        largest = max(block.magnitude, float(np.abs(centroids).max()))
+    def of(cls, centroids: np.ndarray, block: Block, fine_only: bool = False) -> Frame:
+        """A block's frame. The fine screen alone takes float32 of any usual size as it is."""
+        largest = max(block.magnitude, float(centroids.max()), -float(centroids.min()))
         is_float32 = centroids.dtype == working_dtype(block.rows.dtype) == np.float32
-        if is_float32 and _SMALL < largest < _LARGE:
+        if fine_only and is_float32 and _SMALL < largest < _LARGE:
             return _identity(centroids.shape[1])
-        return cls.of(centroids, block.magnitude)
+        return cls.around(*frame_for(centroids, largest))
 
     @classmethod
     def around(cls, scale: float, centre: np.ndarray, is_identity: bool = False) -> Frame:
@@ -95,7 +94,7 @@ class Frame(NamedTuple):
         )
 
     def centred(self, vectors: np.ndarray) -> np.ndarray:
-        """Scaled too, but still in float64."""
+        """`vectors` centred and scaled, but still in float64."""
         return np.multiply(vectors, self.scale, dtype=np.float64) - self.centre[: vectors.shape[1]]
 
 
@@ -123,5 +122,5 @@ def framed(rows: Rows, row: int, column: int, frame: Frame, directly: bool) -> A
 
 @inlined
 def blur_of(length: Any, frame: Frame) -> Any:
-    """For a row of that `length`, or for a vector of rows."""
+    """The fine screen's absolute error for a row of that `length`, or for a vector of rows."""
     return length * _BLUR_PER_LENGTH + frame.least_blur

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -74,19 +75,21 @@ def lesser(builder: Any, a: Any, b: Any) -> Any:
 
 
 def greater(builder: Any, a: Any, b: Any) -> Any:
-    """IR for the maximum, likewise."""
+    """IR for the maximum, which ignores NaN's rules too."""
     return builder.select(_compare(builder, ">", a, b), a, b)
+
+
+def call(builder: Any, name: str, result: Any, *operands: Any) -> Any:
+    """IR for a call of LLVM's own function `name`, which returns the type `result`."""
+    kind = ir.FunctionType(result, [operand.type for operand in operands])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
 
 
 def _llvm(name: str) -> Callable[..., Any]:
     def emit(builder: Any, *operands: Any) -> Any:
         kind = operands[0].type
         suffix = f"v{kind.count}{kind.element.intrinsic_name}"
-        signature = ir.FunctionType(kind, [kind] * len(operands))
-        function = cgutils.get_or_insert_function(
-            builder.module, signature, f"llvm.{name}.{suffix}"
-        )
-        return builder.call(function, operands)
+        return call(builder, f"llvm.{name}.{suffix}", kind, *operands)
 
     return emit
 
@@ -94,31 +97,34 @@ def _llvm(name: str) -> Callable[..., Any]:
 emit_multiply_add = _llvm("fmuladd")
 
 
-def _lanewise(emit: Callable[..., Any], *operands: Any, result: Any = None) -> Any:
-    """The signature and code of an intrinsic that applies `emit` to vectors of one type."""
-    vector = next(operand for operand in operands if isinstance(operand, Vector))
+def _lanewise(emit: Callable[..., Any], result: Callable[..., Any] = lambda vector: vector) -> Any:
+    """Make an intrinsic that applies `emit` to vectors of one type. `result` gives its type."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        vectors = [
-            value
-            if kind == vector
-            else repeat(builder, context.cast(builder, value, kind, vector.dtype), vector.lanes)
-            for value, kind in zip(values, signature.args, strict=True)
-        ]
-        return emit(builder, *vectors)
+    def typed(_: Any, *operands: Any) -> Any:
+        vector = next(operand for operand in operands if isinstance(operand, Vector))
 
-    return (result or vector)(*operands), generate
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            def as_vector(value: Any, kind: Any) -> Any:
+                if kind == vector:
+                    return value
+                scalar = context.cast(builder, value, kind, vector.dtype)
+                return repeat(builder, scalar, vector.lanes)
+
+            return emit(builder, *map(as_vector, cgutils.unpack_tuple(builder, *values), operands))
+
+        return result(vector)(types.StarArgTuple(operands)), generate
+
+    return intrinsic(typed)
 
 
 def _define_operator(symbol: Any, for_floats: str, for_integers: str) -> None:
-    @intrinsic
-    def apply(_: Any, a: Any, b: Any) -> Any:
-        name = for_floats if isinstance(a.dtype, types.Float) else for_integers
-        return _lanewise(getattr(ir.IRBuilder, name), a, b)
-
     @overload(symbol, jit_options={"forceinline": True})
     def _(a, b):  # type: ignore[no-untyped-def]  # Numba compares this signature to the lambda's
-        return (lambda a, b: apply(a, b)) if isinstance(a, Vector) else None
+        if not isinstance(a, Vector):
+            return None
+        name = for_floats if isinstance(a.dtype, types.Float) else for_integers
+        apply = _lanewise(getattr(ir.IRBuilder, name))
+        return lambda a, b: apply(a, b)
 
 
 _define_operator(operator.add, "fadd", "add")
@@ -127,64 +133,29 @@ _define_operator(operator.mul, "fmul", "mul")
 _define_operator(operator.and_, "and_", "and_")
 _define_operator(operator.rshift, "lshr", "lshr")
 
-
-@intrinsic
-def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
-    """a * b + c with one rounding, on any processor."""
-    return _lanewise(_llvm("fma"), a, b, c)
-
-
-@intrinsic
-def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
-    """a * b + c with one rounding or two, whichever is faster."""
-    return _lanewise(emit_multiply_add, a, b, c)
+fma = _lanewise(_llvm("fma"))  # a * b + c with one rounding, on any processor
+multiply_add = _lanewise(emit_multiply_add)  # with one rounding or two, whichever is faster
+sqrt, absolute = _lanewise(_llvm("sqrt")), _lanewise(_llvm("fabs"))
+minimum, maximum = _lanewise(lesser), _lanewise(greater)
 
 
-@intrinsic
-def add_square(_: Any, total: Any, a: Any) -> Any:
-    """total + a * a, likewise."""
-    return _lanewise(lambda builder, total, a: emit_multiply_add(builder, a, a, total), total, a)
+@_lanewise
+def add_square(builder: Any, total: Any, a: Any) -> Any:
+    """total + a * a, with one rounding or two."""
+    return emit_multiply_add(builder, a, a, total)
 
 
-@intrinsic
-def sqrt(_: Any, a: Any) -> Any:
-    return _lanewise(_llvm("sqrt"), a)
-
-
-@intrinsic
-def absolute(_: Any, a: Any) -> Any:
-    return _lanewise(_llvm("fabs"), a)
-
-
-@intrinsic
-def minimum(_: Any, a: Any, b: Any) -> Any:
-    return _lanewise(lesser, a, b)
-
-
-@intrinsic
-def maximum(_: Any, a: Any, b: Any) -> Any:
-    return _lanewise(greater, a, b)
-
-
-@intrinsic
-def if_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+@_lanewise
+def if_less(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     """In each lane, `then` if a < b, else `otherwise`."""
-
-    def emit(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
-        return builder.select(_compare(builder, "<", a, b), then, otherwise)
-
-    return _lanewise(emit, a, b, then, otherwise)
+    return builder.select(_compare(builder, "<", a, b), then, otherwise)
 
 
-@intrinsic
-def lanes_at_most(_: Any, a: Any, b: Any) -> Any:
+@partial(_lanewise, result=lambda _: types.int64)
+def lanes_at_most(builder: Any, a: Any, b: Any) -> Any:
     """An integer whose bit i says whether a <= b in lane i."""
-
-    def emit(builder: Any, a: Any, b: Any) -> Any:
-        flags = builder.bitcast(_compare(builder, "<=", a, b), ir.IntType(a.type.count))
-        return builder.zext(flags, ir.IntType(64))
-
-    return _lanewise(emit, a, b, result=types.int64)
+    flags = builder.bitcast(_compare(builder, "<=", a, b), ir.IntType(a.type.count))
+    return builder.zext(flags, ir.IntType(64))
 
 
 # Three rounds fold eight vectors into one, with a lane for each. A round packs two vectors into
@@ -213,7 +184,7 @@ def _reduction(combine: Callable[..., Any]) -> Any:
             value = combine(builder, lower, shuffle(builder, value, value, range(half, 2 * half)))
         return builder.extract_element(value, ir.IntType(32)(0))
 
-    return intrinsic(lambda _, vector: _lanewise(emit, vector, result=vector.dtype))
+    return _lanewise(emit, result=lambda vector: vector.dtype)
 
 
 lane_sum = _reduction(ir.IRBuilder.fadd)  # ((0+4) + (2+6)) + ((1+5) + (3+7)): the canonical tree
@@ -240,16 +211,27 @@ to_float32 = _conversion(ir.IRBuilder.fptrunc, {types.float64: types.float32})
 
 
 def splatter(lanes: int) -> Any:
+    """Make the intrinsic that puts a scalar in each of so many `lanes`."""
+
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return repeat(builder, values[0], lanes)
 
     return intrinsic(lambda _, scalar: (Vector(scalar, lanes)(scalar), generate))
 
 
-splat, splat_wide = splatter(LANES), splatter(WIDE)  # (scalar): it, in every lane
+splat, splat_wide = splatter(LANES), splatter(WIDE)
 
 
-def pointer_to(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def arrays_in(context: Any, builder: Any, signature: Any, values: Any) -> list[Any]:
+    """The arrays among an intrinsic's arguments, each with IR for its `data` and `shape`."""
+    return [
+        context.make_array(kind)(context, builder, value)
+        for kind, value in zip(signature.args, values, strict=True)
+        if isinstance(kind, types.Array)
+    ]
+
+
+def _pointer_to(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     """IR for the address of ``array[index]``, where those are an intrinsic's first arguments."""
     array_type, index_type = signature.args[:2]
     if isinstance(index_type, types.BaseTuple):
@@ -257,7 +239,7 @@ def pointer_to(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     else:
         parts = [(values[1], index_type)]
     index = [context.cast(builder, part, kind, types.intp) for part, kind in parts]
-    array = context.make_array(array_type)(context, builder, values[0])
+    (array,) = arrays_in(context, builder, signature, values)
     return cgutils.get_item_pointer(context, builder, array_type, array, index)
 
 
@@ -267,7 +249,7 @@ def read_vector(builder: Any, pointer: Any, kind: Any) -> Any:
 
 
 def emit_keep_loop_rolled(builder: Any) -> None:
-    """An empty instruction that LLVM cannot see into, so it neither unrolls nor vectorises.
+    """Stop LLVM unrolling or vectorising a loop, by an empty instruction that it cannot read.
 
     Most loops here run a few times, and the checks around an unrolled one would cost more.
     """
@@ -281,15 +263,17 @@ def keep_loop_rolled(_: Any) -> Any:
 
 
 def loader(lanes: int) -> Any:
+    """Make the intrinsic that reads so many `lanes` from ``array[index]`` on."""
+
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         emit_keep_loop_rolled(builder)
-        pointer = pointer_to(context, builder, signature, values)
+        pointer = _pointer_to(context, builder, signature, values)
         return read_vector(builder, pointer, context.get_value_type(signature.return_type))
 
     return intrinsic(lambda _, array, index: (Vector(array.dtype, lanes)(array, index), generate))
 
 
-load, load_wide = loader(LANES), loader(WIDE)  # (array, index): the values from there on
+load, load_wide = loader(LANES), loader(WIDE)
 
 
 @intrinsic
@@ -297,16 +281,12 @@ def take(_: Any, table: Any, indices: Any, first: Any) -> Any:
     """``table[indices[first : first + LANES]]``. Single loads beat x86's gather instruction."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        entries, numbers = (
-            context.make_array(kind)(context, builder, value).data
-            for kind, value in zip((table, indices), values, strict=False)
-        )
+        entries, numbers = arrays_in(context, builder, signature, values)
         result = context.get_value_type(signature.return_type)(None)
         for lane in map(cgutils.intp_t, range(LANES)):
-            index = builder.load(builder.gep(numbers, [builder.add(values[2], lane)]))
-            result = builder.insert_element(
-                result, builder.load(builder.gep(entries, [index])), lane
-            )
+            index = builder.load(builder.gep(numbers.data, [builder.add(values[2], lane)]))
+            entry = builder.load(builder.gep(entries.data, [index]))
+            result = builder.insert_element(result, entry, lane)
         return result
 
     return Vector(table.dtype)(table, indices, types.intp), generate
@@ -317,7 +297,7 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     """Write `vector` from ``array[index]`` on."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        pointer = pointer_to(context, builder, signature, values)
+        pointer = _pointer_to(context, builder, signature, values)
         builder.store(values[2], builder.bitcast(pointer, values[2].type.as_pointer()), align=1)
 
     return (types.void(array, index, vector), generate) if vector.dtype == array.dtype else None

@@ -1,4 +1,4 @@
-"""The kernels behind `kmeans.kernels.exact.integer_sums`, which describes their formats."""
+"""Exact sums on the CPU, in the formats that `kmeans.kernels.exact.integer_sums` describes."""
 
 from __future__ import annotations
 
@@ -9,15 +9,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from kmeans.kernels.compiling import inlined, kernel
 from kmeans.kernels.cpu import simd
-from kmeans.kernels.cpu.rows import (
-    FLOAT32,
-    Rows,
-    address_of,
-    prefetch,
-    read,
-    read_floats,
-    rows_ahead,
-)
+from kmeans.kernels.cpu.rows import FLOAT32, Rows, address_of, prefetch, read, read_floats
 from kmeans.kernels.cpu.simd import LANES, load, splat, store, to_bits
 from kmeans.kernels.exact.integer_sums import BIN_SPLIT
 
@@ -40,14 +32,13 @@ def extent(values: Rows) -> tuple[float, float]:
     of_others: Any = np.int64(simd.lane_maximum(others[0])).view(np.float64)
     if not (of_floats < np.inf and of_others < np.inf):
         return np.inf, np.inf
-    return max(of_floats, of_others), min(
-        simd.lane_minimum(floats[1]), simd.lane_minimum(others[1])
-    )
+    finest = min(simd.lane_minimum(floats[1]), simd.lane_minimum(others[1]))
+    return max(of_floats, of_others), finest
 
 
 @inlined
 def _with_values(so_far: Any, values: Any) -> Any:
-    """The largest size is kept as bits, where NaN is larger than infinity."""
+    """Widen an extent to `values`. Its largest size is kept as bits, where NaN is above all."""
     (largest, finest), sizes = so_far, simd.absolute(values)
     # Clearing the lowest set bit takes away its worth; from a power of two, at least half.
     taken = sizes - simd.from_bits(to_bits(sizes) & (to_bits(sizes) - 1))
@@ -57,16 +48,16 @@ def _with_values(so_far: Any, values: Any) -> Any:
 
 
 class Moves(NamedTuple):
-    """Row ``rows[i]`` leaves the sum ``sources[i]``, or none if that is -1, for ``targets[i]``."""
+    """Rows that leave one of `n_sums` sums and join another."""
 
-    rows: np.ndarray  # all three are int32
-    sources: np.ndarray
-    targets: np.ndarray
+    rows: np.ndarray  # their positions; all three arrays are int32
+    sources: np.ndarray  # the sum that each leaves, or -1 for none
+    targets: np.ndarray  # the sum that each joins
     n_sums: int
 
     @classmethod
     def into(cls, targets: np.ndarray, n_sums: int) -> Moves:
-        """Every row, from no sum."""
+        """The moves that add every row to its target, and take it from no sum."""
         n = len(targets)
         return cls(np.arange(n, dtype=np.int32), np.full(n, -1, np.int32), targets, n_sums)
 
@@ -86,7 +77,7 @@ def moves_between(
 def _list_moves(
     old: np.ndarray, new: np.ndarray, lists: np.ndarray, tallies: np.ndarray
 ) -> tuple[int, int]:
-    """Label -1 indexes the `tallies`' extra column."""
+    """Fill in what `moves_between` returns. Label -1 indexes the `tallies`' extra column."""
     clusters, gains, places, n_moved, n_sums = tallies[0], tallies[1], tallies[2], 0, 0
     for first in range(0, len(new), LANES):
         suspects = (1 << min(len(new) - first, LANES)) - 1
@@ -117,8 +108,8 @@ def _list_moves(
 def move_sums(
     rows: Rows, weights: np.ndarray, moves: Moves, rounders: np.ndarray, sums: np.ndarray
 ) -> None:
-    """Empty `weights` stand for ones."""
-    ahead = rows_ahead(rows)
+    """Carry out the `moves` on `sums`. Empty `weights` stand for ones."""
+    ahead = 1 + 2048 // (64 + rows.d * rows.itemsize)  # rows, so that about 2 KB are on their way
     for i in range(len(moves.rows)):
         row, source, target = moves.rows[i], moves.sources[i], moves.targets[i]
         next_row = moves.rows[min(i + ahead, len(moves.rows) - 1)]

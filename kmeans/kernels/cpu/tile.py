@@ -19,7 +19,7 @@ _ROWS_PER_PANEL = 128  # more would only fill the queues, which few groups do an
 
 
 class Tile(NamedTuple):
-    """Rows in doubt, each in a slot."""
+    """The rows in doubt that are scored together, each in a slot, and their scores so far."""
 
     rows: np.ndarray  # (slots,)
     words: np.ndarray  # (slots, words) the rows as their screen reads them
@@ -35,15 +35,14 @@ class Tile(NamedTuple):
     roots: np.ndarray  # (positions,) their lower bounds plus blur
     seconds: np.ndarray  # (groups, positions) the second lowest scores
     places: np.ndarray  # (groups, positions) where the lowest score's centroid sits
-    rivals: np.ndarray  # (k + 1,)
+    candidates: np.ndarray  # (k + 1,)
 
     @classmethod
-    def empty(cls, panels: Panels, n_groups: int) -> Tile:
+    def empty(cls, panels: Panels) -> Tile:
         n_panels, width = len(panels.words), padded(panels.words.shape[1])
         width += 16 if width % 256 == 0 else 0  # else all rows would meet in the same cache sets
-        slots = padded(
-            min(_TILE_BYTES // (4 * width) + 1, _MAX_TILE_ROWS, _ROWS_PER_PANEL * n_panels)
-        )
+        most = min(_TILE_BYTES // (4 * width) + 1, _MAX_TILE_ROWS, _ROWS_PER_PANEL * n_panels)
+        slots, n_groups = padded(most), panels.grouping.n_groups
         words, positions = aligned_empty((slots, width)), slots + LANES
         return cls(
             rows=np.empty(slots, np.uint32),
@@ -60,7 +59,7 @@ class Tile(NamedTuple):
             roots=np.empty(positions, np.float32),
             seconds=np.empty((n_groups, positions), np.float32),
             places=np.empty((n_groups, positions), np.int32),
-            rivals=np.empty(len(panels.values) + 1, np.int32),
+            candidates=np.empty(len(panels.values) + 1, np.int32),
         )
 
 

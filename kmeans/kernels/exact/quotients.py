@@ -66,7 +66,7 @@ def _add_and_divide(
     means: np.ndarray,
     scratch: np.ndarray,
 ) -> None:
-    """The features are innermost, so that the compiler can take several at once."""
+    """`add_and_divide`'s loops. Features are innermost, so that the compiler can vectorise."""
     totals, rests, d = scratch[0], scratch[1], sums.shape[2]
     for i, cluster in enumerate(clusters):
         for j in range(d):
@@ -85,7 +85,7 @@ def _add_and_divide(
 
 @inlined
 def _with_limb(total: float, rest: float, count: int, unit: float) -> Any:
-    """Limbs come from the highest down, so that they cancel while the pair is still exact."""
+    """Add a limb to a pair. The highest come first, to cancel while the pair is still exact."""
     high_half, low_half = float(np.int32(count >> 32)) * 2.0**32, float(count & 0xFFFFFFFF)
     total, first_error = _two_sum(total, high_half * unit)
     total, second_error = _two_sum(total, low_half * unit)

@@ -5,9 +5,9 @@ added by FMA to partial sum j % 8, and the eight then added as ((0+4) + (2+6)) +
 That is slow, so each device first scores the centroids in low precision. The frame and the form of
 the bound below are common to all; each screen's own file derives its e from this one.
 
-Rows and centroids are centred on the centroids' median m and scaled by a power of two s, in
-float64: a = s*x - s*m and b = s*c - s*m. Centring keeps the norms, and so the error, small. The
-scale brings the largest value to about 2**40, so no score can overflow, and float64 input can
+The *frame* centres rows and centroids on the centroids' median m and scales them by a power of two
+s, in float64: a = s*x - s*m and b = s*c - s*m. Centring keeps the norms, and so the error, small.
+The scale brings the largest value to about 2**40, so no score can overflow, and float64 input can
 share the float32 screen. With f() for rounding to float32, the score is
 
     S = (f(a) . f(-2b) + f((1 - e)|b|² - t)) + f((1 - e)|a|²)
@@ -38,17 +38,16 @@ import math
 import numpy as np
 
 MAX_FEATURES = 2**20  # keeps the relative error far below 1
-MEDIAN_SAMPLE = 63  # any centre is correct, and a few centroids give a good one
+_MEDIAN_SAMPLE = 63  # any centre is correct, and a few centroids give a good one
 
 
-def frame_for(centroids: np.ndarray, magnitude: float) -> tuple[float, np.ndarray]:
-    """s and s*m, for rows whose values are at most `magnitude` in size."""
-    largest = max(magnitude, float(centroids.max()), -float(centroids.min()))
+def frame_for(centroids: np.ndarray, largest: float) -> tuple[float, np.ndarray]:
+    """The scale s and the centre s*m, where no row or centroid has a value beyond ±`largest`."""
     scale = math.ldexp(1.0, min(40 - math.frexp(largest)[1], 470))
-    sample = np.sort(centroids[:: math.ceil(len(centroids) / MEDIAN_SAMPLE)], axis=0)
+    sample = np.sort(centroids[:: math.ceil(len(centroids) / _MEDIAN_SAMPLE)], axis=0)
     return scale, np.multiply(sample[len(sample) // 2], scale, dtype=np.float64)
 
 
 def underflow_allowance(d: int) -> float:
-    """t."""
+    """The proof's t: the error that a score is allowed for underflow."""
     return (d + 2) * 2.0**-123

@@ -1,9 +1,8 @@
-"""The `Kernels` of one CUDA device. Their methods are described in `kmeans.kernels.interface`."""
+"""The GPU back end: the entry points of the CUDA kernels."""
 
 from __future__ import annotations
 
 import math
-from types import ModuleType
 
 import cupy
 import numpy as np
@@ -11,7 +10,7 @@ import numpy as np
 from kmeans.kernels.arrays import DeviceArray, is_cupy, storage_dtype
 from kmeans.kernels.exact.integer_sums import Extent, Grid
 from kmeans.kernels.gpu import sums
-from kmeans.kernels.gpu.launch import PARTIAL_SUMS, card, free_bytes, kernel, paced
+from kmeans.kernels.gpu.launch import PARTIAL_SUMS, card, free_bytes, kernel, slabs_reading
 from kmeans.kernels.gpu.means import GpuMeans
 from kmeans.kernels.gpu.search import assign
 from kmeans.kernels.gpu.self_test import require_sound_kernels
@@ -19,16 +18,13 @@ from kmeans.kernels.gpu.targets import Centroids
 from kmeans.kernels.gpu.transfer import localise, upload
 from kmeans.kernels.interface import Assignment, Block, Means
 
-SLAB_VALUES = 2**31  # read by one launch: milliseconds of work
 KEPT_FREE = 0.25  # of the device's memory: for streamed blocks, bounds and scratch
 
 
 class GpuKernels:
-    """Runs on the calling thread's current device. Threads may share it."""
+    """The `Kernels` of the calling thread's current device. Threads may share one instance."""
 
-    @property
-    def xp(self) -> ModuleType:
-        return cupy
+    xp = cupy
 
     @property
     def name(self) -> str:
@@ -57,7 +53,7 @@ class GpuKernels:
         n, d = block.rows.shape
         exact_centroids = Centroids.of(centroids).exact
         result = cupy.empty(n, np.float64)
-        for start, stop in paced(block.slabs(_slab_size(d))):
+        for start, stop in slabs_reading(block, d):
             rows, size = block.rows[start:stop], stop - start
             kernel("label_distances", rows.dtype, size * PARTIAL_SUMS)(
                 rows, size, d, exact_centroids, labels[start:stop], result[start:stop]
@@ -68,7 +64,7 @@ class GpuKernels:
         (n, d), k = block.rows.shape, len(centroids)
         exact_centroids = Centroids.of(centroids).exact
         result = cupy.empty((n, k), np.float64)
-        for start, stop in paced(block.slabs(_slab_size(k * d))):
+        for start, stop in slabs_reading(block, k * d):
             rows, size = block.rows[start:stop], stop - start
             kernel("all_distances", rows.dtype, size * k * PARTIAL_SUMS)(
                 rows, size, d, exact_centroids, k, result[start:stop]
@@ -80,7 +76,3 @@ class GpuKernels:
 
     changes = staticmethod(sums.changes)
     total = staticmethod(sums.total)
-
-
-def _slab_size(values_per_row: int) -> int:
-    return max(1, SLAB_VALUES // values_per_row)

@@ -5,7 +5,6 @@ CuPy's own compile step always adds ``-ftz=true``, which would read small float3
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -22,7 +21,7 @@ ROW_FILES = ("bounds", "distances", "extent", "fma_screen", "pack", "settle", "s
 
 
 class Unit(NamedTuple):
-    """What is compiled together, on first use."""
+    """CUDA files that are compiled together, on first use."""
 
     files: tuple[str, ...]
     constant: str  # the name and value of a macro
@@ -37,8 +36,7 @@ MEANS = reading(np.dtype(np.float64))._replace(files=("means",))
 TENSOR_SCREENS = {parts: Unit(("tensor_screen",), f"N_PARTS {parts}") for parts in (1, 2)}
 
 
-@dataclass(frozen=True)
-class Binary:
+class Binary(NamedTuple):
     """One `program`, compiled for one architecture."""
 
     cubin: bytes

@@ -11,9 +11,9 @@ import numpy as np
 
 from kmeans.kernels.arrays import DeviceArray
 from kmeans.kernels.exact.screen import underflow_allowance
-from kmeans.kernels.gpu.frame import Frame, padded
+from kmeans.kernels.gpu.frame import GpuFrame, padded
 from kmeans.kernels.gpu.launch import kernel
-from kmeans.kernels.gpu.slab import Bounds, Queue
+from kmeans.kernels.gpu.slab import GpuBounds, Queue
 
 SHORT_WIDTHS, LONG_WIDTH, GROUP, BLOCK_SIZE = (4, 8, 16), 32, 16, 128  # as in fma_screen.cu
 MAX_SHORT = SHORT_WIDTHS[-1] - 1  # features
@@ -31,7 +31,9 @@ def errors(d: int) -> tuple[float, float]:
 
 
 class FmaScreen:
-    def __init__(self, centroids: DeviceArray, frame: Frame, like: np.dtype) -> None:
+    """Centroids tabulated for fma_screen.cu, and the launch that scores rows against them."""
+
+    def __init__(self, centroids: DeviceArray, frame: GpuFrame, like: np.dtype) -> None:
         """Tabulate float64 `centroids`, with the kernels for rows of dtype `like`."""
         k, d = centroids.shape
         width = next((width for width in SHORT_WIDTHS if width > d), LONG_WIDTH)
@@ -41,6 +43,6 @@ class FmaScreen:
         self._name = "screen_short_rows" if d <= MAX_SHORT else "screen_long_rows"
         kernel("tabulate", like, places * width)(centroids, k, *self._table)
 
-    def apply(self, rows: DeviceArray, queue: Queue, bounds: Bounds, lists: DeviceArray) -> None:
+    def apply(self, rows: DeviceArray, queue: Queue, bounds: GpuBounds, lists: DeviceArray) -> None:
         launch = kernel(self._name, rows.dtype, len(rows), BLOCK_SIZE)
         launch(rows, *self._table, self._k, *queue, *bounds, lists)

@@ -17,16 +17,16 @@ def padded(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
 
 
-class Frame(NamedTuple):
+class GpuFrame(NamedTuple):
     d: int
     scale: float
     centre: DeviceArray  # padded with zeros to whole chunks
 
     @classmethod
-    def of(cls, centroids: np.ndarray, magnitude: float, storage: np.dtype) -> Frame:
-        """Any centre is correct, and so is a smaller scale: both are fitted to the rows' floats."""
+    def of(cls, centroids: np.ndarray, largest: float, storage: np.dtype) -> GpuFrame:
+        """The frame, fitted to the rows' floats: any centre is correct, as is a smaller scale."""
         real, d = working_dtype(storage), centroids.shape[1]
-        scale, centre = frame_for(centroids, magnitude)
+        scale, centre = frame_for(centroids, largest)
         fitted = min(scale, 2.0 ** (np.finfo(real).maxexp - 2))
         whole = np.zeros(padded(d, CHUNK), real)
         whole[:d] = centre * (fitted / scale)
@@ -34,5 +34,5 @@ class Frame(NamedTuple):
 
     @property
     def is_usable(self) -> bool:
-        """False only for centroids far beyond the range of the rows' floats."""
+        """Whether screens can run: not if centroids are far too large for the rows' floats."""
         return self.scale >= float(np.finfo(self.centre.dtype).smallest_normal)

@@ -12,12 +12,14 @@ import numpy as np
 
 from kmeans.kernels.arrays import DeviceArray
 from kmeans.kernels.gpu.compiler import Unit, compile_kernels, reading
+from kmeans.kernels.interface import Block
 from kmeans.wording import mention
 
 WARP_SIZE = 32
 BLOCK_SIZE, LARGEST_BLOCK = 256, 1024  # both as in team.cuh
 PARTIAL_SUMS = 8  # of the canonical distance, each kept by one thread
 MAX_BLOCKS = 4096  # enough to fill any card; kernels loop over the items that are left
+SLAB_VALUES = 2**31  # read by one launch: milliseconds of work
 SLABS_IN_FLIGHT = 8
 OLDEST_CAPABILITY = 70  # older cards lack the shared memory, and threads that diverge safely
 
@@ -53,7 +55,7 @@ def kernel(
 def kernel_on_grid(
     name: str, unit: Unit | np.dtype, n_blocks: int, block_size: int, shared_bytes: int = 0
 ) -> Callable[..., None]:
-    """As `kernel`, on exactly this grid.
+    """A function that queues the kernel `name` on exactly this grid.
 
     The function passes an int as an i64, a float as a double, and None as a null pointer.
     """
@@ -82,6 +84,11 @@ def paced(slabs: Iterable[tuple[int, int]]) -> Iterator[tuple[int, int]]:
         yield slab
         if count % SLABS_IN_FLIGHT == 0:
             wait()
+
+
+def slabs_reading(block: Block, values_per_row: int) -> Iterator[tuple[int, int]]:
+    """The `block`'s `paced` slabs, for a kernel that reads so many values for each row."""
+    return paced(block.slabs(max(1, SLAB_VALUES // values_per_row)))
 
 
 def wait() -> None:

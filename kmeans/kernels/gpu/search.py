@@ -1,43 +1,30 @@
 """Label a block: prune, screen from coarse to fine, and settle what each screen leaves in doubt.
 
-Every step is exact for the rows that it finishes, so the choice of screens changes only the time.
+A screen's `apply` gives each queued row a label or a mark of queue.cuh, and lists the candidates of
+those in doubt. Every step is exact for the rows that it finishes, so the choice of screens changes
+only the time.
 """
 
 from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cupy
 import numpy as np
 
 from kmeans.kernels.arrays import DeviceArray
-from kmeans.kernels.gpu import fma_screen
+from kmeans.kernels.gpu import fma_screen, launch
 from kmeans.kernels.gpu.frame import CHUNK, padded
-from kmeans.kernels.gpu.launch import (
-    LARGEST_BLOCK,
-    MAX_BLOCKS,
-    PARTIAL_SUMS,
-    WARP_SIZE,
-    card,
-    free_bytes,
-    kernel,
-    kernel_on_grid,
-    paced,
-    team_size,
-)
-from kmeans.kernels.gpu.slab import (
-    GATHERED_BY_A_THREAD,
-    MAX_CANDIDATES,
-    Bounds,
-    DeviceScreen,
-    Queue,
-)
+from kmeans.kernels.gpu.launch import PARTIAL_SUMS, card, free_bytes, kernel, paced, team_size
+from kmeans.kernels.gpu.slab import GATHERED_BY_A_THREAD, MAX_CANDIDATES, GpuBounds, Queue
 from kmeans.kernels.gpu.targets import Centroids, Targets
-from kmeans.kernels.gpu.tensor_screen import TILE
+from kmeans.kernels.gpu.tensor_screen import TILE, TensorScreen
 from kmeans.kernels.interface import Assignment, Block
+
+Screen = fma_screen.FmaScreen | TensorScreen
 
 SCRATCH_BYTES = 2**29  # for one screen; a slab has at least one tile of rows
 SCRATCH_SHARE = 1 / 8  # of the free memory, if that is more: each slab costs a dozen launches
@@ -50,24 +37,25 @@ _scratch = threading.Lock()  # threads take turns to queue their work, and so re
 
 
 @dataclass
-class BoundedAssignment(Assignment):
-    resident: Centroids
+class GpuAssignment(Assignment):
+    """Labels, with the bounds and counts that the next epoch starts from."""
+
+    resident: Centroids  # held so that other blocks find the same upload
     targets: Targets
-    bounds: Bounds
+    bounds: GpuBounds
     # The rows of the last slab that the first screen took, had in doubt, and left.
     tally: DeviceArray
     split_epochs: int = 0  # how many calls in a row have skipped the coarse screen
 
 
-def assign(block: Block, centroids: np.ndarray, hint: Assignment | None) -> BoundedAssignment:
-    """As `Kernels.assign`. The work is queued, and may not be done on return."""
+def assign(block: Block, centroids: np.ndarray, hint: Assignment | None) -> GpuAssignment:
+    """Choose the screens, and queue the work of labelling the `block`. It may outlast the call."""
     resident = Centroids.of(centroids)
     targets, split_epochs = resident.for_block(block), 0
-    if not isinstance(hint, BoundedAssignment) or hint.targets.frame.scale != targets.frame.scale:
+    if not isinstance(hint, GpuAssignment) or hint.targets.frame.scale != targets.frame.scale:
         hint = None
-    screens: list[DeviceScreen]
     if not targets.frame.is_usable:
-        screens = []
+        screens: list[Screen] = []
     elif fma_screen.suits(*centroids.shape):
         screens = [targets.fma]
     elif hint is None or _coarse_is_worth_trying(hint):
@@ -77,27 +65,26 @@ def assign(block: Block, centroids: np.ndarray, hint: Assignment | None) -> Boun
     earlier = (hint.targets, hint.bounds) if hint else None
     with _scratch:
         bounds, tally = search(block, targets, screens, earlier)
-    return BoundedAssignment(
-        centroids, bounds.labels, resident, targets, bounds, tally, split_epochs
-    )
+    return GpuAssignment(centroids, bounds.labels, resident, targets, bounds, tally, split_epochs)
 
 
 def search(
     block: Block,
     targets: Targets,
-    screens: Sequence[DeviceScreen],
-    earlier: tuple[Targets, Bounds] | None = None,
-) -> tuple[Bounds, DeviceArray]:
+    screens: Sequence[Screen],
+    earlier: tuple[Targets, GpuBounds] | None = None,
+) -> tuple[GpuBounds, DeviceArray]:
     """Labels with their bounds, and a tally. With no `screens`, only the plain kernel runs."""
-    (n, d), storage, bounds = block.rows.shape, block.rows.dtype, Bounds.empty(len(block.rows))
-    prune = earlier and _pruner(*earlier, targets, storage)
+    (n, d), storage, bounds = block.rows.shape, block.rows.dtype, GpuBounds.empty(len(block.rows))
+    motion = _motion(earlier[0], targets, storage) if earlier else ()
     for start, stop in paced(block.slabs(_slab_size(n, d))):
         rows, own, size = block.rows[start:stop], bounds.between(start, stop), stop - start
         sizes = cupy.zeros(1 + 2 * len(screens), np.int32)
         queues = (Queue(cupy.empty(size, np.int32), sizes[i : i + 1]) for i in range(len(sizes)))
         queue, lists = next(queues), cupy.empty((size, MAX_CANDIDATES), np.int32)
-        if prune:
-            prune(start, stop, own, queue)
+        if earlier:
+            prune = kernel("prune", storage, size // GATHERED_BY_A_THREAD)
+            prune(size, *earlier[1].between(start, stop), *motion, *own, *queue)
         else:
             kernel("queue_all", storage, size)(size, *queue)
         for screen in screens:
@@ -112,33 +99,28 @@ def search(
     return bounds, sizes[:3]
 
 
-def _search_all(rows: DeviceArray, targets: Targets, queue: Queue, bounds: Bounds) -> None:
+def _search_all(rows: DeviceArray, targets: Targets, queue: Queue, bounds: GpuBounds) -> None:
+    """Queue the plain kernel, which takes every canonical distance of the queued rows."""
     k, d = targets.exact.shape
-    n_threads = min(padded(k * PARTIAL_SUMS, WARP_SIZE), LARGEST_BLOCK)
-    n_blocks = min(len(rows), MAX_BLOCKS, card().n_multiprocessors * 2 * LARGEST_BLOCK // n_threads)
-    kernel_on_grid("search_all", rows.dtype, n_blocks, n_threads)(
+    n_threads = min(padded(k * PARTIAL_SUMS, launch.WARP_SIZE), launch.LARGEST_BLOCK)
+    at_once = card().n_multiprocessors * 2 * launch.LARGEST_BLOCK // n_threads
+    n_blocks = min(len(rows), launch.MAX_BLOCKS, at_once)
+    launch.kernel_on_grid("search_all", rows.dtype, n_blocks, n_threads)(
         rows, d, targets.exact, k, targets.frame.scale, *queue, *bounds
     )
 
 
-def _pruner(
-    before: Targets, old: Bounds, after: Targets, storage: np.dtype
-) -> Callable[[int, int, Bounds, Queue], None]:
-    """A function that moves a slab's `old` bounds into new ones, and queues the rows they miss."""
+def _motion(before: Targets, after: Targets, storage: np.dtype) -> tuple[DeviceArray, ...]:
+    """How far each centroid has moved at most, and the largest of those shifts."""
     k, d = after.exact.shape
     motion, team = (cupy.empty(k, np.float32), cupy.zeros(1, np.int32)), team_size(d)
     kernel("measure_shifts", storage, k * team)(
         team, before.exact, after.exact, k, d, after.frame.scale, *motion
     )
-
-    def prune(start: int, stop: int, new: Bounds, queue: Queue) -> None:
-        launch = kernel("prune", storage, (stop - start) // GATHERED_BY_A_THREAD)
-        launch(stop - start, *old.between(start, stop), *motion, *new, *queue)
-
-    return prune
+    return motion
 
 
-def _coarse_is_worth_trying(hint: BoundedAssignment) -> bool:
+def _coarse_is_worth_trying(hint: GpuAssignment) -> bool:
     if hint.split_epochs:
         return hint.split_epochs % COARSE_RETRY == 0
     taken, doubtful, left = hint.tally.get().tolist()  # read before this epoch queues anything
@@ -148,7 +130,7 @@ def _coarse_is_worth_trying(hint: BoundedAssignment) -> bool:
 
 
 def _slab_size(n: int, d: int) -> int:
-    """Equal slabs, as a small last one could not fill the device."""
+    """The rows of a slab. Slabs are equal, as a small last one could not fill the device."""
     row_bytes = 4 * padded(d, CHUNK) + 4 * MAX_CANDIDATES + 32  # halves, a list, terms and queues
     if n * row_bytes <= SCRATCH_BYTES:
         return n

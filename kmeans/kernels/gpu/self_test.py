@@ -15,7 +15,7 @@ import numpy as np
 from kmeans.kernels.gpu import fma_screen
 from kmeans.kernels.gpu.launch import card
 from kmeans.kernels.gpu.search import search
-from kmeans.kernels.gpu.slab import Bounds
+from kmeans.kernels.gpu.slab import GpuBounds
 from kmeans.kernels.gpu.targets import Centroids
 from kmeans.kernels.gpu.tensor_screen import PACKED_NORM, TILE
 from kmeans.kernels.gpu.transfer import upload
@@ -57,7 +57,7 @@ def _check(device: int, storage: np.dtype, is_fma: bool) -> None:
 
 
 def _first_failure(name: str, rows: np.ndarray, centroids: np.ndarray, n: int) -> str | None:
-    """The `rows` are repeated until there are n."""
+    """The first step that goes wrong on the `rows`, which are repeated until there are n."""
     block = Block(upload(np.resize(rows, (n, rows.shape[1])), rows.dtype), MAGNITUDE)
     nudged = centroids + np.random.default_rng(0).normal(0, 0.01, centroids.shape)
     before, after = (Centroids.of(each).for_block(block) for each in (nudged, centroids))
@@ -77,7 +77,7 @@ def _first_failure(name: str, rows: np.ndarray, centroids: np.ndarray, n: int) -
     return None
 
 
-def _holds(bounds: Bounds, expected: np.ndarray, distances: np.ndarray) -> bool:
+def _holds(bounds: GpuBounds, expected: np.ndarray, distances: np.ndarray) -> bool:
     labels, upper, lower = (array.get() for array in bounds)
     if not np.all((labels >= 0) & (labels < distances.shape[1])):
         return False

@@ -1,4 +1,4 @@
-"""Integer sums on the device. See sums.cu."""
+"""Exact integer sums on the device, by the kernels of sums.cu."""
 
 from __future__ import annotations
 
@@ -7,14 +7,13 @@ from functools import lru_cache
 import cupy
 import numpy as np
 
-from kmeans.kernels.arrays import DeviceArray, finished
+from kmeans.kernels.arrays import DeviceArray, finished, to_host
 from kmeans.kernels.exact.integer_sums import N_BINS, Grid, total_of_bins
-from kmeans.kernels.gpu.launch import kernel, paced, team_size
+from kmeans.kernels.gpu.launch import kernel, slabs_reading, team_size
 from kmeans.kernels.gpu.transfer import upload
 from kmeans.kernels.interface import Block
 from kmeans.kernels.partials import Changes
 
-SLAB_VALUES = 2**31  # read by one launch: milliseconds of work
 SPREAD_LIMBS = 2**19  # 4 MB, which stays in the L2 cache, where atomic additions happen
 MAX_COPIES = 1024
 MOST_FOR_THE_HOST = 2**14  # limbs; the device is quicker to turn more of them into means
@@ -23,22 +22,19 @@ MOST_FOR_THE_HOST = 2**14  # limbs; the device is quicker to turn more of them i
 def changes(
     block: Block, old: DeviceArray | None, new: DeviceArray, k: int, grid: Grid, weight_grid: Grid
 ) -> Changes:
-    """As `Kernels.changes`. All the work is queued before the host waits for its result."""
+    """How the clusters' totals change. All the work is queued before the host waits for it."""
     moved = _moved(block, old, new, k, grid)
-    moved_weights = None
     if block.weights is not None:
         moved_weights = _moved(block.weights_as_rows(), old, new, k, weight_grid)
 
     if moved.size <= MOST_FOR_THE_HOST:
         moved = moved.get()
-        gained, lost = moved[: 2 * k].reshape(k, 2).T
-    else:
-        gained, lost = moved[: 2 * k].get().reshape(k, 2).T
+    gained, lost = to_host(moved[: 2 * k]).reshape(k, 2).T
     clusters = np.flatnonzero(gained + lost)
     counts, sums = (gained - lost)[clusters], moved[2 * k :].reshape(k, grid.n_limbs, -1)
     if len(clusters) < k:
         sums = finished(sums[clusters])
-    if moved_weights is None:
+    if block.weights is None:
         weights = counts.reshape(-1, 1, 1)
     else:
         weights = moved_weights[2 * k :].get().reshape(k, -1, 1)[clusters]
@@ -46,7 +42,7 @@ def changes(
 
 
 def total(values: DeviceArray) -> int:
-    """As `Kernels.total`."""
+    """The exact sum of float64 `values`, in units of 2**-1074."""
     copies = _zeroed_copies(2 * N_BINS, len(values))
     kernel("bin_values", values.dtype, len(values))(values, len(values), copies, len(copies))
     return total_of_bins(_added_up(copies).get().reshape(N_BINS, 2))
@@ -55,11 +51,11 @@ def total(values: DeviceArray) -> int:
 def _moved(
     block: Block, old: DeviceArray | None, new: DeviceArray, k: int, grid: Grid
 ) -> DeviceArray:
-    """The counts and sums of one copy, as the kernel lays them out."""
+    """Each cluster's rows gained and lost, and then the changes to its sums, in one flat array."""
     n, d = block.rows.shape
     copies = _zeroed_copies(k * (2 + grid.n_limbs * d), n)
     sums = (_rounders(cupy.cuda.Device().id, grid), grid.n_limbs, k, copies, len(copies))
-    for start, stop in paced(block.slabs(max(1, SLAB_VALUES // (grid.n_limbs * d)))):
+    for start, stop in slabs_reading(block, grid.n_limbs * d):
         rows, *columns = (
             None if array is None else array[start:stop]
             for array in (block.rows, block.weights, old, new)

@@ -11,9 +11,8 @@ import cupy
 import numpy as np
 
 from kmeans.kernels.arrays import DeviceArray, are_equal
-from kmeans.kernels.exact.screen import MEDIAN_SAMPLE
 from kmeans.kernels.gpu.fma_screen import FmaScreen
-from kmeans.kernels.gpu.frame import Frame
+from kmeans.kernels.gpu.frame import GpuFrame
 from kmeans.kernels.gpu.tensor_screen import COARSE, SPLIT, TensorScreen
 from kmeans.kernels.gpu.transfer import converted, upload
 from kmeans.kernels.interface import Block
@@ -25,13 +24,13 @@ _known: weakref.WeakSet[Centroids] = weakref.WeakSet()  # weak, so the memory go
 
 
 def _current_stream() -> tuple[int, int, int]:
-    """Only work on the same stream is sure to find an upload done."""
+    """A key for this thread's stream. Only work on the same stream is sure to find an upload."""
     handle = cupy.cuda.get_current_stream().ptr
     return cupy.cuda.Device().id, handle, threading.get_ident() * (handle == _PER_THREAD_STREAM)
 
 
 class Centroids:
-    """The same values on the host, where nobody changes them, and in float64 on the device."""
+    """One set of centroids: on the host, where nobody changes them, and as float64 on a device."""
 
     def __init__(self, host: np.ndarray, exact: DeviceArray, magnitude: float) -> None:
         self.host, self.exact, self.magnitude = host, exact, magnitude
@@ -43,8 +42,8 @@ class Centroids:
     @classmethod
     def of(cls, given: np.ndarray) -> Centroids:
         with _lock:
-            stream, candidates = _current_stream(), list(_known)
-        for known in candidates:
+            stream, uploaded = _current_stream(), list(_known)
+        for known in uploaded:
             if known._stream == stream and are_equal(known.host, given):
                 return known
         host = given if given.base is None and not given.flags.writeable else given.copy()
@@ -55,16 +54,15 @@ class Centroids:
         storage, magnitude = block.rows.dtype, max(block.magnitude, self.magnitude)
         purpose = storage, math.frexp(magnitude)[1]  # the scale is a power of two
         if purpose not in self._targets:
-            sample = self.host[:: math.ceil(len(self.host) / MEDIAN_SAMPLE)]
-            frame = Frame.of(sample, magnitude, storage)
+            frame = GpuFrame.of(self.host, magnitude, storage)
             self._targets[purpose] = Targets(self.exact, frame, storage)
         return self._targets[purpose]
 
 
 class Targets:
-    """Each screen's form of the centroids, once it is needed."""
+    """The centroids in one frame, and in each screen's form, which is made on first use."""
 
-    def __init__(self, exact: DeviceArray, frame: Frame, storage: np.dtype) -> None:
+    def __init__(self, exact: DeviceArray, frame: GpuFrame, storage: np.dtype) -> None:
         self.exact, self.frame, self._storage = exact, frame, storage
 
     @cached_property

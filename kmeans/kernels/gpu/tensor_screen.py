@@ -59,9 +59,9 @@ import numpy as np
 
 from kmeans.kernels.arrays import DeviceArray
 from kmeans.kernels.gpu.compiler import TENSOR_SCREENS
-from kmeans.kernels.gpu.frame import CHUNK, Frame, padded
+from kmeans.kernels.gpu.frame import CHUNK, GpuFrame, padded
 from kmeans.kernels.gpu.launch import card, kernel, kernel_on_grid, team_size
-from kmeans.kernels.gpu.slab import Bounds, Queue
+from kmeans.kernels.gpu.slab import GpuBounds, Queue
 
 TILE = 128  # as in tiles.cuh
 PACKED_NORM = 16800  # likewise. Its square is just over a power of two, as the self-test needs
@@ -70,8 +70,8 @@ COARSE, SPLIT = 1, 2  # the halves that stand for one value
 PACKED_BY_A_THREAD = 16  # features: enough reads in flight, yet the row stays in the cache
 
 
-class Pipeline(NamedTuple):
-    """What a block of the kernel takes."""
+class LaunchShape(NamedTuple):
+    """What one CUDA block of the kernel takes, which depends on the card."""
 
     n_threads: int
     shared_bytes: int
@@ -79,8 +79,8 @@ class Pipeline(NamedTuple):
     per_multiprocessor: int  # blocks
 
 
-WARPS = Pipeline(128, 8 * CHUNK_BYTES, TILE, 2)  # as in warp_pipeline.cuh
-WARPGROUPS = Pipeline(384, 28 * CHUNK_BYTES + 256, 2 * TILE, 1)  # as in warpgroup_pipeline.cuh
+WARPS = LaunchShape(128, 8 * CHUNK_BYTES, TILE, 2)  # as in warp_pipeline.cuh
+WARPGROUPS = LaunchShape(384, 28 * CHUNK_BYTES + 256, 2 * TILE, 1)  # as in warpgroup_pipeline.cuh
 
 
 def errors(d: int, n_parts: int) -> tuple[float, float, float]:
@@ -91,18 +91,22 @@ def errors(d: int, n_parts: int) -> tuple[float, float, float]:
 
 
 class TensorScreen:
-    def __init__(self, centroids: DeviceArray, frame: Frame, n_parts: int, like: np.dtype) -> None:
+    """Centroids packed for tensor_screen.cu, and the launch that scores rows against them."""
+
+    def __init__(
+        self, centroids: DeviceArray, frame: GpuFrame, n_parts: int, like: np.dtype
+    ) -> None:
         """Pack float64 `centroids`, with the kernels that are compiled for rows of dtype `like`."""
         k, d = centroids.shape
-        self._pipeline = WARPGROUPS if card().architecture == "sm_90a" else WARPS
+        self._launch = WARPGROUPS if card().architecture == "sm_90a" else WARPS
         self._n_chunks, self._n_parts = padded(d, CHUNK) // CHUNK, n_parts
         self._frame, self._errors = frame, errors(d, n_parts)
-        self.n_scores = padded(k, self._pipeline.n_centroids)  # for each row
+        self.n_scores = padded(k, self._launch.n_centroids)  # for each row
         source = (centroids, k, self.n_scores)
         self._centroids = self._pack("pack_centroids", like, self.n_scores, source)
 
-    def apply(self, rows: DeviceArray, queue: Queue, bounds: Bounds, lists: DeviceArray) -> None:
-        n, (n_threads, shared_bytes, _, per_multiprocessor) = len(rows), self._pipeline
+    def apply(self, rows: DeviceArray, queue: Queue, bounds: GpuBounds, lists: DeviceArray) -> None:
+        n, (n_threads, shared_bytes, _, per_multiprocessor) = len(rows), self._launch
         packed = self._pack("pack_rows", rows.dtype, padded(n, TILE), (rows, *queue))
         n_blocks = min(padded(n, TILE) // TILE, per_multiprocessor * card().n_multiprocessors)
         shape, unit = (self.n_scores // TILE, self._n_chunks), TENSOR_SCREENS[self._n_parts]
@@ -111,7 +115,7 @@ class TensorScreen:
         )
 
     def _pack(self, name: str, storage: np.dtype, n: int, source: tuple) -> tuple:
-        """Halves in pairs, and terms, for whole tiles of `n` vectors. See tiles.cuh."""
+        """Pack `n` vectors, in whole tiles, into the pairs of halves and the terms of tiles.cuh."""
         pairs = cupy.empty((n, self._n_parts, self._n_chunks, CHUNK // 2), np.uint32)
         packed = (pairs, cupy.empty((n, 2), np.float32))
         team = max(4, team_size(self._n_chunks * CHUNK // PACKED_BY_A_THREAD))

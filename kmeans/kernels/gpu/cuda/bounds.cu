@@ -1,4 +1,4 @@
-// Carry the bounds of bounds.cuh over to new centroids.
+// Pruning: carry the bounds of bounds.cuh over to new centroids, and queue rows in doubt.
 
 #include "bounds.cuh"
 #include "queue.cuh"

@@ -1,4 +1,4 @@
-// The highest and lowest bits that any value has set.
+// The kernel that finds the highest and lowest bits that any value has set.
 
 #include "values.cuh"
 

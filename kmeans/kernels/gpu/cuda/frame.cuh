@@ -1,4 +1,4 @@
-// The frame of screen.py, in which every screen sees rows and centroids.
+// Centre and scale rows and centroids for the screens: the frame of exact/screen.py.
 #pragma once
 
 #include "values.cuh"

@@ -1,4 +1,4 @@
-// The PTX instructions that C++ has no word for. CUDA's own headers are not there at run time.
+// C++ wrappers of PTX instructions, as CUDA's own headers are not there at run time.
 #pragma once
 
 #if defined(__CUDA_ARCH_FEAT_SM90_ALL)

@@ -1,4 +1,4 @@
-// The work that an epoch does on k × d values, which is the same whatever the rows' dtype.
+// The kernels that turn sums into means, and convert and compare centroids, for rows of any dtype.
 
 #include "canonical.cuh"
 

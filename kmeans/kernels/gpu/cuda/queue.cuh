@@ -1,5 +1,5 @@
-// The rows that one kernel leaves to the next, side by side, so that no thread idles on a row that
-// is done. Their number stays on the device, and so the host never waits to learn it.
+// A queue of the rows that one kernel leaves to the next, so that no thread idles on a row that is
+// done. Its length stays on the device, and so the host never waits to learn it.
 #pragma once
 
 #include "team.cuh"

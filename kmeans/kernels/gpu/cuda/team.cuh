@@ -1,4 +1,4 @@
-// How threads share out work. Kernels loop over their items, so any grid size is correct.
+// Teams of threads, and launch bounds. Kernels loop over their items, so any grid size is correct.
 #pragma once
 
 using i64 = long long;

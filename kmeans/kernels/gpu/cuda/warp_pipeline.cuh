@@ -1,5 +1,5 @@
-// How every card but Hopper multiplies: a block's four warps copy chunks together into a ring in
-// shared memory, STAGES - 1 steps ahead of the arithmetic.
+// The tensor screen's matrix product on every card but Hopper. A block's four warps copy chunks
+// together into a ring in shared memory, STAGES - 1 steps ahead of the arithmetic.
 #pragma once
 
 #include "products.cuh"

@@ -1,6 +1,6 @@
-// How Hopper multiplies. One thread keeps a ring in shared memory full, running on from one tile
-// of rows into the next. Two warpgroups take half of the rows each. They keep out of step, so that
-// the tensor cores work for one while the other ranks its scores.
+// The tensor screen's matrix product on Hopper. One thread keeps a ring in shared memory full,
+// running on from one tile of rows into the next. Two warpgroups take half of the rows each. They
+// keep out of step, so that the tensor cores work for one while the other ranks its scores.
 #pragma once
 
 #include "products.cuh"

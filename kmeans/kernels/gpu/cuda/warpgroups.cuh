@@ -1,4 +1,4 @@
-// Hopper's own PTX instructions. Places in shared memory are addresses of that window.
+// C++ wrappers of Hopper's own PTX instructions. Their addresses are offsets into shared memory.
 #pragma once
 
 #include "instructions.cuh"
