@@ -248,13 +248,23 @@ needs_bytes = pytest.mark.skipif(not HAS_ROUGH_SCREEN, reason="this build has no
 
 
 @needs_bytes
-def test_the_rough_screen_gives_way_where_it_rules_out_too_little():
-    spread = np.random.default_rng(0).standard_normal((2000, 150), np.float32)
-    tight = spread + 6 * (np.arange(2000, dtype=np.float32) % 2)[:, None]
-    for points, screens in ((spread, (ROUGH, COARSE)), (tight, (COARSE,))):
-        result = kernels.assign(block_of(points), points[:90], None)
-        assert result.search.screens == screens
-        assert np.array_equal(result.labels, reference.labels(points, points[:90]))
+def test_the_rough_screen_leaves_its_doubts_to_the_coarse_one():
+    points = np.random.default_rng(0).standard_normal((2000, 150), np.float32)
+    points += 6 * (np.arange(2000, dtype=np.float32) % 2)[:, None]
+    result = kernels.assign(block_of(points), points[:90], None)
+    assert result.search.screens == (ROUGH, COARSE)
+    assert np.array_equal(result.labels, reference.labels(points, points[:90]))
+
+
+@needs_bytes
+def test_the_rough_screen_gives_way_once_bounds_leave_it_little_to_score():
+    points = np.random.default_rng(0).standard_normal((2000, 150), np.float32)
+    block, hint = block_of(points), None
+    for nudge, screens in ((0, (ROUGH, COARSE)), (3e-3, (COARSE,))):
+        centroids = points[:90] + np.float32(nudge)
+        hint = kernels.assign(block, centroids, hint)
+        assert hint.search.screens == screens
+        assert np.array_equal(hint.labels, reference.labels(points, centroids))
 
 
 @needs_bytes

@@ -34,7 +34,6 @@ _WELL_PRUNED, _HARDLY_PRUNED = 0.4, 0.8  # shares of all distances
 _GUESSING_STRIDE = 16  # a first guess is the nearest among one centroid in so many
 _ROWS_PER_GAP = 64  # finding gaps is a search of k rows, which pays only beside many more
 _ROUGH_ROW_COST = 32  # a row's rounding to bytes costs what they save on so many distances
-_RESCREENING_COST = 3  # and so does a distance that the coarse screen must repeat
 _SETTLING_COST = 16  # a canonical distance costs what the coarse screen saves on so many
 
 
@@ -126,8 +125,8 @@ class GroupSearch:
             bounds = bounds._replace(lower=lower)
         scored, settled = packed.search(rows, bounds, self.screens[0])
         if self.screens[0] == ROUGH:
-            rescored, settled = packed.search(rows, bounds, self.screens[1], again=True)
-            if rescored * _RESCREENING_COST + len(rows) * _ROUGH_ROW_COST > scored:
+            _, settled = packed.search(rows, bounds, self.screens[1], again=True)
+            if len(rows) * _ROUGH_ROW_COST > scored:
                 self.screens = self.screens[1:]
         if settled * _SETTLING_COST > scored:
             self.screens = (FINE,)
