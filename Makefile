@@ -19,7 +19,7 @@ lint: $(VENV)/.has-lint $(VENV)/.has-test
 benchmark: $(VENV)/.has-benchmark
 	$(BIN)/python -m benchmarks $(ARGS)
 
-# Installs nothing, as the machine may have no network: docs/gpu.md says what it needs.
+# Installs nothing, as the machine may have no network: see docs/contributing/gpu-kernels.md.
 gpu-check:
 	$(BIN)/python -m benchmarks.gpu
 
