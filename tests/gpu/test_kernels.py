@@ -95,7 +95,7 @@ def test_means(gpu, cpu, rows):
 
 
 def test_rows_past_two_billion_values_are_reached(gpu, monkeypatch):
-    monkeypatch.setattr("kmeans.kernels.gpu.sums.SLAB_VALUES", 2**40)
+    monkeypatch.setattr("kmeans.kernels.gpu.launch.SLAB_VALUES", 2**40)
     n, d = 2**16 + 1, 2**15
     rows = gpu.xp.zeros((n, d), np.uint8)  # on the host, pages never touched cost nothing
     old, new = (gpu.xp.zeros(n, np.int32) for _ in range(2))
