@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from typing import Any, TypeAlias
 
@@ -11,6 +12,8 @@ DeviceArray: TypeAlias = Any  # a NumPy array on the CPU, a CuPy array on a GPU
 
 # Kernels read these as they are. A position in this tuple is the type's code in compiled code.
 STORAGE_DTYPES = tuple(map(np.dtype, ("f4", "f8", "f2", "u1", "i1", "u2", "i2", "u4", "i4")))
+
+_HUGE_PAGE = 2**21
 
 
 def storage_dtype(dtype: np.dtype) -> np.dtype:
@@ -47,3 +50,23 @@ def are_equal(centroids: np.ndarray, others: np.ndarray) -> bool:
     if centroids is others:
         return True
     return centroids[:, 0].tobytes() == others[:, 0].tobytes() and np.array_equal(centroids, others)
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
+    """An array that starts on a cache line, so that no vector straddles two.
+
+    A large one lies in whole huge pages, which NumPy asks for from 4 MB on. Dask's workers hand
+    freed memory back at once, and faulting small pages in again was a tenth of their time.
+    """
+    n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+    step = _HUGE_PAGE if n_bytes > _HUGE_PAGE // 4 else 64
+    memory = np.empty((math.ceil(n_bytes / step) + 1) * step, np.uint8)
+    skipped = -memory.ctypes.data % step
+    return memory[skipped : skipped + n_bytes].view(dtype).reshape(shape)
+
+
+def aligned_copy(array: np.ndarray, dtype: Any = None) -> np.ndarray:
+    """`array` in such memory, perhaps as another `dtype`."""
+    result = aligned_empty(array.shape, dtype or array.dtype)
+    result[...] = array
+    return result

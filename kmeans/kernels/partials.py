@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from kmeans.kernels.arrays import DeviceArray, finished, is_cupy, to_host
+from kmeans.kernels.arrays import DeviceArray, aligned_empty, finished, is_cupy, to_host
+from kmeans.kernels.compiling import kernel
 from kmeans.kernels.exact.randomness import Stream
 
 
@@ -23,16 +25,20 @@ class Changes:
 
     def __add__(self, other: Changes) -> Changes:
         clusters = np.flatnonzero(np.bincount(np.concatenate([self.clusters, other.clusters])))
+        places = clusters.searchsorted(self.clusters), clusters.searchsorted(other.clusters)
 
         def merged(left: DeviceArray, right: DeviceArray) -> DeviceArray:
-            if not (is_cupy(left) and is_cupy(right)):
-                left, right = to_host(left), to_host(right)
-            if len(left) == len(right) == len(clusters):
-                return finished(left + right)
-            result = np.zeros_like(left, shape=(len(clusters), *left.shape[1:]))
-            result[clusters.searchsorted(self.clusters)] = left
-            result[clusters.searchsorted(other.clusters)] += right
-            return finished(result)
+            shape = len(clusters), *left.shape[1:]
+            if is_cupy(left) and is_cupy(right):
+                result = np.zeros_like(left, shape=shape)
+                result[places[0]] = left
+                result[places[1]] += right
+                return finished(result)
+            result, width = aligned_empty(shape, np.int64), math.prod(shape[1:])
+            result.fill(0)
+            for rows, where in zip((left, right), places, strict=True):
+                _add_rows(np.ravel(to_host(rows)), where, width, result.ravel())
+            return result
 
         return Changes(
             self.n_changed + other.n_changed,
@@ -46,6 +52,15 @@ class Changes:
         # Sending these is a good part of an epoch on a cluster, and most limbs are far from full.
         limbs = [_narrowed(self.sums[:, limb]) for limb in range(self.sums.shape[1])]
         return _widened, (self.n_changed, self.clusters, self.counts, self.weights, limbs)
+
+
+@kernel
+def _add_rows(rows: np.ndarray, places: np.ndarray, width: int, out: np.ndarray) -> None:
+    """NumPy would gather a copy of the places first."""
+    for i, place in enumerate(places):
+        source, target = rows[i * width :], out[place * width :]
+        for j in range(width):
+            target[j] += source[j]
 
 
 def _narrowed(limb: DeviceArray) -> np.ndarray:

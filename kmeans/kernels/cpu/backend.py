@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from kmeans.kernels.arrays import DeviceArray, storage_dtype, to_host
+from kmeans.kernels.arrays import DeviceArray, aligned_empty, storage_dtype, to_host
 from kmeans.kernels.cpu import assignment, distance, sums
 from kmeans.kernels.cpu.bounds import SLAB_WORK
 from kmeans.kernels.cpu.means import CpuMeans
-from kmeans.kernels.cpu.memory import aligned_empty
 from kmeans.kernels.cpu.rows import Rows
 from kmeans.kernels.cpu.simd import padded
 from kmeans.kernels.cpu.target import INSTRUCTION_SET
@@ -39,7 +38,7 @@ class CpuKernels:
         return assignment.assign(block, centroids, hint)
 
     def distances(self, block: Block, centroids: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        result, centroids = np.empty(len(labels)), np.ascontiguousarray(centroids)
+        result, centroids = aligned_empty(labels.shape, np.float64), np.ascontiguousarray(centroids)
         distance.distances(Rows.of(block.rows), Rows.of(centroids), labels, result)
         return result
 

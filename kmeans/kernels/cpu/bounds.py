@@ -19,6 +19,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kmeans.kernels.arrays import aligned_copy
 from kmeans.kernels.cpu.screens import SLACK
 
 UP, DOWN = np.float32(1 + SLACK), np.float32(1 - SLACK)
@@ -38,4 +39,4 @@ class Bounds(NamedTuple):
 
     def with_new_labels(self) -> Bounds:
         """The same bounds over a copy of the labels, which the last search's caller still needs."""
-        return self._replace(labels=self.labels.copy())
+        return self._replace(labels=aligned_copy(self.labels))

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from kmeans.kernels.arrays import aligned_copy
 from kmeans.kernels.compiling import kernel
 from kmeans.kernels.cpu import simd
 from kmeans.kernels.cpu.bounds import DOWN, SLAB_WORK, UP
@@ -36,7 +37,7 @@ class FullSearch:
         if shifts is not None:
             second, largest = np.sort(shifts)[-2:] if k > 1 else (0, 0)
             falls[:] = (shifts + np.where(shifts < largest, largest, second)) * UP
-            self._labels = self._labels.copy()
+            self._labels = aligned_copy(self._labels)
         lanes = Lanes.of(block.rows, centroids, frame)
         scratch = np.zeros(WINDOW + 2 * BATCH, np.uint32), np.arange(k + 3, dtype=np.uint32) % k
         # Slabs are whole vectors, or the rows after a slab's end would fall twice.

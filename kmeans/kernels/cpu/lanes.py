@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
+from kmeans.kernels.arrays import aligned_empty
 from kmeans.kernels.compiling import called, inlined
 from kmeans.kernels.cpu import simd
 from kmeans.kernels.cpu.distance import settle
 from kmeans.kernels.cpu.gathers import BATCH, four_columns, squared_distances
-from kmeans.kernels.cpu.memory import aligned_empty
 from kmeans.kernels.cpu.rows import Rows, address_of, prefetch
 from kmeans.kernels.cpu.screens import Frame, blur_of, framed, is_direct
 from kmeans.kernels.cpu.simd import LANES, add_square, from_bits, padded, store

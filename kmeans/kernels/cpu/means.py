@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from kmeans.kernels.arrays import DeviceArray, to_host
+from kmeans.kernels.arrays import DeviceArray, aligned_copy, to_host
 from kmeans.kernels.cpu.distance import paired_distances
 from kmeans.kernels.exact.integer_sums import Grid
 from kmeans.kernels.exact.quotients import add_and_divide
@@ -22,7 +22,7 @@ class CpuMeans:
         add_and_divide(to_host(sums), clusters, weights, self._units, self.sums, self.values)
 
     def rounded(self, dtype: np.dtype) -> np.ndarray:
-        centroids = self.values.astype(dtype)
+        centroids = aligned_copy(self.values, dtype)
         centroids.flags.writeable = False
         return centroids
 

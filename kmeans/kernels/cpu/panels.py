@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kmeans.kernels.arrays import aligned_empty
 from kmeans.kernels.compiling import inlined, kernel
 from kmeans.kernels.cpu import simd
 from kmeans.kernels.cpu.integer_screens import LARGEST_BYTE, RUN, quantise
-from kmeans.kernels.cpu.memory import aligned_empty
 from kmeans.kernels.cpu.microkernel import PANEL
 from kmeans.kernels.cpu.rows import Rows
 from kmeans.kernels.cpu.screens import FAR_AWAY, FINE, ROUGH, Frame, framed, is_direct

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
+from kmeans.kernels.arrays import aligned_empty
 from kmeans.kernels.compiling import inlined, kernel
 from kmeans.kernels.cpu import simd
 from kmeans.kernels.cpu.rows import FLOAT32, Rows, address_of, prefetch, read, read_floats
@@ -67,7 +68,7 @@ def moves_between(
 ) -> tuple[Moves, np.ndarray, np.ndarray]:
     """The moves from `old` labels to `new`; the cluster that each sum stands for, and its gain."""
     old = np.full(len(new), -1, np.int32) if old is None else old
-    lists, tallies = np.empty((3, len(new)), np.int32), np.zeros((3, k + 1), np.int64)
+    lists, tallies = aligned_empty((3, len(new)), np.int32), np.zeros((3, k + 1), np.int64)
     n_moved, n_sums = _list_moves(old, new, lists, tallies)
     rows, sources, targets = lists[:, :n_moved]
     return Moves(rows, sources, targets, n_sums), tallies[0, :n_sums], tallies[1, :n_sums]

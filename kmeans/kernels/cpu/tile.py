@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kmeans.kernels.arrays import aligned_empty
 from kmeans.kernels.compiling import called
 from kmeans.kernels.cpu import simd
-from kmeans.kernels.cpu.memory import aligned_empty
 from kmeans.kernels.cpu.panels import Panels, empty_line
 from kmeans.kernels.cpu.queues import append_chosen
 from kmeans.kernels.cpu.screens import FINE
@@ -44,6 +44,7 @@ class Tile(NamedTuple):
         most = min(_TILE_BYTES // (4 * width) + 1, _MAX_TILE_ROWS, _ROWS_PER_PANEL * n_panels)
         slots, n_groups = padded(most), panels.grouping.n_groups
         words, positions = aligned_empty((slots, width)), slots + LANES
+        seconds, places = aligned_empty((2, n_groups, positions))
         return cls(
             rows=np.empty(slots, np.uint32),
             words=words,
@@ -57,8 +58,8 @@ class Tile(NamedTuple):
             queue=np.empty(positions, np.uint32),
             lowest=np.empty(positions, np.int32),
             roots=np.empty(positions, np.float32),
-            seconds=np.empty((n_groups, positions), np.float32),
-            places=np.empty((n_groups, positions), np.int32),
+            seconds=seconds,
+            places=places.view(np.int32),
             candidates=np.empty(len(panels.values) + 1, np.int32),
         )
 
