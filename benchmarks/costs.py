@@ -8,6 +8,7 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import dask
 import numpy as np
 import psutil
 
@@ -80,9 +81,13 @@ def rates(options):
     table("Unpruned passes", ["", "rate", "of the machine's"], isolated(_rates))
 
 
-def _epoch_seconds(points, start, **options):
-    model = kmeans.fit(points, len(start), init=start, max_iter=60, tol=0, **options)
-    return statistics.median(epoch.seconds for epoch in model.history)
+def _epoch_seconds(points, start):
+    """What one more epoch adds to the whole call."""
+    (short, few), (long, many) = (
+        timed(lambda: kmeans.fit(points, len(start), init=start, max_iter=count, tol=0).n_iter)
+        for count in (5, 65)
+    )
+    return (long - short) / (many - few)
 
 
 def _overheads():
@@ -94,9 +99,10 @@ def _overheads():
             for i in range(10)
         )
         rows = [("`map_blocks(...).sum().compute()`, 2 blocks", 1e3 * plain, 1.0)]
-        for n_chunks in (2, 64):
-            seconds = _epoch_seconds(persisted(client, points, n_chunks), points[:20])
-            rows.append((f"An epoch, {n_chunks} chunks", 1e3 * seconds, seconds / plain))
+        for kind, fuse_below in ("as a graph", 0), ("among others in one task", "1 hour"):
+            with dask.config.set({"kmeans.fuse-below": fuse_below}):
+                seconds = _epoch_seconds(two, points[:20])
+            rows.append((f"An epoch {kind}", 1e3 * seconds, seconds / plain))
     return rows
 
 
@@ -127,11 +133,6 @@ def _checkpointed(points, start, epochs):
 def _survival():
     points = WORKLOADS["fashion-256"].load()
     start, small = start_for(points, 256), Generated(10_000, 2, 100).load()
-    calls = (lambda: dask_kmeans(points, start), lambda: _checkpointed(points, start, EPOCHS))
-    plain, saved = np.min([[timed(call)[0] for call in calls] for _ in range(2)], axis=0)
-    yield "fashion-256, 20 epochs, threads", plain, ""
-    yield "The same, every epoch checkpointed", saved, f"{saved / plain - 1:+.1%}"
-
     with workers(2) as client:
         seconds = timed(lambda: _checkpointed(small, small[:100], 10))[0]
         yield "10,000 × 2, k=100, 2 workers, 10 checkpointed epochs", seconds, ""
@@ -159,5 +160,5 @@ def _listed(generator):
 
 
 def survival(options):
-    """What checkpoints and a killed worker cost."""
+    """A small checkpointed fit on workers, and what a killed worker costs."""
     table("Checkpoints and faults", ["", "seconds", "extra"], isolated(_listed, _survival))

@@ -17,6 +17,7 @@ from kmeans.kernels.devices import Device
 from kmeans.kernels.preparation import Metric, Missing
 from kmeans.model import Model
 from kmeans.preprocessing import checks
+from kmeans.preprocessing.inputs import Given
 from kmeans.storage.checkpoints.checkpointing import Checkpointing
 from kmeans.storage.checkpoints.folder import Folder
 from kmeans.wording import warn
@@ -111,11 +112,10 @@ def fit(
     k, resume = settings.k, checks.switch("resume", resume)
     checks.sample_count(max_samples, None, k)
     checks.callback(callback)
-    job = Job(
-        client, device, progress, persist, points, sample_weight, metric, missing, standardize
-    )
+    job = Job(client, device, progress, persist)
+    given = Given(points, sample_weight, metric, missing, standardize)
 
-    rows, columns = job.given.rows, job.given.points.columns
+    rows, columns = given.rows, given.points.columns
     settings = replace(
         settings, init=checks.init(init, k, rows.shape[1], working_dtype(rows.dtype), columns)
     )
@@ -128,8 +128,8 @@ def fit(
         folder = Folder(checkpoint)
         if random_state is None and resume and (stored := folder.newest_seed()) is not None:
             settings = replace(settings, seed=stored)
-        others = {**job.given.keywords, "max_samples": np.asarray(max_samples).item()}
+        others = {**given.keywords, "max_samples": np.asarray(max_samples).item()}
         checkpointing = Checkpointing(folder, resume, settings, **others)
 
-    with job.started(k, settings.seed, max_samples, fingerprinted=checkpoint is not None):
+    with job.started(given, k, settings.seed, max_samples, fingerprinted=checkpoint is not None):
         return job.model(job.run(job.with_start(settings), callback, checkpointing))

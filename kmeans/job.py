@@ -48,26 +48,24 @@ def checked_settings(
 
 
 class Job:
-    """One call's points, workers and listeners. Making one checks its arguments, and no row."""
+    """One call's workers, listeners and placed points."""
 
-    def __init__(self, client: Any, device: Any, progress: Any, persist: Any, *given: Any) -> None:
-        """`given` are the arguments of `Given`."""
+    def __init__(self, client: Any, device: Any, progress: Any, persist: Any) -> None:
         self._progress = checks.switch("progress", progress, "auto")
         self._persist = checks.switch("persist", persist, "auto")
         self._scheduler, self._device = scheduler_for(client), device
         checks.device(device, self._scheduler)
-        self.given = Given(*given)
         self.profile = self._recent = Profile()  # since the last model, and the last epoch
 
     @contextmanager
     def started(
-        self, k: int, seed: int, max_samples: Any = None, fingerprinted: bool = False
+        self, given: Given, k: int, seed: int, max_samples: Any = None, fingerprinted: bool = False
     ) -> Iterator[PointSet]:
         """Place the points, or `max_samples` of them, for fits of up to `k` clusters."""
-        scheduler, self._seed = self._scheduler, seed
+        scheduler, self._seed, self._schema = self._scheduler, seed, given.points.schema
         with listening(self._progress, scheduler.client) as self.listener, scheduler.span("kmeans"):
             self.listener.stage("Reading the points")
-            self._prepared = prepared = Prepared(self.given, k, scheduler)
+            self._prepared = prepared = Prepared(given, k, scheduler)
             arrays, n = prepared.arrays, len(prepared.rows)
             if (size := checks.sample_count(max_samples, n, k) or n) < n:
                 arrays = list(map(Subsample(n, size, seed).of, arrays))
@@ -139,7 +137,7 @@ class Job:
             history=state.history,
             profile=self.profile,
             n_skipped=prepared.n_skipped,
-            _schema=self.given.points.schema,
+            _schema=self._schema,
             _preparation=prepared.preparation,
             _prepared_centroids=state.centroids,
         )

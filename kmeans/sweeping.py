@@ -15,6 +15,7 @@ from kmeans.kernels.devices import Device
 from kmeans.kernels.preparation import Metric, Missing
 from kmeans.model import Model
 from kmeans.preprocessing import checks
+from kmeans.preprocessing.inputs import Given
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -71,12 +72,11 @@ def sweep(
     """
     ks = checks.cluster_counts(ks)
     settings = checked_settings(ks[0], max_iter, tol, random_state, effort)
-    job = Job(
-        client, device, progress, persist, points, sample_weight, metric, missing, standardize
-    )
+    job = Job(client, device, progress, persist)
+    given = Given(points, sample_weight, metric, missing, standardize)
 
     models, scores, seed = {}, {}, settings.seed
-    with job.started(ks[-1], seed) as placed:
+    with job.started(given, ks[-1], seed) as placed:
         scorer, sample = Scorer(placed, seed), None
         state = job.run(settings)
         for done, k in enumerate(ks):

@@ -1,6 +1,8 @@
 """The fit stays on the workers: what an epoch costs in tasks and bytes, and what its graph is."""
 
 import copy
+import itertools
+import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,9 +15,11 @@ from distributed import SchedulerPlugin, wait
 from distributed.comm import tcp
 
 import kmeans
+from kmeans.algorithms.totals import Totals
 from kmeans.engine import leases, reduction, replicas
 from kmeans.engine.interface import BlocksLostError
 from kmeans.engine.placement import Placement
+from kmeans.engine.steering import Steering
 from tests import clusters, reference, shapes
 
 pytestmark = pytest.mark.cluster
@@ -264,8 +268,8 @@ def test_a_task_that_runs_again_is_refused_rather_than_counted_twice(client):
 
         order = replicas.Order("twice", "replica", "", algorithm, number=1)
         try:
-            replicas.go_on(order)
-            replicas.go_on(order)
+            replicas.update(order, None)
+            replicas.update(order, None)
         finally:
             leases.end("twice")
 
@@ -294,3 +298,57 @@ def test_large_centroids_draw_no_warning_from_dask(client):
     points = reference.blobs(800, 8000, 3)
     model = kmeans.fit(points, 400, init=points[:400], max_iter=2, client=client)  # 13 MB
     assert np.array_equal(model.predict(points, client=client), model.predict(points))
+
+
+@pytest.mark.parametrize("_fusing", ["1 hour"], indirect=True)
+@pytest.mark.usefixtures("_fusing")
+def test_tasks_that_hold_a_resource_never_wait_for_each_other(on_threads):
+    options = {"processes": False, "protocol": "tcp://", "resources": {"GPU": 1}}
+    with clusters.local(2, 1, **options) as client, dask.annotate(resources={"GPU": 1}):
+        model, done = tasks_of(client, lambda: kmeans.fit(POINTS, **OPTIONS, client=client))
+    assert reference.bits(model) == on_threads
+    assert "kmeans-assign-reduce-update" not in {kind for kind, _, _ in done}
+
+
+@fused_or_not
+@pytest.mark.usefixtures("_fusing")
+@pytest.mark.parametrize("retries", [0, 2])
+def test_an_error_on_one_worker_comes_through_and_stops_the_others(retries, monkeypatch):
+    def failing(self, changes):
+        if next(calls) == 8:
+            raise MemoryError("the real cause")
+        apply(self, changes)
+
+    apply, calls = Totals.apply, itertools.count()
+    monkeypatch.setattr(Totals, "apply", failing)
+    with clusters.local(2, 1, processes=False, protocol="tcp://") as client:
+        with dask.annotate(retries=retries), pytest.raises(MemoryError, match="the real cause"):
+            kmeans.fit(POINTS, **OPTIONS, client=client)
+        clusters.eventually(lambda: clusters.holds_nothing(client))
+        clusters.eventually(lambda: "kmeans" not in {t.name for t in threading.enumerate()})
+
+
+def test_a_loss_while_ordering_ahead_drops_no_epoch(client, tmp_path, on_threads, monkeypatch):
+    def losing(self):
+        if self._events and next(calls) == 0:
+            raise BlocksLostError("a worker has gone")
+        return send_order(self)
+
+    send_order, calls = Steering._send_order, itertools.count()
+    monkeypatch.setattr(Steering, "_send_order", losing)
+    model = kmeans.fit(POINTS, **OPTIONS, checkpoint=tmp_path, client=client)
+    assert reference.bits(model) == on_threads
+    assert (model.profile.phases["load"].calls, model.profile.phases["checkpoint"].calls) == (2, 21)
+
+
+def test_the_sample_is_freed_before_the_epochs(client):
+    def has_sample():
+        return any("sample" in lease.values for lease in leases._leases.values())
+
+    def look(epoch):
+        seen.extend(client.run(has_sample).values())
+
+    seen = []
+    for init in ("auto", "k-means++"):
+        kmeans.fit(POINTS, 3, init=init, effort=0, max_iter=1, callback=look, client=client)
+    assert seen == [False] * 4

@@ -10,11 +10,14 @@ import dask
 import dask.array as da
 import psutil
 import pytest
-from distributed import Client, Status
+from distributed import Client, Status, get_worker
 
 import kmeans
 from kmeans.engine import leases
+from kmeans.engine.placement import Placement
+from kmeans.engine.points import PointSet
 from kmeans.engine.rebalancing import Rebalancer
+from kmeans.engine.schedulers import scheduler_for
 from kmeans.engine.timing import Load
 from tests import clusters, reference, shapes
 
@@ -168,6 +171,27 @@ def test_one_worker_joins_and_another_retires(fleet, job):
     assert reference.bits(model) == undisturbed
     assert list(loads[0].values()) == [1, 1, 1]
     assert old[0] not in fleet.workers()
+
+
+def pause_while_reading(rows, block_id):
+    """As a worker does whose memory is full until the task ends."""
+    if block_id[0] == 0:
+        worker = get_worker()
+        worker.loop.add_callback(pause, True, worker)
+        time.sleep(4)
+        worker.loop.add_callback(pause, False, worker)
+    return rows
+
+
+@pytest.mark.cluster
+@pytest.mark.slow
+def test_a_worker_that_pauses_within_its_task_may_finish_it(fleet, monkeypatch):
+    monkeypatch.setattr("kmeans.engine.watchdog.PAUSE_SECONDS", 2)
+    lazy = da.from_array(POINTS, 3000).map_blocks(pause_while_reading, meta=POINTS[:0])
+    with Placement([lazy], scheduler_for(fleet.client), "cpu", persist=False) as placement:
+        graphs = placement.graphs()
+        assert PointSet.of(placement, False).n == len(POINTS)
+        assert placement.stands(graphs)
 
 
 def slow_down(seconds_per_row):

@@ -1,1 +1,1 @@
-"""The mathematics, over the few operations of a `PointSet`. Nothing here uses Dask."""
+"""The mathematics, over the few operations of a `PointSet`."""

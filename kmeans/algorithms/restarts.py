@@ -57,6 +57,7 @@ def restarts(
         if not state.is_final(settings.max_iter):
             for later in points.on_workers(epochs, state, brief, ahead):
                 yield (progress := Progress(restart, later, best))
+            assert later.is_final(settings.max_iter)
 
 
 def _brief(max_iter: int, state: State) -> State:

@@ -12,11 +12,11 @@ from kmeans.kernels.arrays import to_host
 from kmeans.kernels.devices import kernels_for
 from kmeans.kernels.exact.integer_sums import as_float
 from kmeans.kernels.exact.quotients import pairs, quotients, values
+from kmeans.kernels.interface import MOST_FOR_THE_HOST
 from kmeans.kernels.norms import directions
 from kmeans.kernels.partials import Changes
 
 _INERTIA_ACCURACY = 1e-10
-_MOST_FOR_THE_HOST = 2**14  # limbs; a GPU is quicker to turn more of them into means
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Totals:
     def __init__(self, points: PointSet, k: int, assigned_to: np.ndarray | None = None) -> None:
         self._points = points
         self._grid, self._weight_grid = points.arithmetic.grid, points.arithmetic.weight_grid
-        device = points.device if k * self._grid.n_limbs * points.d > _MOST_FOR_THE_HOST else "cpu"
+        device = points.device if k * self._grid.n_limbs * points.d > MOST_FOR_THE_HOST else "cpu"
         self._means = kernels_for(device).means(
             k, points.d, self._grid, points.arithmetic.magnitude
         )

@@ -25,7 +25,7 @@ from kmeans.kernels.arrays import DeviceArray
 
 _USABLE_MEMORY = 0.7  # of its limit; there a worker starts to spill
 _TIDY_SECONDS, _TIDY_RESULTS = 0.25, 20  # whichever comes first
-_MOST_IN_GRAPH, _MOST_REPEATED = 2**22, 2**16  # bytes of an argument, and of its further copies
+_SMALL_ARGUMENT, _LARGE_ARGUMENT = 2**15, 2**22  # the most bytes in each of several tasks, or one
 
 
 class Cluster(Scheduler):
@@ -106,7 +106,7 @@ class Cluster(Scheduler):
         buffers: list[Any] = []
         size = len(dumps(value, buffer_callback=buffers.append))
         size += sum(buffer.raw().nbytes for buffer in buffers)
-        if size < _MOST_IN_GRAPH and size * (len(workers) - 1) < _MOST_REPEATED:
+        if size < (_SMALL_ARGUMENT if len(workers) > 1 else _LARGE_ARGUMENT):
             return DataNode(None, value)
         # The scheduler would send each task a copy. This way the workers pass it on themselves.
         self._running.append(self._scatter(fresh_name("centroids"), value, workers[0]))
@@ -185,9 +185,7 @@ class Cluster(Scheduler):
             await self._roster.refresh()
 
     def _scatter(self, key: Any, value: Any, worker: str) -> Any:
-        scatter = partial(
-            self.client.scatter, {key: value}, [worker], timeout=watchdog.PAUSE_SECONDS
-        )
+        scatter = partial(self.client.scatter, {key: value}, [worker], timeout=600)
         try:
             return self._wait(scatter, partial(self._roster.watch, [worker]))[key]
         except (OSError, KeyError) as error:  # the scheduler does not know a worker that has left

@@ -9,13 +9,13 @@ import asyncio
 import itertools
 import pickle
 from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, wait
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 
 from kmeans.engine.interface import BlocksLostError
-from kmeans.engine.leases import lease
+from kmeans.engine.leases import Lease, lease_named
 
 _CHECK_SECONDS = 0.1
 
@@ -28,7 +28,7 @@ def listen() -> None:
 
     def receive(lease_name: str, turn: str, content: bytes) -> None:
         with suppress(CancelledError):
-            lease(lease_name).kept((turn, worker.address), SimpleQueue[bytes]).put(content)
+            _inbox(lease_named(lease_name), turn, worker.address).put(content)
 
     worker.handlers["kmeans_swap"] = receive
 
@@ -38,7 +38,7 @@ def swapping(lease_name: str, topic: str, team: Sequence[str]) -> Callable[[Any]
     from distributed import get_worker, secede
     from distributed.protocol import to_serialize
 
-    worker, kept, turns = get_worker(), lease(lease_name), itertools.count()
+    worker, lease, turns = get_worker(), lease_named(lease_name), itertools.count()
     peers = [address for address in team if address != worker.address]
     if not peers:
         return lambda value: [value]
@@ -51,18 +51,27 @@ def swapping(lease_name: str, topic: str, team: Sequence[str]) -> Callable[[Any]
     def swap(value: Any) -> list[Any]:
         turn, loop = f"{topic}-{next(turns)}", worker.loop.asyncio_loop  # type: ignore[attr-defined]
         sending = asyncio.run_coroutine_threadsafe(send(turn, pickle.dumps(value, 5)), loop)
-        values, inbox = [value], kept.kept((turn, worker.address), SimpleQueue[bytes])
+        values, inbox = [value], _inbox(lease, turn, worker.address)
         try:
-            while len(values) < len(team):
-                kept.raise_if_ended()
+            while len(values) < len(team) or not sending.done():
+                lease.raise_if_ended()
                 if sending.done():
                     sending.result()
+                if len(values) == len(team):
+                    wait([sending], _CHECK_SECONDS)
+                    continue
                 with suppress(Empty):
                     values.append(pickle.loads(inbox.get(timeout=_CHECK_SECONDS)))
             sending.result()
         except OSError as error:
             raise BlocksLostError(f"{worker.address} cannot reach another worker") from error
-        kept.values.pop((turn, worker.address), None)
+        lease.values.pop((turn, worker.address), None)
         return values
 
     return swap
+
+
+def _inbox(lease: Lease, turn: str, address: str) -> SimpleQueue[bytes]:
+    """It takes no lock, as the worker's event loop calls it too."""
+    inbox: SimpleQueue[bytes] = lease.values.setdefault((turn, address), SimpleQueue())
+    return inbox

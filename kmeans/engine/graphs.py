@@ -59,7 +59,7 @@ class PassGraphs:
 
     def round(self, step: str, order: replicas.Order) -> Graph:
         """Map the replicas' pass over the shares, reduce, and update every replica."""
-        graph = self.mapped(step, replicas.visit, order).reduced()
+        graph = self.mapped(step, replicas.map_share, order).reduced()
         name, inputs = fresh_name("update"), (replace(order, algorithm=None), TaskRef(*graph.keys))
         updates = [graph.add(name, worker, replicas.update, *inputs) for worker in self.team]
         return graph._replace(keys=updates)

@@ -47,7 +47,7 @@ class Lease:
         self._error: type[Exception] = CancelledError
         self._making = threading.RLock()
 
-    def kept(self, key: Any, make: Callable[[], Value]) -> Value:
+    def get_or_make(self, key: Any, make: Callable[[], Value]) -> Value:
         """The value under `key`, which the first task to ask for it makes."""
         with self._making:
             if key not in self.values:
@@ -57,7 +57,7 @@ class Lease:
 
     def pool(self, worker: str, n_threads: int) -> Executor:
         """A worker's threads for work within a task. They end with the lease."""
-        return self.kept(worker, lambda: ContextAwareThreadPoolExecutor(n_threads, "kmeans"))
+        return self.get_or_make(worker, lambda: ContextAwareThreadPoolExecutor(n_threads, "kmeans"))
 
     def raise_if_ended(self) -> None:
         if self.ended.is_set():
@@ -76,7 +76,7 @@ _leases: dict[str, Lease] = {}
 _ended: deque[str] = deque(maxlen=256)  # their last tasks may still be on their way
 
 
-def lease(name: str, runs_out: bool = True) -> Lease:
+def lease_named(name: str, runs_out: bool = True) -> Lease:
     """The lease of this name, which begins with its first use."""
     with _lock:
         if name in _ended:

@@ -192,11 +192,11 @@ def scan_visit(fingerprinted: bool, visit: Visit) -> Scan:
 
 def apply_pass(arithmetic: Arithmetic, method: Callable[..., Any], args: Any, visit: Visit) -> Any:
     """Call a method of `BlockPasses` on the visited block, with the hint from its last pass."""
-    kept = visit.kept
-    if visit.weights is not None and kept.weights is None:
-        kept.weights = visit.kernels.adopt(arithmetic.scaled_weights(visit.weights))
+    hints = visit.hints
+    if visit.weights is not None and hints.weights is None:
+        hints.weights = visit.kernels.adopt(arithmetic.scaled_weights(visit.weights))
     passes = BlockPasses(
-        visit.kernels, visit.block(arithmetic.magnitude, kept.weights), kept.labels
+        visit.kernels, visit.block(arithmetic.magnitude, hints.weights), hints.labels
     )
-    result, kept.labels = method(passes, *args), passes.hint
+    result, hints.labels = method(passes, *args), passes.hint
     return result

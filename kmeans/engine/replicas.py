@@ -1,29 +1,37 @@
 """A replica: one worker's own copy of a running algorithm, with its centroids and totals.
 
 The algorithm runs in a thread, which pauses whenever it asks for a pass over the points. Tasks then
-take it through a round: each worker `visit`s its share, the results are reduced, and `update` gives
+take it through a round: each worker visits its share, the results are reduced, and `update` gives
 the total to every replica. Totals are exact, so all replicas reach the same bits and ask for the
 same next pass, and no centroid ever has to be sent. An algorithm must hold no lock across a pass.
 """
 
 from __future__ import annotations
 
+import math
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, NamedTuple
 
 from kmeans.engine import exchange
 from kmeans.engine.interface import BlocksLostError
-from kmeans.engine.leases import Lease, lease
+from kmeans.engine.leases import Lease, lease_named
 from kmeans.engine.reduction import combine
 from kmeans.engine.shares import Operation, Report, Share, this_worker
 from kmeans.engine.timing import Timing
 
 SLICE_SECONDS = 0.5  # the client hears from a task of many rounds after about this long
+
+
+class Numbered(NamedTuple):
+    """A state that an algorithm yields, and how many it has yielded up to there."""
+
+    number: int
+    state: Any
 
 
 @dataclass(frozen=True)
@@ -34,40 +42,56 @@ class Order:
     name: str
     lead: str  # the worker that answers for all
     algorithm: Callable[[Replica], Iterator[Any]] | None  # only in the first order
+    n_earlier: int = 0  # the states that earlier replicas yielded
     brief: Callable[[Any], Any] | None = None  # what the client gets of a state, if not all
     most_states: float = 1  # that one task may yield
     number: int = 0  # counted from 1
-    away: float = 0.0  # the seconds that the client has kept the replicas waiting, in all
 
 
 @dataclass(frozen=True)
 class News:
     """A replica's answer to an order."""
 
-    events: list[Any]  # the passes' timings and the states that were yielded, in their order
+    events: list[Any]  # the passes' timings and the numbered states, in their order
     next_step: str | None  # None when the algorithm has ended
 
 
 class Replica:
-    def __init__(self, kept: Lease, order: Order) -> None:
+    """An algorithm in a thread of its own, which runs only while a task waits for it."""
+
+    def __init__(self, lease: Lease, order: Order) -> None:
         if order.algorithm is None:
             raise BlocksLostError("a worker has lost its centroids")
-        self.lease, self.order, self.n_obeyed = kept, order, 0
-        self.step: str | None = "assign"
+        self.lease, self.order = lease, replace(order, algorithm=None, number=0)
+        self.step: str | None = "assign"  # the pass that it waits for, and that pass's operation
         self.operation: Any = None
-        self.latest: tuple[int, Any] = 0, None  # the newest state's number, and that state
-        self.delivered = self.latest  # the same, as of the last news that reached the client
+        self.latest = Numbered(order.n_earlier, None)
+        self.delivered = self.latest  # the latest in the last news that reached the client
+        self._error: Exception | None = None
         self._events: list[Any] = []
+        self._idle_seconds, self._idle_since = 0.0, math.inf
         self._totals: SimpleQueue[Report | None] = SimpleQueue()
         self._pauses: SimpleQueue[BaseException | None] = SimpleQueue()
-        kept.on_end.append(partial(self._totals.put, None))
+        lease.on_end.append(partial(self._totals.put, None))
         exchange.listen()
         states = order.algorithm(self)
         threading.Thread(target=self._main, args=(states,), name="kmeans", daemon=True).start()
         self._wait()
 
+    @classmethod
+    def awaiting(cls, order: Order) -> Replica:
+        """This worker's replica, which its first order makes, if `order` is the next for it."""
+        lease = lease_named(order.lease)
+        replica = lease.get_or_make((order.name, this_worker()), partial(cls, lease, order))
+        if replica.order.number != order.number - 1:  # Dask has run a task again
+            raise replica._error or BlocksLostError("a worker's centroids are out of step")
+        since, replica._idle_since = replica._idle_since, math.inf
+        replica._idle_seconds += max(time.perf_counter() - since, 0)
+        return replica
+
     def clock(self) -> float:
-        return time.perf_counter() - self.order.away
+        """Seconds, without those spent waiting for the client's next order."""
+        return time.perf_counter() - self._idle_seconds
 
     def run(self, step: str, operation: Operation) -> Any:
         """The algorithm's way to a pass over all the workers' rows."""
@@ -85,26 +109,27 @@ class Replica:
         self.lease.raise_if_ended()
         return total
 
-    def resume(self, total: Report | None) -> None:
-        """Run the algorithm up to its next pause, or its end."""
-        self._totals.put(total)
-        self._wait()
-
-    def obey(self, order: Order) -> None:
-        self.order, self.n_obeyed = order, order.number
-        self.delivered = self.latest
-
-    def news(self) -> News:
+    def obey(self, order: Order, totals: Iterable[Report | None]) -> News:
+        """Resume the algorithm with each of the `totals` in turn."""
+        self.order, self.delivered = replace(order, algorithm=None), self.latest
+        try:
+            for total in totals:
+                self._totals.put(total)
+                self._wait()
+        except Exception as error:
+            self._error = error  # for a task that Dask retries
+            raise
         events, self._events, worker = self._events, [], this_worker()
+        self._idle_since = time.perf_counter()
         if self.step is None:
-            self.lease.values.pop((self.order.name, worker), None)
-        return News(events if worker == self.order.lead else [], self.step)
+            self.lease.values.pop((order.name, worker), None)
+        return News(events if worker == order.lead else [], self.step)
 
     def _main(self, states: Iterator[Any]) -> None:
         try:
-            for state in states:
-                self.latest = self.latest[0] + 1, state
-                self._events.append(self.order.brief(state) if self.order.brief else state)
+            for number, state in enumerate(states, self.latest.number + 1):
+                self.latest, brief = Numbered(number, state), self.order.brief
+                self._events.append(Numbered(number, brief(state)) if brief else self.latest)
             self.step = None
             self._pauses.put(None)
         except BaseException as error:
@@ -116,53 +141,36 @@ class Replica:
             raise error
 
 
-def visit(share: Share, order: Order) -> Report:
+def map_share(share: Share, order: Order) -> Report:
     """A round's map: the pass that this worker's replica waits for, over one share."""
-    return share.visit(_replica(order).operation)
+    return share.visit(Replica.awaiting(order).operation)
 
 
-def update(order: Order, total: Report) -> News:
+def update(order: Order, total: Report | None) -> News:
     """A round's end: this worker's replica takes the `total`, and moves its centroids."""
-    replica = _replica(order)
-    replica.obey(order)
-    replica.resume(total)
-    return replica.news()
+    return Replica.awaiting(order).obey(order, [total])
 
 
 def fused_rounds(team: Sequence[str], share: Share, order: Order) -> News:
     """Many short rounds in one task a worker, which swap their results without the scheduler."""
-    replica, deadline = _replica(order), time.monotonic() + SLICE_SECONDS
-    replica.obey(order)
-    last_state, is_late = replica.latest[0] + order.most_states, False
+    replica, deadline = Replica.awaiting(order), time.monotonic() + SLICE_SECONDS
     swap = exchange.swapping(order.lease, f"{order.name}-{order.number}", team)
-    while replica.step and replica.latest[0] < last_state and not is_late:
-        own = share.visit(replica.operation), time.monotonic() > deadline
-        reports, lateness = zip(*swap(own), strict=True)
-        replica.resume(combine(*reports))
-        is_late = any(lateness)
-    return replica.news()
+
+    def totals() -> Iterator[Report]:
+        last, is_late = replica.latest.number + order.most_states, False
+        while replica.step and replica.latest.number < last and not is_late:
+            own = share.visit(replica.operation), time.monotonic() > deadline
+            reports, lateness = zip(*swap(own), strict=True)
+            is_late = any(lateness)  # all must stop after the same round
+            yield combine(*reports)
+
+    return replica.obey(order, totals())
 
 
-def go_on(order: Order) -> News:
-    """Run an algorithm that needs no pass, up to its next pause."""
-    replica = _replica(order)
-    replica.obey(order)
-    replica.resume(None)
-    return replica.news()
-
-
-def newest_state(order: Order, n_delivered: int) -> tuple[int, Any]:
-    """The number of this worker's newest state that the client knows of, and all of that state."""
-    replica = lease(order.lease).values.get((order.name, this_worker()))
+def newest_state(order: Order, n_told: int) -> Numbered:
+    """All of this worker's newest state that the client knows of."""
+    replica: Replica | None = lease_named(order.lease).values.get((order.name, this_worker()))
     if replica is None:
-        return 0, None
-    latest: tuple[int, Any] = replica.latest
-    return latest if latest[0] <= n_delivered else replica.delivered
-
-
-def _replica(order: Order) -> Replica:
-    kept = lease(order.lease)
-    replica = kept.kept((order.name, this_worker()), lambda: Replica(kept, order))
-    if replica.n_obeyed != order.number - 1:  # Dask has run a task again
-        raise BlocksLostError("a worker's centroids are out of step")
-    return replica
+        return Numbered(0, None)
+    latest = replica.latest
+    return latest if latest.number <= n_told else replica.delivered

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -13,10 +14,10 @@ from dask.task_spec import TaskRef
 from kmeans.engine.arrays import fresh_name
 from kmeans.engine.graphs import PassGraphs
 from kmeans.engine.interface import BlocksLostError
-from kmeans.engine.leases import lease
+from kmeans.engine.leases import lease_named
 from kmeans.engine.placement import Placement
 from kmeans.engine.reduction import FAN_IN, Graph, combine
-from kmeans.engine.replicas import SLICE_SECONDS, Order, Replica, go_on
+from kmeans.engine.replicas import SLICE_SECONDS, Order, Replica, update
 from kmeans.engine.schedulers import Threads
 from kmeans.engine.shares import Operation, Report, Share, this_worker
 from kmeans.engine.timing import Load, Timing, Work
@@ -36,6 +37,12 @@ class HeldSample:
     name: str = field(default_factory=lambda: fresh_name("sample"))
     graphs: PassGraphs | None = None  # those that it was drawn under
     host: str = ""
+
+    def drop(self) -> None:
+        """Free its memory, for the epochs' sake."""
+        if self.graphs:
+            with suppress(BlocksLostError):  # it has gone with its worker
+                self.graphs.scheduler.get(*Graph.of("sample", self.host, _drop, self.graphs.lease))
 
 
 def work_on(
@@ -60,14 +67,18 @@ def work_on(
         order = Order(graphs.lease, fresh_name("replica"), host, partial(_in_slices, call))
         while True:
             order = replace(order, number=order.number + 1)
-            graph = Graph.of("refine", host, go_on, scheduler.argument(order, [host]))
+            graph = Graph.of("refine", host, update, scheduler.argument(order, [host]), None)
             (news,), order = scheduler.get(*graph), replace(order, algorithm=None)
             if news.next_step is None:
                 break
             on_progress(*news.events)
-        (report,) = news.events
+        report = news.events[0].state
     placement.on_timing(Timing("refine", placement.clock() - started, report.work))
     return report.value
+
+
+def _drop(lease_name: str) -> None:
+    lease_named(lease_name).values.pop("sample", None)
 
 
 def _gather(placement: Placement, sample: HeldSample) -> None:
@@ -89,7 +100,7 @@ def _strongest(placement: Placement, graphs: PassGraphs) -> str:
 
 def _keep(lease_name: str, name: str, size: int, *partials: Report) -> Work:
     total: Report = combine(*partials)
-    lease(lease_name).values["sample"] = name, Sample.of(total.value, size)  # one at a time
+    lease_named(lease_name).values["sample"] = name, Sample.of(total.value, size)  # one at a time
     return total.work
 
 
@@ -102,14 +113,14 @@ def _call(
     on_progress: OnProgress,
     worker: str | None = None,
 ) -> Report:
-    started, kept = time.perf_counter(), lease(lease_name)
+    started, lease = time.perf_counter(), lease_named(lease_name)
     if isinstance(sample, str):
-        name, found = kept.values.get("sample", ("", None))
+        name, found = lease.values.get("sample", ("", None))
         if name != sample:
             raise BlocksLostError("a worker has lost its sample")
         sample = found
     assert isinstance(sample, Sample)
-    value = work(sample, Threads(n_threads, kept.raise_if_ended), on_progress)
+    value = work(sample, Threads(n_threads, lease.raise_if_ended), on_progress)
     load = Load(kernels_for(device).name, 0, 0, time.perf_counter() - started)
     return Report(value, Work({worker or this_worker(): load}))
 

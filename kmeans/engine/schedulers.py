@@ -117,7 +117,7 @@ class Threads(Scheduler):
 
     @contextmanager
     def leasing(self, name: str) -> Iterator[None]:
-        leases.lease(name, runs_out=False)
+        leases.lease_named(name, runs_out=False)
         try:
             yield
         finally:

@@ -18,7 +18,7 @@ import numpy as np
 from dask.task_spec import Task
 
 from kmeans.engine.interface import THIS_PROCESS
-from kmeans.engine.leases import Hints, Lease, lease
+from kmeans.engine.leases import Hints, Lease, lease_named
 from kmeans.engine.reduction import FAN_IN, Graph
 from kmeans.engine.timing import Load, Work
 from kmeans.kernels.arrays import DeviceArray, to_host
@@ -34,15 +34,15 @@ class Visit:
     given: DeviceArray
     weights: DeviceArray | None = None  # (n, 1), as given
     first_row: int = 0
-    kept: Hints = field(default_factory=Hints)
+    hints: Hints = field(default_factory=Hints)
     raise_if_cancelled: Callable[[], None] = lambda: None
     hint_bytes: float = math.inf
 
     @property
     def rows(self) -> DeviceArray:
-        if self.kept.rows is None:
-            self.kept.rows = self.kernels.adopt(self.given)
-        return self.kept.rows
+        if self.hints.rows is None:
+            self.hints.rows = self.kernels.adopt(self.given)
+        return self.hints.rows
 
     def block(self, magnitude: float, weights: DeviceArray | None = None) -> Block:
         limits = self.raise_if_cancelled, self.hint_bytes
@@ -82,13 +82,13 @@ class Share:
     blocks: Sequence[Sequence[DeviceArray]]  # each block's rows, and perhaps their weights
 
     def visit(self, operation: Operation) -> Report:
-        """Apply `operation` to every block, and add up the results in row order."""
-        kept, worker = lease(self.terms.lease), this_worker()
+        """Apply `operation` to every block, and add up their results in row order."""
+        lease, worker = lease_named(self.terms.lease), this_worker()
         blocks = zip(self.spans, self.blocks, strict=True)
-        visits = [partial(self._visit_block, kept, worker, operation, *block) for block in blocks]
+        visits = [partial(self._visit_block, lease, worker, operation, *block) for block in blocks]
         if self.n_threads == 1 or len(visits) == 1:
             return reduce(operator.add, map(operator.call, visits))
-        pool = kept.pool(worker, self.n_threads)
+        pool = lease.pool(worker, self.n_threads)
         if len(visits) <= FAN_IN:  # Dask's loop would be a sixth of a small fit
             return reduce(operator.add, pool.map(operator.call, visits))
         tasks = {("visit", i): Task(("visit", i), visit) for i, visit in enumerate(visits)}
@@ -96,18 +96,18 @@ class Share:
         return cast(Report, dask.threaded.get(tasks, total, pool=pool, callbacks=()))
 
     def _visit_block(
-        self, kept: Lease, worker: str, operation: Operation, span: range, block: Sequence[Any]
+        self, lease: Lease, worker: str, operation: Operation, span: range, block: Sequence[Any]
     ) -> Report:
         started, terms, (given, *weights) = time.perf_counter(), self.terms, block
-        kept.raise_if_ended()
+        lease.raise_if_ended()
         if len(given) != len(span):
             raise ValueError(
                 f"A block of points has {len(given)} rows, but its Dask chunks say {len(span)}. "
                 "Give the array its true chunks, or unknown (NaN) ones."
             )
         # Hints go back only on success, so a task that runs twice finds whole ones or none.
-        kernels, hints = kernels_for(terms.device), kept.hints.pop(span.start, Hints())
-        was_resident, limits = hints.rows is not None, (kept.raise_if_ended, terms.hint_bytes)
+        kernels, hints = kernels_for(terms.device), lease.hints.pop(span.start, Hints())
+        was_resident, limits = hints.rows is not None, (lease.raise_if_ended, terms.hint_bytes)
         own_weights = weights[0] if weights else None
         value = operation(Visit(kernels, given, own_weights, span.start, hints, *limits))
 
@@ -118,7 +118,7 @@ class Share:
             hints.rows = hints.weights = None
         if terms.hint_bytes == 0:
             hints.labels = None
-        kept.hints[span.start] = hints
+        lease.hints[span.start] = hints
 
         probe = _probe(given, span.start, terms.probe_stride) if terms.probe_stride else 0
         load = Load(kernels.name, 1, len(given), time.perf_counter() - started)

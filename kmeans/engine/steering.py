@@ -10,18 +10,18 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import dask.config
+import dask
 from dask.utils import parse_timedelta
 
 from kmeans.engine.arrays import fresh_name
 from kmeans.engine.graphs import PassGraphs
 from kmeans.engine.placement import Placement
 from kmeans.engine.reduction import Graph
-from kmeans.engine.replicas import News, Order, Replica, newest_state
+from kmeans.engine.replicas import News, Numbered, Order, Replica, newest_state
 from kmeans.engine.timing import Timing
 
 MOST_FUSED = 8  # workers; each of them receives every other's sums
@@ -47,108 +47,82 @@ class Steering:
         self._placement, self._algorithm = placement, algorithm
         self._brief, self._ahead = brief, ahead
         self._fuse_below = parse_timedelta(dask.config.get("kmeans.fuse-below", "250ms"))
-        self._whole: tuple[int, Any] = 0, state  # the newest that the client has, and its number
-        self._n_told = 0
-        self._next_fetch = time.monotonic() + FETCH_SECONDS
-        self._team: _Team | None = None
+        self._whole = Numbered(0, state)  # the newest that the client has all of
+        self._n_told, self._next_fetch = 0, time.monotonic() + FETCH_SECONDS
+        self._events: list[Any] = []  # the timings and states that are still to be passed on
+        self._graphs: PassGraphs | None = None  # those of the replicas' placement
+        self._waiting: Callable[[], list[News]] | None = None  # for the answers to `_order`
+        self._next_step: str | None = "assign"
 
     def __iter__(self) -> Iterator[Any]:
-        while not self._team or self._team.next_step:
-            events = self._placement.despite_losses(self._new_events)
-            began = time.perf_counter()
+        while self._next_step:
+            self._placement.despite_losses(self._advance)
+            events, self._events = self._events, []
             for event in events:
                 if isinstance(event, Timing):
                     self._placement.record(event)
                 else:
                     yield event
-            if self._team and not self._team.waiting:
-                self._team.away += time.perf_counter() - began
 
-    def _new_events(self) -> list[Any]:
-        """Timings and states, up to the next news that has a state that was not yet told."""
-        events, n_before = [], self._n_told
-        while True:
-            team = self._busy_team()
-            for event in team.events():
-                if isinstance(event, Timing):
-                    events.append(event)
-                    continue
-                team.n_reached += 1
-                if team.n_reached > self._n_told:
-                    self._n_told += 1
-                    self._whole = self._whole if self._brief else (self._n_told, event)
-                    events.append(event)
-            if not team.next_step:
-                return events
-            if self._n_told > n_before:
-                break
-        if self._ahead and not self._is_fetch_due() and self._placement.stands(team.graphs):
-            team.go_on(self._fuse_below)  # while the client reads
-        return events
+    def _advance(self) -> None:
+        """Order rounds until there is a new state to tell. Only that counts as progress."""
+        while self._next_step and all(isinstance(event, Timing) for event in self._events):
+            if self._waiting is None:
+                if not self._placement.stands(self._graphs):
+                    self._start_replicas()
+                elif self._is_fetch_due():
+                    self._fetch()
+            waiting, self._waiting = self._waiting or self._send_order(), None
+            self._take(waiting()[0])
+        is_free = self._ahead and self._next_step and not self._is_fetch_due()
+        if is_free and self._placement.stands(self._graphs):
+            self._waiting = self._send_order()  # the workers go on while the client reads
 
-    def _busy_team(self) -> _Team:
-        team = self._team
-        if team and team.waiting:
-            return team
-        stands = team and self._placement.stands(team.graphs)
-        if team and (not stands or self._is_fetch_due()):
-            self._fetch(team)
-        if not (team and stands):
-            self._team, (number, state) = None, self._whole
-            graphs, algorithm = self._placement.graphs(), partial(self._algorithm, state)
-            name, most_states = fresh_name("replica"), max(self._ahead, 1)
-            order = Order(graphs.lease, name, graphs.team[0], algorithm, self._brief, most_states)
-            team = self._team = _Team(graphs, order, number, number)
-        team.go_on(self._fuse_below)
-        return team
+    def _start_replicas(self) -> None:
+        if self._graphs:
+            self._fetch()
+        self._graphs = None  # placing ends the old replicas, even if it then fails
+        self._graphs = graphs = self._placement.graphs()
+        self._next_step, self._epoch_seconds = "assign", math.inf
+        algorithm, name = partial(self._algorithm, self._whole.state), fresh_name("replica")
+        reporting = self._whole.number, self._brief, max(self._ahead, 1)
+        self._order = Order(graphs.lease, name, graphs.team[0], algorithm, *reporting)
+
+    def _send_order(self) -> Callable[[], list[News]]:
+        """Order one round as a graph or, if the scheduler would outweigh it, many in one task."""
+        assert self._graphs is not None
+        graphs, order = self._graphs, replace(self._order, number=self._order.number + 1)
+        self._order, size = replace(order, algorithm=None), len(graphs.team)
+        is_short = (0 if size == 1 else self._epoch_seconds) < self._fuse_below
+        # Two fits' tasks would each hold a resource that the other's fellow task waits for.
+        may_swap = size <= (1 if dask.get_annotations().get("resources") else MOST_FUSED)
+        if is_short and may_swap and len(graphs.owners) == size:
+            return graphs.scheduler.start(*graphs.fused_rounds(order))
+        return graphs.scheduler.start(*graphs.round(str(self._next_step), order))
+
+    def _take(self, news: News) -> None:
+        self._next_step = news.next_step
+        for event in news.events:
+            if isinstance(event, Timing):
+                self._events.append(event)
+                if event.step == "assign":
+                    self._epoch_seconds = event.seconds
+            elif event.number > self._n_told:
+                self._events.append(event.state)
+                self._n_told, self._whole = event.number, self._whole if self._brief else event
 
     def _is_fetch_due(self) -> bool:
         return self._brief is not None and time.monotonic() > self._next_fetch
 
-    def _fetch(self, team: _Team) -> None:
+    def _fetch(self) -> None:
         """Get the newest whole state from the first replica that is still there."""
+        assert self._graphs is not None
         scheduler, began = self._placement.scheduler, time.monotonic()
-        asked = replace(team.order, algorithm=None), team.n_reached - team.n_at_start
-        for worker in team.graphs.team:
-            if self._whole[0] < team.n_reached and worker in scheduler.threads():
-                ((number, state),) = scheduler.get(*Graph.of("fetch", worker, newest_state, *asked))
-                if team.n_at_start + number > self._whole[0]:
-                    self._whole = team.n_at_start + number, state
+        for worker in self._graphs.team:
+            if self._whole.number < self._n_told and worker in scheduler.threads():
+                graph = Graph.of("fetch", worker, newest_state, self._order, self._n_told)
+                if (found := scheduler.get(*graph)[0]).number > self._whole.number:
+                    self._whole = found
                     break
         now = time.monotonic()
         self._next_fetch = now + max(FETCH_SECONDS, (now - began) / _FETCH_SHARE)
-
-
-@dataclass
-class _Team:
-    """The replicas that began at one state, on one placement."""
-
-    graphs: PassGraphs
-    order: Order  # the last
-    n_at_start: int
-    n_reached: int
-    next_step: str | None = "assign"
-    waiting: Callable[[], list[News]] | None = None
-    epoch_seconds: float = math.inf
-    away: float = 0.0
-
-    def go_on(self, fuse_below: float) -> None:
-        """Order one round as a graph or, if the scheduler would outweigh it, many in one task."""
-        graphs, size = self.graphs, len(self.graphs.team)
-        order = self.order = replace(self.order, number=self.order.number + 1, away=self.away)
-        is_short = (0 if size == 1 else self.epoch_seconds) < fuse_below
-        if is_short and len(graphs.owners) == size <= MOST_FUSED:
-            self.waiting = graphs.scheduler.start(*graphs.fused_rounds(order))
-        else:
-            self.waiting = graphs.scheduler.start(*graphs.round(str(self.next_step), order))
-        self.order = replace(order, algorithm=None)
-
-    def events(self) -> list[Any]:
-        waiting, self.waiting = self.waiting, None
-        assert waiting is not None
-        news = waiting()[0]
-        self.next_step = news.next_step
-        for event in news.events:
-            if isinstance(event, Timing) and event.step == "assign":
-                self.epoch_seconds = event.seconds
-        return news.events

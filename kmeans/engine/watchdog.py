@@ -32,7 +32,8 @@ _HOW_TO_RESUME = mention(
 class Roster:
     """The workers that can take a task, and their threads.
 
-    One that pauses for lack of memory, or begins to retire, is struck off after a short while.
+    One that pauses for lack of memory, or begins to retire, is struck off once it has been idle
+    for a short while. Its running tasks go on, and may free the memory as they end.
     """
 
     def __init__(self, client: Any) -> None:
@@ -42,8 +43,11 @@ class Roster:
 
     async def refresh(self) -> dict[str, int]:
         present, running = await self._scheduler.ncores(), await self._scheduler.ncores_running()
-        now = time.monotonic()
-        self._last_ran = {w: now if w in running else self._last_ran.get(w, -1e9) for w in present}
+        now, active = time.monotonic(), set(running)
+        if halted := (present.keys() & self.threads.keys()) - active:
+            workers = (await self._scheduler.identity(n_workers=-1))["workers"]
+            active |= {w for w in halted & workers.keys() if _is_executing(workers[w])}
+        self._last_ran = {w: now if w in active else self._last_ran.get(w, -1e9) for w in present}
         usable = {w: n for w, n in present.items() if now - self._last_ran[w] < PAUSE_SECONDS}
         self.threads = usable if running else present
         return self.threads
@@ -53,7 +57,13 @@ class Roster:
         while True:
             await asyncio.sleep(CHECK_SECONDS)
             for worker in set(needed) - (await self.refresh()).keys():
-                raise BlocksLostError(f"{worker} has gone")
+                fate = "has paused or is retiring" if worker in self._last_ran else "has gone"
+                raise BlocksLostError(f"{worker} {fate}")
+
+
+def _is_executing(worker: Any) -> bool:
+    counts = worker["metrics"].get("task_counts", {})
+    return bool(counts.get("executing") or counts.get("long-running"))
 
 
 def wait(client: Any, *calls: Callable[[], Awaitable[Any]]) -> Any:

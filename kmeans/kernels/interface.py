@@ -16,6 +16,7 @@ from kmeans.kernels.partials import Changes
 
 HINT_BYTES = 12  # what a row's label and two bounds take
 BOUNDS_SHARE = 0.45  # more bounds take at most this share of the rows' own memory
+MOST_FOR_THE_HOST = 2**14  # limbs of sums; a GPU is quicker to turn more of them into means
 
 
 def pass_work(n: int, k: int, d: int) -> int:

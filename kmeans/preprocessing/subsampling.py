@@ -93,5 +93,5 @@ def _scan_and_score(centroids: np.ndarray, arithmetic: Arithmetic, visit: Visit)
     check_magnitude("points", scan.points.largest, *visit.rows.shape)
     arithmetic = replace(arithmetic, magnitude=scan.points.largest)
     score = apply_pass(arithmetic, BlockPasses.score, (centroids,), visit)
-    visit.kept.labels = None  # there is no next pass
+    visit.hints.labels = None  # there is no next pass
     return _Scanned(scan, score)

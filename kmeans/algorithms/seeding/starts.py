@@ -75,9 +75,10 @@ class Seeding:
 
     def _plus_plus(self) -> np.ndarray:
         size = sample_size(self.settings.k, self.points.d)
-        return self._choosing(
-            self.points.sample(None, size, self._stream(_SAMPLE)), greedy_kmeans_plus_plus
-        )
+        sample = self.points.sample(None, size, self._stream(_SAMPLE))
+        centroids = self._choosing(sample, greedy_kmeans_plus_plus)
+        sample.drop()
+        return centroids
 
     def _parallel(self) -> np.ndarray:
         """k-means||: gather candidates in a few passes, weigh them, and cluster those."""
@@ -115,6 +116,7 @@ class Seeding:
             until = min(budget, state.work + max(_LEAST_STEP, budget / _MOST_STEPS))
             arguments = state, self._stream(_BREATH), until
             yield (state := points.on_sample(sample, _refine, *arguments))
+        sample.drop()
         yield State(state.centroids)
 
     def _choosing(

@@ -11,12 +11,11 @@ from kmeans.kernels.arrays import DeviceArray, finished, to_host
 from kmeans.kernels.exact.integer_sums import N_BINS, Grid, total_of_bins
 from kmeans.kernels.gpu.launch import kernel, slabs_reading, team_size
 from kmeans.kernels.gpu.transfer import upload
-from kmeans.kernels.interface import Block
+from kmeans.kernels.interface import MOST_FOR_THE_HOST, Block
 from kmeans.kernels.partials import Changes
 
 SPREAD_LIMBS = 2**19  # 4 MB, which stays in the L2 cache, where atomic additions happen
 MAX_COPIES = 1024
-MOST_FOR_THE_HOST = 2**14  # limbs; the device is quicker to turn more of them into means
 
 
 def changes(
