@@ -30,6 +30,13 @@ def local(n_workers, threads, kind=LocalCluster, **options):
         yield client
 
 
+def in_this_process(n_workers, threads, **options):
+    """Workers that talk over TCP. Under a memory limit, each would count the whole process."""
+    return local(
+        n_workers, threads, processes=False, protocol="tcp://", memory_limit=None, **options
+    )
+
+
 @contextmanager
 def process(*arguments, **options):
     """A Python child process that is ended on the way out."""

@@ -1,6 +1,7 @@
 """What only a cluster can get wrong."""
 
 import gc
+import os
 import pickle
 import signal
 import subprocess
@@ -45,7 +46,7 @@ def test_a_scheduler_and_worker_from_the_command_line_and_a_model_that_outlives_
 
 
 def test_all_of_eight_workers_work():
-    with clusters.local(8, 1, processes=False, protocol="tcp://") as client:
+    with clusters.in_this_process(8, 1) as client:
         for points in (POINTS, da.from_array(POINTS, 100), da.from_array(POINTS, -1)):
             assert len(workers_that_assigned(client, points)) == 8
         model = kmeans.fit(POINTS, 5, client=client)
@@ -194,3 +195,22 @@ def test_ctrl_c_stops_a_pass_under_way(on_cluster, client):
         child.send_signal(signal.SIGINT)
         assert b"KeyboardInterrupt" in child.communicate(timeout=30)[1]
     clusters.eventually(lambda: clusters.holds_nothing(client))
+
+
+def test_a_worker_with_another_version_is_named_before_it_is_sent_a_task(client, monkeypatch):
+    def version(name, home=os.getpid()):  # noqa: B008
+        return "2.0" if os.getpid() == home else "1.0"
+
+    monkeypatch.setattr("kmeans.engine.cluster.version", version)
+    monkeypatch.setattr("kmeans.engine.cluster._checked", set())
+    with pytest.raises(RuntimeError, match=r"has dask-kmeans 1\.0, and this process 2\.0"):
+        kmeans.fit(POINTS, 5, client=client)
+
+
+@pytest.mark.parametrize("value", [None, "abc", ""])
+def test_a_bad_setting_is_named(client, value):
+    with (
+        dask.config.set({"kmeans.fuse-below": value}),
+        pytest.raises(ValueError, match="fuse-below"),
+    ):
+        kmeans.fit(POINTS, 5, init="random", client=client)

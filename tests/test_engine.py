@@ -127,7 +127,7 @@ def test_seeding_brings_no_sample_to_the_client(client, init, traffic):
 @pytest.mark.parametrize("_fusing", [0], indirect=True)
 @pytest.mark.usefixtures("_fusing")
 def test_an_epoch_on_two_workers_of_eight_threads_is_a_map_a_reduction_and_an_update(on_threads):
-    with clusters.local(2, 8, processes=False, protocol="tcp://") as client:
+    with clusters.in_this_process(2, 8) as client:
         points = held(client, POINTS)
         model, done = tasks_of(client, lambda: kmeans.fit(points, **OPTIONS, client=client))
     assert reference.bits(model) == on_threads
@@ -142,7 +142,7 @@ def test_an_epoch_on_two_workers_of_eight_threads_is_a_map_a_reduction_and_an_up
 
 @pytest.mark.parametrize("n_workers", [1, 2])
 def test_short_epochs_share_a_task(n_workers, on_threads):
-    with clusters.local(n_workers, 2, processes=False, protocol="tcp://") as client:
+    with clusters.in_this_process(n_workers, 2) as client:
         with (
             dask.config.set({"kmeans.fuse-below": "1 hour"}),
             pytest.MonkeyPatch.context() as patch,
@@ -162,7 +162,7 @@ def test_short_epochs_share_a_task(n_workers, on_threads):
 def test_none_of_32_workers_receives_more_than_four_partial_sums(persist):
     points = shapes.FULL.points(64 * 256)
     lazy, options = da.from_array(points, (256, -1)) + 0, {"init": points[:5], "max_iter": 1}
-    with clusters.local(32, 1, processes=False, protocol="tcp://") as client:
+    with clusters.in_this_process(32, 1) as client:
         model, done = tasks_of(
             client, lambda: kmeans.fit(lazy, 5, **options, persist=persist, client=client)
         )
@@ -180,7 +180,7 @@ def test_none_of_32_workers_receives_more_than_four_partial_sums(persist):
 
 
 def test_persisted_chunks_are_shared_among_threads_without_a_copy():
-    with clusters.local(1, 4, processes=False, protocol="tcp://") as client:
+    with clusters.in_this_process(1, 4) as client:
         points = held(client, POINTS, 1)
         model, done = tasks_of(
             client, lambda: kmeans.fit(points, 5, init=POINTS[:5], client=client)
@@ -303,8 +303,8 @@ def test_large_centroids_draw_no_warning_from_dask(client):
 @pytest.mark.parametrize("_fusing", ["1 hour"], indirect=True)
 @pytest.mark.usefixtures("_fusing")
 def test_tasks_that_hold_a_resource_never_wait_for_each_other(on_threads):
-    options = {"processes": False, "protocol": "tcp://", "resources": {"GPU": 1}}
-    with clusters.local(2, 1, **options) as client, dask.annotate(resources={"GPU": 1}):
+    gpu = {"resources": {"GPU": 1}}
+    with clusters.in_this_process(2, 1, **gpu) as client, dask.annotate(**gpu):
         model, done = tasks_of(client, lambda: kmeans.fit(POINTS, **OPTIONS, client=client))
     assert reference.bits(model) == on_threads
     assert "kmeans-assign-reduce-update" not in {kind for kind, _, _ in done}
@@ -321,7 +321,7 @@ def test_an_error_on_one_worker_comes_through_and_stops_the_others(retries, monk
 
     apply, calls = Totals.apply, itertools.count()
     monkeypatch.setattr(Totals, "apply", failing)
-    with clusters.local(2, 1, processes=False, protocol="tcp://") as client:
+    with clusters.in_this_process(2, 1) as client:
         with dask.annotate(retries=retries), pytest.raises(MemoryError, match="the real cause"):
             kmeans.fit(POINTS, **OPTIONS, client=client)
         clusters.eventually(lambda: clusters.holds_nothing(client))

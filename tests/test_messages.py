@@ -128,3 +128,12 @@ def test_no_message_spells_a_keyword_by_hand():
     # The command never runs the estimators, so they speak Python alone.
     files = [file for file in root.rglob("*.py") if file.parent != root / "estimators"]
     assert [(file.name, fault) for file in files for fault in faults(file.read_text())] == []
+
+
+def test_another_fits_checkpoint_is_described_in_flags(tmp_path):
+    points = np.arange(40.0).reshape(20, 2)
+    kmeans.fit(points, 2, checkpoint=tmp_path)
+    with pytest.raises(ValueError, match="another fit") as raised:
+        kmeans.fit(points, 2, checkpoint=tmp_path, random_state=3, n_init=2)
+    differences = "--random-state was 0 and is now 3; --n-init was 1 and is now 2. Nothing"
+    assert differences in in_shell_terms(raised.value.args[0])

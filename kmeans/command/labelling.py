@@ -75,7 +75,7 @@ def asked_for(options: argparse.Namespace) -> list[str]:
     """The name of the labels' entry in the output folder, if the flags alone settle it."""
     if options.partition_by_cluster and options.labels not in (None, "parquet"):
         raise ValueError(
-            f"--partition-by-cluster writes Parquet. Leave it out, or --labels {options.labels}."
+            f"--partition-by-cluster writes Parquet. Drop it or --labels {options.labels}."
         )
     kind = ParquetByCluster if options.partition_by_cluster else _WRITERS.get(options.labels)
     return [kind.name] if kind and kind.name else []

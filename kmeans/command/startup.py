@@ -42,6 +42,8 @@ def output_folder(
 @contextmanager
 def started(options: argparse.Namespace, folder: OutputFolder) -> Iterator[tuple[Client, Path]]:
     """A client, and where to write the outputs, which appear in `folder` if all goes well."""
+    from kmeans.engine.schedulers import scheduler_for
+
     with ExitStack() as stack:
         stack.enter_context(messages.shown(f"kmeans {options.command}"))
         if threading.current_thread() is threading.main_thread():
@@ -50,6 +52,7 @@ def started(options: argparse.Namespace, folder: OutputFolder) -> Iterator[tuple
             stack.callback(signal.signal, signal.SIGTERM, previous)
         stage = stack.enter_context(folder.staged())
         client = stack.enter_context(connection.connect(options, in_process=True))
+        scheduler_for(client)  # it checks the workers' version, before any is sent a task
         if client.dashboard_link:
             messages.say(f"Dashboard: {client.dashboard_link}")
         yield client, stage

@@ -8,7 +8,9 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
+from importlib.metadata import version
 from typing import Any
+from weakref import WeakSet
 
 import dask
 import dask.array as da
@@ -26,6 +28,8 @@ from kmeans.kernels.arrays import DeviceArray
 _USABLE_MEMORY = 0.7  # of its limit; there a worker starts to spill
 _TIDY_SECONDS, _TIDY_RESULTS = 0.25, 20  # whichever comes first
 _SMALL_ARGUMENT, _LARGE_ARGUMENT = 2**15, 2**22  # the most bytes in each of several tasks, or one
+
+_checked: WeakSet[Client] = WeakSet()
 
 
 class Cluster(Scheduler):
@@ -48,6 +52,8 @@ class Cluster(Scheduler):
         self._spent: list[Future] = []
         self._roster = roster or watchdog.Roster(client)
         self._next_tidying = 0.0
+        if client not in _checked:
+            self._check_versions()
 
     def threads(self) -> dict[str, int]:
         async def once_there_are_any() -> Any:
@@ -183,6 +189,18 @@ class Cluster(Scheduler):
             self._next_tidying = time.monotonic() + _TIDY_SECONDS
             _release(self._spent)
             await self._roster.refresh()
+
+    def _check_versions(self) -> None:
+        """A task from another version would kill the worker that tried to unpickle it."""
+        own, asking = version("dask-kmeans"), partial(self.client.run, on_error="return")
+        for worker, theirs in self._wait(partial(asking, version, "dask-kmeans")).items():
+            if theirs != own and not isinstance(theirs, OSError):
+                found = f"dask-kmeans {theirs}" if isinstance(theirs, str) else "no dask-kmeans"
+                raise RuntimeError(
+                    f"The worker {worker} has {found}, and this process {own}. "
+                    "Install the same version on every machine, and restart the workers."
+                )
+        _checked.add(self.client)
 
     def _scatter(self, key: Any, value: Any, worker: str) -> Any:
         scatter = partial(self.client.scatter, {key: value}, [worker], timeout=600)

@@ -7,6 +7,8 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import dask.array as da
+import dask.config
+from dask.utils import parse_timedelta
 
 from kmeans.kernels.arrays import DeviceArray
 
@@ -18,6 +20,17 @@ THIS_PROCESS = "this process"
 
 class BlocksLostError(RuntimeError):
     """A worker has gone, or has lost something that Dask cannot rebuild."""
+
+
+def setting_in_seconds(name: str, default: str) -> float:
+    """One of this package's durations in Dask's configuration."""
+    given = dask.config.get(name, default)
+    try:
+        return float(parse_timedelta(given))
+    except (KeyError, TypeError, ValueError, IndexError):
+        raise ValueError(
+            f'The Dask setting {name} must be seconds or a time such as "{default}", not {given!r}.'
+        ) from None
 
 
 class Memory(NamedTuple):

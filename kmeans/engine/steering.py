@@ -15,10 +15,10 @@ from functools import partial
 from typing import Any
 
 import dask
-from dask.utils import parse_timedelta
 
 from kmeans.engine.arrays import fresh_name
 from kmeans.engine.graphs import PassGraphs
+from kmeans.engine.interface import setting_in_seconds
 from kmeans.engine.placement import Placement
 from kmeans.engine.reduction import Graph
 from kmeans.engine.replicas import News, Numbered, Order, Replica, newest_state
@@ -46,7 +46,7 @@ class Steering:
     ) -> None:
         self._placement, self._algorithm = placement, algorithm
         self._brief, self._ahead = brief, ahead
-        self._fuse_below = parse_timedelta(dask.config.get("kmeans.fuse-below", "250ms"))
+        self._fuse_below = setting_in_seconds("kmeans.fuse-below", "250ms")
         self._whole = Numbered(0, state)  # the newest that the client has all of
         self._n_told, self._next_fetch = 0, time.monotonic() + FETCH_SECONDS
         self._events: list[Any] = []  # the timings and states that are still to be passed on

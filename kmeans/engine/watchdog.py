@@ -13,11 +13,9 @@ import time
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import Any
 
-import dask.config
-from dask.utils import parse_timedelta
 from distributed import Client, KilledWorker
 
-from kmeans.engine.interface import BlocksLostError
+from kmeans.engine.interface import BlocksLostError, setting_in_seconds
 from kmeans.wording import mention
 
 logger = logging.getLogger("kmeans")
@@ -88,7 +86,7 @@ async def _watched(client: Client, calls: Sequence[Callable[[], Awaitable[Any]]]
         check_scheduler(client)
         if isinstance(error, OSError):
             raise
-        raise BlocksLostError(str(error)) from error
+        raise BlocksLostError("a worker has gone") from error
     finally:
         for task in tasks:
             task.cancel()
@@ -110,7 +108,7 @@ async def _for_scheduler(client: Client) -> None:
 
 
 async def _for_workers(client: Client) -> None:
-    patience = parse_timedelta(dask.config.get("kmeans.worker-timeout", "10 minutes"))
+    patience = setting_in_seconds("kmeans.worker-timeout", "10 minutes")
     deadline = None
     while True:
         await asyncio.sleep(4 * CHECK_SECONDS)

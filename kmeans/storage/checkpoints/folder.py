@@ -15,10 +15,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 import fsspec
+import toolz
 
 from kmeans.storage import npz
 from kmeans.storage.checkpoints.format import Checkpoint, Identity, Name, digest
-from kmeans.wording import mention, must_be, warn
+from kmeans.wording import Argument, Message, mention, must_be, warn
 
 KEPT = 3
 
@@ -26,6 +27,11 @@ _SUMMARIES = {
     "points": "the points' values differ",
     "sample_weight": "the weights differ",
     "start": "the init array differs",
+}
+_SHAPE = {
+    "rows": "the number of rows",
+    "columns": "the number of columns",
+    "working dtype": "the dtype",
 }
 
 
@@ -64,7 +70,8 @@ class Folder:
             fewest = min(differences, key=len)
             raise ValueError(
                 f"The checkpoints in {self.shown} belong to another fit: "
-                f"{'; '.join(fewest)}. Nothing was changed. "
+                + Message(*toolz.interpose("; ", fewest))
+                + ". Nothing was changed. "
                 + mention("Name another folder, or pass {resume=False} to start over.")
             )
 
@@ -116,10 +123,15 @@ class Folder:
 
 
 def _differences(stored: Identity, wanted: Identity) -> list[str]:
+    keys = [key for key, value in wanted.items() if stored.get(key) != value]
+    if "n_init" in keys and None in (stored["max_iter"], wanted["max_iter"]):
+        keys.remove("max_iter")  # it is only recorded with restarts
     return [
-        _SUMMARIES.get(key, f"{key} was {stored.get(key)!r} and is now {value!r}")
-        for key, value in wanted.items()
-        if stored.get(key) != value
+        _SUMMARIES.get(key)
+        or Message(
+            _SHAPE.get(key, Argument(key)), f" was {stored.get(key)!r} and is now {wanted[key]!r}"
+        )
+        for key in keys
     ]
 
 
