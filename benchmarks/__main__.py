@@ -12,7 +12,7 @@ from kmeans.kernels.devices import kernels_for
 
 MAIN = (peers.fit, peers.cluster, scale.memory, costs.startup)
 OTHERS = (peers.shapes, peers.predict, costs.rates, costs.scheduling, costs.survival, scale.growth)
-ENGINE = (on_workers.overhead, on_workers.checkpoints, on_workers.seeding)
+ENGINE = (on_workers.overhead, on_workers.seeding)
 QUALITY = (quality.optima, quality.defaults, quality.sweep)
 PARTS = {part.__name__: part for part in (*MAIN, *OTHERS, *ENGINE, *QUALITY)}
 PACKAGES = "dask numba scikit-learn scikit-learn-intelex faiss-cpu superkmeans dask-ml bkmeans"

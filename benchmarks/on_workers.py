@@ -1,14 +1,14 @@
 """What a cluster adds to a fit: the same job on threads, on one worker and on two."""
 
-import atexit
 import tempfile
 import time
-from contextlib import ExitStack
-from functools import cache, partial
+from contextlib import contextmanager, nullcontext
+
+import numpy as np
 
 import kmeans
 from benchmarks.contenders import EPOCHS
-from benchmarks.measuring import in_turns, isolated, persisted, table, workers
+from benchmarks.measuring import isolated, persisted, table, workers
 from benchmarks.workloads import WORKLOADS, Generated, start_for
 
 JOBS = {
@@ -19,73 +19,71 @@ JOBS = {
 LAYOUTS = {"2 threads": (0, 2), "1 worker of 2": (1, 2), "2 workers of 1": (2, 1)}
 
 
-@cache
-def _client(layout):
-    """It lasts as long as this contender's process."""
-    stack = ExitStack()
-    atexit.register(stack.close)
-    return stack.enter_context(workers(*LAYOUTS[layout])) if LAYOUTS[layout][0] else None
+TURNS, CALLS = 3, 3
 
 
-def _placed(layout, job):
-    points, client = JOBS[job].load(), _client(layout)
-    start = start_for(points, JOBS[job].k)
-    return persisted(client, points, LAYOUTS[layout][0]) if client else points, start
+@contextmanager
+def _placed(layout):
+    """Yield each job's points and start. Even an idle cluster would slow another's turn down."""
+
+    def jobs():
+        for workload in JOBS.values():
+            points = workload.load()
+            start = start_for(points, workload.k)
+            yield persisted(client, points, n_workers) if n_workers else points, start
+
+    n_workers, threads = LAYOUTS[layout]
+    with workers(n_workers, threads) if n_workers else nullcontext() as client:
+        yield jobs()
 
 
-def _fit(points, start, is_saved):
+def _seconds(points, start, is_saved):
     with tempfile.TemporaryDirectory() as folder:
         options = {"max_iter": EPOCHS, "tol": 0, "checkpoint": folder if is_saved else None}
-        return kmeans.fit(points, len(start), init=start, progress=False, **options).n_iter
+        began = time.perf_counter()
+        kmeans.fit(points, len(start), init=start, progress=False, **options)
+        return time.perf_counter() - began
 
 
-def _prepare(contender, job):
-    layout, is_saved = contender
-    call = partial(_fit, *_placed(layout, job), is_saved)
-    call()  # a new worker loads the kernels
-    return call
+def _turn(layout):
+    """For each job, the best times without and with checkpoints."""
+    with _placed(layout) as jobs:
+        calls = range(1 + CALLS)  # the first loads the kernels
+        times = [[[_seconds(*job, saved) for saved in (0, 1)] for _ in calls] for job in jobs]
+    return np.min(times, axis=1)
 
 
 def overhead(options):
-    """A fit on workers that hold the rows, beside the same fit on threads."""
-    best = in_turns(_prepare, [(layout, False) for layout in LAYOUTS], JOBS)
-    threads, *others = ([seconds for seconds, _ in times] for times in best.values())
+    """A fit on workers that hold the rows, beside the same on threads; what checkpoints add."""
+    turns = [[isolated(_turn, layout) for layout in LAYOUTS] for _ in range(TURNS)]
+    plain, saved = np.min(turns, axis=0).T
     rows = (
-        (job, threads[i], *(cell for times in others for cell in (times[i], times[i] / threads[i])))
-        for i, job in enumerate(JOBS)
+        (job, threads, *(f"{seconds:.3g} ({seconds / threads:.2f}×)" for seconds in others))
+        for job, (threads, *others) in zip(JOBS, plain, strict=True)
     )
-    header = ["", "2 threads, s", "1 worker of 2, s", "ratio", "2 workers of 1, s", "ratio"]
-    table(f"Up to {EPOCHS} epochs from a given start", header, rows)
+    table(f"Seconds for up to {EPOCHS} epochs from a given start", ["", *LAYOUTS], rows)
+    extras = zip(JOBS, saved / plain - 1, strict=True)
+    rows = ((job, *(f"{share:+.0%}" for share in shares)) for job, shares in extras)
+    table("What `checkpoint=` adds", ["", *LAYOUTS], rows)
 
 
-def checkpoints(options):
-    """What a checkpoint of every epoch adds to such a fit."""
-
-    def rows():
-        for layout in LAYOUTS:
-            plain, saved = in_turns(_prepare, [(layout, False), (layout, True)], JOBS).values()
-            yield (
-                layout,
-                *(f"{s / p - 1:+.0%}" for (p, _), (s, _) in zip(plain, saved, strict=True)),
-            )
-
-    table("What checkpoint= adds", ["", *JOBS], rows())
-
-
-def _seeding_share(layout, job):
+def _seeding_share(points, start):
     """The scheduler runs in the client's process here, so its time counts too."""
-    points, start = _placed(layout, job)
     clocks = []
-    for init in (start, "auto", start, "auto"):  # the first two load the kernels
+    for init, effort in ("auto", 0.01), (start, 1), ("auto", 1):  # the first loads the kernels
         began = time.perf_counter(), time.process_time()
-        kmeans.fit(points, len(start), init=init, max_iter=1, progress=False)
+        kmeans.fit(points, len(start), init=init, effort=effort, max_iter=1, progress=False)
         clocks.append((time.perf_counter() - began[0], time.process_time() - began[1]))
-    wall, cpu = (seeded - given for given, seeded in zip(*clocks[2:], strict=True))
+    wall, cpu = np.subtract(clocks[2], clocks[1])
     return f"{cpu / wall:.0%} of {wall:.2g} s"
+
+
+def _seeding_shares(layout):
+    with _placed(layout) as jobs:
+        return [_seeding_share(*job) for job in jobs]
 
 
 def seeding(options):
     """The client's CPU time, as a share of the time that the default seeding takes."""
-    layouts = list(LAYOUTS)[1:]
-    rows = ((name, *(isolated(_seeding_share, name, job) for job in JOBS)) for name in layouts)
+    rows = ((layout, *isolated(_seeding_shares, layout)) for layout in list(LAYOUTS)[1:])
     table("The client's share of seeding", ["", *JOBS], rows)

@@ -12,6 +12,12 @@ distributed:
     # the whole fit. Give it up after one minute instead of five.
     worker-ttl: 60s
 
+  nanny:
+    pre-spawn-environ:
+      # Dask's default makes malloc hand freed memory back at once. Every epoch's scratch arrays
+      # are then faulted in anew, which slows short epochs and seeding.
+      MALLOC_TRIM_THRESHOLD_: null
+
   worker:
     profile:
       # The sampler takes the GIL a hundred times a second, and cannot see into compiled kernels.

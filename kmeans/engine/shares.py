@@ -112,10 +112,13 @@ class Share:
         value = operation(Visit(kernels, given, own_weights, span.start, hints, *limits))
 
         # Holding on to Dask's own array would stop the worker from spilling it.
-        may_stay = hints.rows is not given and span.start < terms.held_rows
+        is_held = span.start < terms.held_rows
+        may_stay = is_held and hints.rows is not given
         lacks_room = may_stay and not (was_resident or kernels.has_room())
         if lacks_room or not may_stay:
-            hints.rows = hints.weights = None
+            hints.rows = None
+        if lacks_room or not is_held or terms.hint_bytes < math.inf:
+            hints.weights = None
         if terms.hint_bytes == 0:
             hints.labels = None
         lease.hints[span.start] = hints

@@ -13,6 +13,7 @@ import math
 import numpy as np
 
 from kmeans.engine.points import Host
+from kmeans.kernels.arrays import aligned_empty
 from kmeans.kernels.compiling import kernel
 from kmeans.kernels.devices import kernels_for
 from kmeans.kernels.exact.randomness import Stream
@@ -45,7 +46,7 @@ def greedy_kmeans_plus_plus(
 
 
 def _distances(host: Host, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
-    kernels, result = kernels_for("cpu"), np.empty((len(rows), len(others)))
+    kernels, result = kernels_for("cpu"), aligned_empty((len(rows), len(others)), np.float64)
 
     def fill(part: slice) -> None:
         result[part] = kernels.all_distances(Block(rows[part], math.inf), others)

@@ -44,7 +44,7 @@ class CpuKernels:
 
     def all_distances(self, block: Block, centroids: np.ndarray) -> np.ndarray:
         centroids = distance.pad_columns(centroids)
-        result = np.empty((len(block.rows), len(centroids)))
+        result = aligned_empty((len(block.rows), len(centroids)), np.float64)
         for start, stop in block.slabs(max(1, SLAB_WORK // centroids.size)):
             distance.all_distances(Rows.of(block.rows[start:stop]), centroids, result[start:stop])
         return result
