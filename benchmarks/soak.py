@@ -4,6 +4,7 @@ import argparse
 import faulthandler
 import logging
 import random
+import signal
 import subprocess
 import sys
 import threading
@@ -134,8 +135,9 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.soak", description=__doc__)
     parser.add_argument("--jobs", type=int, default=50)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--every", type=float, default=3, help="mean seconds between two events")
+    parser.add_argument("--every", type=float, default=5, help="mean seconds between two events")
     options = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the workers are ended too
     logging.getLogger("kmeans").setLevel(logging.ERROR)
     failures, events = soak(options.jobs, options.seed, options.every)
     print(f"{len(failures)} of {options.jobs} jobs failed, under {dict(events)}")

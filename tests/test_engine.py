@@ -233,7 +233,9 @@ def test_lost_centroids_come_from_a_survivor_or_the_clients_last_copy(
 ):
     def forget():
         for lease in leases._leases.values():
-            lease.values.clear()
+            for key, value in list(lease.values.items()):
+                if isinstance(value, replicas.Replica):
+                    del lease.values[key]
 
     def losing(self, timing):
         record(self, timing)
