@@ -5,6 +5,7 @@ import os
 import pickle
 import signal
 import subprocess
+import weakref
 
 import dask
 import dask.array as da
@@ -214,3 +215,17 @@ def test_a_bad_setting_is_named(client, value):
         pytest.raises(ValueError, match="fuse-below"),
     ):
         kmeans.fit(POINTS, 5, init="random", client=client)
+
+
+@pytest.mark.parametrize("init", ["auto", "k-means||"])
+@pytest.mark.parametrize("on_cluster", [False, True])
+def test_a_fit_lets_go_of_the_points_without_waiting_for_a_collection(on_cluster, init, client):
+    points = client.persist(da.from_array(POINTS, 2000) + 1) if on_cluster else POINTS.copy()
+    watched = weakref.ref(client.futures_of(points)[0] if on_cluster else points)
+    gc.disable()
+    try:
+        kmeans.fit(points, 5, init=init, effort=0.05, client=client if on_cluster else None)
+        del points
+        clusters.eventually(lambda: watched() is None, 5)
+    finally:
+        gc.enable()

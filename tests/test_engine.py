@@ -275,8 +275,10 @@ def test_a_task_that_runs_again_is_refused_rather_than_counted_twice(client):
         finally:
             leases.end("twice")
 
+    future = client.submit(twice)
     with pytest.raises(BlocksLostError, match="out of step"):
-        client.submit(twice).result()
+        future.result()
+    future.release()
 
 
 @pytest.mark.parametrize("_fusing", ["1 hour"], indirect=True)

@@ -76,6 +76,7 @@ class Placement:
     def close(self) -> None:
         """Free all that the workers hold, and stop their running tasks."""
         self._graphs = None
+        self.on_timing = lambda timing: None  # its owner has this placement: a cycle keeps the rows
         self.scheduler.release()
         with suppress(OSError):  # a cluster that cannot be reached holds nothing of ours
             self._lease.close()
