@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
@@ -24,14 +25,14 @@ def by_number(row: int) -> str:
     return f"row {row}"
 
 
-class Source:
+class Source(ABC):
     """An opened array, table or raster, from which the options pick the points."""
 
     # Names a row for a message. A lazy result's tasks carry it, so it holds no lazy source's rows.
     locate: Callable[[int], str] = staticmethod(by_number)
 
-    def points(self, options: ReadOptions) -> Points:
-        raise NotImplementedError
+    @abstractmethod
+    def points(self, options: ReadOptions) -> Points: ...
 
 
 class Points:
