@@ -32,6 +32,7 @@ def run(options: argparse.Namespace) -> int:
     import numpy as np
 
     from kmeans.command import holding, labelling, summary
+    from kmeans.command.writing import formats
     from kmeans.preprocessing import checks
     from kmeans.report.cluster_summary import ClusterSummary
     from kmeans.report.pages import fit_html
@@ -39,11 +40,11 @@ def run(options: argparse.Namespace) -> int:
 
     began = time.perf_counter()
     checks.whole_number("k", options.k, 1)
-    folder = startup.output_folder(options, [*labelling.asked_for(options), *_OUTPUTS], "labels*")
+    folder = startup.output_folder(options, [*formats.asked_for(options), *_OUTPUTS], "labels*")
     keywords = startup.fit_keywords(options)
     with startup.started(options, folder) as (client, stage):
         points = startup.points(options)
-        writer = labelling.writer_for(options, points, folder)
+        writer = formats.writer_for(options, points, folder)
         holding.hold_if_room(options, client, points)
         if points.weights is not None:  # given their name, the fit would open the input again
             keywords["sample_weight"] = points.weights

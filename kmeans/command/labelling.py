@@ -28,9 +28,7 @@ from toolz import partition_all
 
 from kmeans.command import flags
 from kmeans.command.writing.destination import destination_in
-from kmeans.command.writing.folder import OutputFolder
-from kmeans.command.writing.raster import Zarr
-from kmeans.command.writing.tables import Csv, LabelWriter, Parquet, ParquetByCluster
+from kmeans.command.writing.tables import LabelWriter
 from kmeans.engine import watchdog
 from kmeans.engine.arrays import first_rows, fresh_name
 from kmeans.engine.schedulers import scheduler_for
@@ -39,14 +37,12 @@ from kmeans.model import Model
 from kmeans.monitoring.listener import Listener
 from kmeans.monitoring.progress import progress_display
 from kmeans.reading import Points
-from kmeans.reading.failures import require
 from kmeans.report.row_sample import RowSample, RowSampler
 
 logger = logging.getLogger("kmeans")
 
 Graph = dict[Any, Any]
 
-_WRITERS = {"parquet": Parquet, "csv": Csv, "zarr": Zarr, "none": LabelWriter}
 _FAN_IN = 8
 # Parts that wait for the command take the workers' memory, so only this many are made at a time.
 _PARTS_A_THREAD = 4
@@ -69,32 +65,6 @@ class Tally:
     @property
     def inertia(self) -> float:
         return reduce(add, self.inertias)
-
-
-def asked_for(options: argparse.Namespace) -> list[str]:
-    """The name of the labels' entry in the output folder, if the flags alone settle it."""
-    if options.partition_by_cluster and options.labels not in (None, "parquet"):
-        raise ValueError(
-            f"--partition-by-cluster writes Parquet. Drop it or --labels {options.labels}."
-        )
-    kind = ParquetByCluster if options.partition_by_cluster else _WRITERS.get(options.labels)
-    return [kind.name] if kind and kind.name else []
-
-
-def writer_for(
-    options: argparse.Namespace, points: Points, folder: OutputFolder
-) -> type[LabelWriter]:
-    """The labels' format. Its entry is added to `folder`."""
-    is_raster = points.schema.feature_dim is not None
-    if options.labels == "zarr" and not is_raster:
-        raise ValueError("--labels zarr is for rasters. Choose parquet or csv for these points.")
-    form = options.labels or ("zarr" if is_raster else "parquet")
-    kind = ParquetByCluster if options.partition_by_cluster else _WRITERS[form]
-    if kind is Zarr:
-        require("zarr", "zarr", "Writing labels.zarr")
-    if kind.name:
-        folder.add(kind.name)
-    return kind
 
 
 def label(

@@ -24,16 +24,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from kmeans.command import labelling, summary
+    from kmeans.command.writing import formats
     from kmeans.reading import read_as
 
     if not options.model.endswith(".npz") and options.inputs[-1].endswith(".npz"):
         raise ValueError(f"The model comes first: kmeans predict {options.inputs[-1]} INPUT.")
     model = startup.model(options.model)
     supersedes = None if options.labels == "none" else "labels*"
-    folder = startup.output_folder(options, labelling.asked_for(options), supersedes)
+    folder = startup.output_folder(options, formats.asked_for(options), supersedes)
     with startup.started(options, folder) as (client, stage):
         points = read_as(options.inputs, model._schema, **flags.given(options, flags.READING))
-        writer = labelling.writer_for(options, points, folder)
+        writer = formats.writer_for(options, points, folder)
         tally = labelling.label(options, client, model, points, writer, stage)
 
     result = {

@@ -26,6 +26,11 @@ SUFFIXES = {
     "csv": (".csv", ".tsv", ".tab", ".txt", ".dat", ".data"),
     "fvecs": (".fvecs",),
     "bvecs": (".bvecs",),
+    "fbin": (".fbin", ".f16bin", ".u8bin", ".i8bin", ".ibin"),
+    "geotiff": (".tif", ".tiff"),
+    "netcdf": (".nc", ".nc4", ".cdf"),
+    "png": (".png",),
+    "jpeg": (".jpg", ".jpeg"),
 }
 _FORMATS = {suffix: format for format, suffixes in SUFFIXES.items() for suffix in suffixes}
 _ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")

@@ -6,17 +6,16 @@ import logging
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
 from typing import Any, Literal
 
 from kmeans.reading import files
-from kmeans.reading.arrays import binary, stores
+from kmeans.reading.arrays import formats as array_formats
 from kmeans.reading.arrays.plain import Array
-from kmeans.reading.arrays.stored import Stacked, Stored
 from kmeans.reading.failures import require
-from kmeans.reading.options import FILE_OPTIONS, TEXT_OPTIONS, ReadOptions
+from kmeans.reading.options import FILE_OPTIONS, ReadOptions
 from kmeans.reading.points import Points, Source
 from kmeans.reading.schema import Schema
+from kmeans.reading.tables import formats as table_formats
 from kmeans.wording import counted
 
 logger = logging.getLogger("kmeans")
@@ -145,39 +144,8 @@ def _open_files(paths: Sequence[str | os.PathLike[str]], options: ReadOptions) -
     format, name = found[0].format, found[0].name
     if len(found) > 1:
         name += f" and {counted(len(found) - 1, 'more file')}"
-    if format != "csv":
-        options.refuse(TEXT_OPTIONS, name)
-    if format in ("zarr", "hdf5"):
-        open_store = stores.open_zarr if format == "zarr" else stores.open_hdf5
-        return _open_arrays(files.each(partial(open_store, options=options), found), name, options)
-    options.refuse(["variable"], name)
-    if format == "csv":
-        from kmeans.reading.tables.text import TextTable
-
-        return TextTable(found, name, options)
-    if format == "parquet":
-        from kmeans.reading.tables.parquet import ParquetTable
-
-        return ParquetTable(found, name)
-    shards = files.each(binary.open_npy if format == "npy" else binary.open_vecs, found)
-    return _open_arrays(shards, name, options)
-
-
-def _open_arrays(shards: Sequence[Stored], name: str, options: ReadOptions) -> Source:
-    """One raster, or any number of 2-D arrays one below the other."""
-    first, *others = shards
-    for shard in shards:
-        if shard.dtype.kind not in "biuf":
-            raise TypeError(
-                f"{shard.name} has dtype {shard.dtype}, but must hold real numbers. "
-                "Save the numbers alone, or a table as Parquet."
-            )
-    if others or not (first.dims or len(first.shape) > 2 or options.feature_dim is not None):
-        return Stacked(shards, name)
-    require("xarray", "xarray", f"The raster {name}")
-    from kmeans.reading.arrays.rasters import open_stored
-
-    return open_stored(first)
+    family = table_formats if format in table_formats.NAMES else array_formats
+    return family.open_files(found, name, options)
 
 
 def _is_a(given: Any, module: str, name: str) -> bool:
