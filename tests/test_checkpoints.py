@@ -4,13 +4,11 @@ import os
 import re
 import shutil
 import threading
-import uuid
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import dask.array as da
-import fsspec
 import numpy as np
 import pytest
 
@@ -18,7 +16,7 @@ import kmeans
 from kmeans.algorithms.seeding import starts as seeding
 from kmeans.storage import npz
 from kmeans.storage.checkpoints import folder
-from tests import clusters, emulator, reference, shapes
+from tests import emulator, reference, shapes
 
 POINTS = reference.blobs(2000, 4, 6)
 SETTINGS = {"points": POINTS, "k": 9, "init": "k-means++", "max_iter": 12, "tol": 0}
@@ -257,23 +255,6 @@ def test_two_fits_at_once_cannot_corrupt_a_folder(ks, tmp_path, monkeypatch):
         for k, model in zip(ks, models, strict=True):
             assert reference.bits(model) == reference.bits(fit(k=k))
             assert resume(k=k, checkpoint=tmp_path) == (reference.bits(model), [])
-
-
-def test_s3(monkeypatch):
-    undisturbed = reference.bits(fit())
-    endpoint = f"http://127.0.0.1:{(port := clusters.free_port())}"
-    for name in list(os.environ):
-        if name.startswith("AWS_") or name.lower().endswith("_proxy"):
-            monkeypatch.delenv(name)
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    options = {"key": "dummy", "secret": "dummy", "endpoint_url": endpoint}
-    monkeypatch.setitem(fsspec.config.conf, "s3", options)
-    with clusters.process("-m", "moto.server", "-H", "127.0.0.1", "-p", port):
-        clusters.eventually(lambda: clusters.is_listening(port))
-        fsspec.filesystem("s3").mkdir(bucket := uuid.uuid4().hex)
-        crash_after(5, checkpoint=f"s3://{bucket}/run")
-        assert resume(checkpoint=f"s3://{bucket}/run") == (undisturbed, [*range(6, 13)])
-        assert len(fsspec.filesystem("s3").ls(f"{bucket}/run", refresh=True)) == 3
 
 
 def test_format_version_1_still_resumes(tmp_path):

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from functools import partial
+from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
@@ -13,6 +15,8 @@ import numpy as np
 from kmeans.kernels.preparation import Metric, Missing, Preparation
 from kmeans.monitoring.profile import Load, Phase, Profile
 from kmeans.storage import npz
+from kmeans.storage.checkpoints.format import Name
+from kmeans.wording import Message, mention
 
 FORMAT_VERSION = 1
 
@@ -39,11 +43,34 @@ def encode(fields: Mapping[str, Any]) -> bytes:
     return npz.encode(FORMAT_VERSION, arrays | npz.history_arrays(fields["history"]))
 
 
+def read(path: str | os.PathLike[str], schema_from: Callable[[Any], Any]) -> dict[str, Any]:
+    file = Path(path).expanduser()
+    if file.is_dir():
+        if any(Name.parse(each.name) for each in file.iterdir()):
+            raise IsADirectoryError(f"{path} holds checkpoints, not a model. " + _to_finish(path))
+        raise IsADirectoryError(f"{path} is a folder. Name a model's file, such as model.npz.")
+    return decode(file.read_bytes(), str(path), schema_from)
+
+
 def decode(content: bytes, name: str, schema_from: Callable[[Any], Any]) -> dict[str, Any]:
-    return npz.decode(content, name, FORMAT_VERSION, partial(_fields, schema_from))
+    if fields := npz.decode(content, name, FORMAT_VERSION, partial(_fields, schema_from)):
+        return fields
+    raise npz.DamagedError(f"{name} is a checkpoint, not a model. " + _to_finish(Path(name).parent))
 
 
-def _fields(schema_from: Callable[[Any], Any], stored: Mapping[str, np.ndarray]) -> dict[str, Any]:
+def _to_finish(folder: str | os.PathLike[str]) -> Message:
+    return mention(
+        "To get the model, run the same fit again with {checkpoint=}: it goes on from there.",
+        str(folder),
+    )
+
+
+def _fields(
+    schema_from: Callable[[Any], Any], stored: Mapping[str, np.ndarray]
+) -> dict[str, Any] | None:
+    """A model's fields, or None for a checkpoint."""
+    if "identity" in stored:
+        return None
     centroids, counts = stored["centroids"], stored["counts"]
     if centroids.ndim != 2 or counts.shape != centroids.shape[:1]:
         raise ValueError("its centroids and counts do not match")

@@ -61,14 +61,24 @@ def commit(filesystem: AbstractFileSystem, path: str, content: bytes) -> None:
             if isinstance(filesystem, LocalFileSystem):
                 file.flush()
                 os.fsync(file.fileno())
-        if isinstance(filesystem, LocalFileSystem):
-            os.replace(unfinished, path)  # noqa: PTH105
-        else:
-            filesystem.mv(unfinished, path)
+        _rename(filesystem, unfinished, path)
     except BaseException:
         with suppress(Exception):
             filesystem.rm_file(unfinished)
         raise
+
+
+def _rename(filesystem: AbstractFileSystem, source: str, target: str) -> None:
+    if isinstance(filesystem, LocalFileSystem):
+        os.replace(source, target)  # noqa: PTH105
+        return
+    # Where `mv` is a copy and a removal, it takes both paths for patterns, and misses `run[1]`.
+    try:
+        filesystem.cp_file(source, target)
+    except NotImplementedError:  # SFTP and its kin, whose `mv` is the server's own
+        filesystem.mv(source, target)
+    else:
+        filesystem.rm_file(source)
 
 
 def history_arrays(history: Sequence[Epoch], prefix: str = "") -> dict[str, np.ndarray]:

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import logging
-import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,13 +13,14 @@ from kmeans.algorithms.settings import Settings
 from kmeans.engine.points import PointSet
 from kmeans.storage.checkpoints.folder import Folder
 from kmeans.storage.checkpoints.format import Checkpoint, Name
-from kmeans.wording import mention, warn
+from kmeans.storage.checkpoints.writer import Writer
+from kmeans.wording import mention
 
 logger = logging.getLogger("kmeans")
 
 
 class Checkpointing:
-    """Writes each checkpoint in the background, while the next epoch runs."""
+    """The checkpoints of one fit."""
 
     def __init__(self, folder: Folder, resume: bool, settings: Settings, **others: Any) -> None:
         """`others` are further keywords of `fit` that decide the result.
@@ -41,9 +40,6 @@ class Checkpointing:
             "max_iter": settings.max_iter if settings.n_init > 1 else None,
             **others,
         }
-        self._obsolete: list[Name] = []
-        self._pending: tuple[Name, Future[float]] | None = None
-        self._is_failing = False
         if resume:
             folder.check(self._settings)
 
@@ -55,45 +51,15 @@ class Checkpointing:
         of_points, of_weights = points.fingerprints
         shape = {"rows": points.n, "columns": points.d, "working dtype": points.dtype.name}
         self._identity = self._settings | shape | {"points": of_points, "sample_weight": of_weights}
-        self._on_saved, stored = on_saved, None
-        if not self._resume:
-            self._obsolete = self._folder.names()
-        elif stored := self._folder.resume(self._identity, max_iter):
+        stored = self._folder.resume(self._identity, max_iter) if self._resume else None
+        if stored:
             logger.info("Resuming from %s/%s", self.shown, stored.name)
-        if self._obsolete:
+        if obsolete := [] if self._resume else self._folder.names():
             logger.warning(
                 mention("Starting over, as {resume=False}: replacing what is in {}", self.shown)
             )
-        with ThreadPoolExecutor(1, "kmeans-checkpoint") as self._thread:
-            try:
-                yield stored.progress if stored else None
-            finally:
-                self._finish()
+        with Writer(self._folder, obsolete, on_saved) as self._writer:
+            yield stored.progress if stored else None
 
     def save(self, progress: Progress) -> None:
-        """Start to write `progress`, once the checkpoint before it is written."""
-        self._finish()
-        checkpoint = Checkpoint(self._identity, progress)
-        self._pending = checkpoint.name, self._thread.submit(self._write, checkpoint)
-
-    def _write(self, checkpoint: Checkpoint) -> float:
-        started = time.perf_counter()
-        self._folder.write(checkpoint, self._obsolete)
-        self._obsolete = []
-        return time.perf_counter() - started
-
-    def _finish(self) -> None:
-        if self._pending is None:
-            return
-        (name, writing), self._pending = self._pending, None
-        # Hours of work are not thrown away for a full disk: the next epoch tries again.
-        if error := writing.exception():
-            if not self._is_failing:
-                warn(
-                    f"The checkpoint {self.shown}/{name} could not be written ({error}). "
-                    "The fit goes on, and the earlier checkpoints are unharmed."
-                )
-        else:
-            logger.info("Saved the checkpoint %s/%s", self.shown, name)
-            self._on_saved(name, writing.result())
-        self._is_failing = error is not None
+        self._writer.save(Checkpoint(self._identity, progress))

@@ -8,17 +8,16 @@ and two unlike fits leave each other's alone, unless one is told to start over: 
 from __future__ import annotations
 
 import os
-import posixpath
 import re
-import uuid
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from functools import partial
 
-import fsspec
 import toolz
 
 from kmeans.storage import npz
+from kmeans.storage.checkpoints.errands import Errand, Outcome, OverdueError, time_limit
 from kmeans.storage.checkpoints.format import Checkpoint, Identity, Name, digest
+from kmeans.storage.checkpoints.store import Store
 from kmeans.wording import Argument, Message, mention, must_be, warn
 
 KEPT = 3
@@ -36,24 +35,17 @@ _SHAPE = {
 
 
 class Folder:
-    """The checkpoints at one location."""
+    """The checkpoints at one location. Only `write` can hang: see `_ask` for the rest."""
 
     def __init__(self, location: str | os.PathLike[str]) -> None:
         """Open `location`, and prove that it can be written."""
         if not isinstance(location, str | os.PathLike) or not os.fspath(location):
             raise TypeError(must_be("checkpoint", "a folder's path or URL", location))
-        self.shown = _without_credentials(os.fspath(location))
-        try:
-            self._filesystem, self._path = fsspec.url_to_fs(os.fspath(location))
-            self._filesystem.makedirs(self._path, exist_ok=True)
-            probe = self._join(f"probe-{uuid.uuid4().hex}")
-            npz.commit(self._filesystem, probe, b"probe")
-            self._filesystem.rm_file(probe)
-        except Exception as error:  # each file system has errors of its own
-            raise ValueError(
-                mention("{checkpoint=} cannot be written ", self.shown)
-                + f"({type(error).__name__}: {error}). Name a folder that you may write to."
-            ) from error
+        self._location = os.fspath(location)
+        self.shown = _without_credentials(self._location)
+        self.is_silent = False  # whether it has left a question unanswered
+        self._opened: Store | None = None
+        self._ask(self._store)
 
     def newest_seed(self) -> int | None:
         """The seed of the fit that is stored here, for a call that leaves the seed open."""
@@ -66,7 +58,7 @@ class Folder:
         for fit in dict.fromkeys(name.digest for name in names):
             if stored := self._newest_whole([name for name in names if name.digest == fit]):
                 differences.append(_differences(stored.identity, settings))
-        if differences and all(differences):
+        if differences and all(differences) and not self.is_silent:
             fewest = min(differences, key=len)
             raise ValueError(
                 f"The checkpoints in {self.shown} belong to another fit: "
@@ -91,26 +83,24 @@ class Folder:
     def write(self, checkpoint: Checkpoint, obsolete: Sequence[Name] = ()) -> None:
         """Commit `checkpoint`; only then remove the `obsolete` files and this fit's oldest."""
         name = checkpoint.name
-        npz.commit(self._filesystem, self._join(str(name)), checkpoint.encode())
-        earlier = [old for old in self.names() if old.digest == name.digest and old < name]
+        self._store().write(str(name), checkpoint.encode())
+        earlier = [old for old in self._list() if old.digest == name.digest and old < name]
         for old in {*earlier[KEPT - 1 :], *obsolete} - {name}:
-            with suppress(FileNotFoundError):  # another fit was quicker
-                self._filesystem.rm_file(self._join(str(old)))
+            self._store().remove(str(old))
 
     def names(self) -> list[Name]:
         """The checkpoints here, newest first."""
-        self._filesystem.invalidate_cache(self._path)
-        try:
-            paths = self._filesystem.ls(self._path, detail=False)
-        except FileNotFoundError:  # an object store has no empty folders
-            return []
-        return sorted(filter(None, map(Name.parse, map(posixpath.basename, paths))), reverse=True)
+        return self._ask(self._list) or []
+
+    def _list(self) -> list[Name]:
+        return sorted(filter(None, map(Name.parse, self._store().files())), reverse=True)
 
     def _newest_whole(self, names: Sequence[Name], warns: bool = False) -> Checkpoint | None:
-        for name in names:
+        for file in map(str, names):
             try:
-                content = self._filesystem.cat_file(self._join(str(name)))
-                return Checkpoint.decode(content, f"The checkpoint {self.shown}/{name}")
+                size = self._ask(partial(self._store().size, file)) or 0
+                if (content := self._ask(partial(self._store().read, file), size)) is not None:
+                    return Checkpoint.decode(content, f"The checkpoint {self.shown}/{file}")
             except FileNotFoundError:
                 continue  # a running fit has pruned it
             except npz.DamagedError as error:
@@ -118,8 +108,31 @@ class Folder:
                     warn(f"{error} Going back to the one before it, or to the start.")
         return None
 
-    def _join(self, name: str) -> str:
-        return posixpath.join(self._path, name)
+    def _ask(self, question: Callable[[], Outcome], n_bytes: int = 0) -> Outcome | None:
+        """The store's answer. After one that is overdue, None, and it is asked nothing more."""
+        if self.is_silent:
+            return None
+        try:
+            return Errand(question, time_limit(n_bytes)).result()
+        except OverdueError as error:
+            self.is_silent = True
+            warn(
+                f"The checkpoints in {self.shown} could not be read ({error}). "
+                "The fit goes on from the very beginning, and saves again once the store answers. "
+                "To resume instead, stop it, and make the same call when the store is back."
+            )
+            return None
+
+    def _store(self) -> Store:
+        try:
+            self._opened = self._opened or Store(self._location)
+        except Exception as error:  # each file system has errors of its own
+            raise ValueError(
+                mention("{checkpoint=} cannot be written ", self.shown)
+                + f"({type(error).__name__}: {error}). Name a folder that you may write to"
+                + (", in a bucket or on a server that exists." if "://" in self.shown else ".")
+            ) from error
+        return self._opened
 
 
 def _differences(stored: Identity, wanted: Identity) -> list[str]:

@@ -61,6 +61,11 @@ class Checkpoint:
         number = len(state.history) if isinstance(state, State) else state.breaths
         return Name(self.progress.restart, isinstance(state, State), number, digest(self.identity))
 
+    @property
+    def n_bytes(self) -> int:
+        """Roughly the file's size: a state holds its centroids and the previous ones."""
+        return 2 * self.progress.state.centroids.nbytes * (2 if self.progress.best else 1)
+
     def encode(self) -> bytes:
         state, best = self.progress.state, self.progress.best
         arrays = {"identity": json.dumps(self.identity), "restart": self.progress.restart}
