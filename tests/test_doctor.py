@@ -1,4 +1,5 @@
 import argparse
+import asyncio
 import io
 import json
 import os
@@ -8,7 +9,7 @@ from contextlib import contextmanager, redirect_stdout
 
 import psutil
 import pytest
-from distributed import Event, LocalCluster
+from distributed import Client, Event, LocalCluster
 
 import kmeans
 from kmeans.command import connection, local_cluster, main
@@ -139,6 +140,29 @@ def test_a_scheduler_without_workers():
     assert "no worker joined within 2 s" in problems(findings)["workers", "scheduler"]
 
 
+@pytest.mark.usefixtures("healthy")
+def test_too_few_workers_fail_and_are_still_examined(client):
+    findings = doctor("--scheduler", client.scheduler.address, "--workers", 3, "--timeout", 3)
+    assert "only 2 of 3 workers joined within 3 s" in problems(findings)["workers", "scheduler"]
+    assert set(findings["workers"]) == set(client.nthreads())
+
+
+@pytest.mark.cluster
+@pytest.mark.usefixtures("healthy")
+def test_a_late_worker_is_waited_for(monkeypatch):
+    nthreads = Client.nthreads
+
+    async def count_then_grow(self):
+        counted = await nthreads(self)
+        await asyncio.to_thread(client.cluster.scale, 2)
+        return counted
+
+    with clusters.in_this_process(1, 1) as client:
+        monkeypatch.setattr(Client, "nthreads", count_then_grow)
+        findings = doctor("--scheduler", client.scheduler.address, "--workers", 2)
+    assert (findings["ok"], len(findings["workers"])) == (True, 2)
+
+
 def test_a_scheduler_that_never_answers():
     with socket.create_server(("127.0.0.1", 0)) as mute:
         address = f"tcp://127.0.0.1:{mute.getsockname()[1]}"
@@ -182,6 +206,7 @@ def test_the_memory_limit_is_for_the_whole_cluster(limit, shape, monkeypatch):
     [
         (["--timeout", "0"], "--timeout must be a positive number"),
         (["--timeout", "nan"], "--timeout must be a positive number"),
+        (["--workers", "0"], "--workers must be at least 1"),
         (["--memory-limit", "lots"], "must be a size such as 8GB, not 'lots'"),
         (["--memory-limit", "8"], "must be at least 500MB"),
         (["--scheduler", ""], "--scheduler is empty"),

@@ -20,6 +20,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="the limit for each step; the first fit also compiles the kernels (default: 120)",
     )
+    parser.add_argument(
+        "--workers",
+        type=int,
+        default=1,
+        metavar="N",
+        help="wait up to --timeout for this many workers, and fail without them (default: 1)",
+    )
     parser.add_argument("--json", action="store_true", help="print the findings as one object")
     connection.add_arguments(parser)
 
@@ -31,6 +38,8 @@ def run(options: argparse.Namespace) -> int:
 
     if not 0 < options.timeout < math.inf:
         raise ValueError(f"--timeout must be a positive number of seconds, not {options.timeout}.")
+    if options.workers < 1:
+        raise ValueError(f"--workers must be at least 1, not {options.workers}.")
 
     def announce(step: str) -> None:
         print(f"Checking: {step}", file=sys.stderr, flush=True)
@@ -46,7 +55,8 @@ def run(options: argparse.Namespace) -> int:
         except (OSError, RuntimeError) as error:
             diagnosis = Diagnosis(problems=[Problem("connection", "scheduler", str(error))])
         else:
-            diagnosis = client.sync(Examination(client, options.timeout, announce).run)
+            examination = Examination(client, options.workers, options.timeout, announce)
+            diagnosis = client.sync(examination.run)
         # Before closing, which a scheduler that hangs would hold up.
         is_healthy = not diagnosis.problems
         as_json = json.dumps({"ok": is_healthy, **asdict(diagnosis)})

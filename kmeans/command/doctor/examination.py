@@ -29,8 +29,11 @@ _Answer = TypeVar("_Answer")
 class Examination:
     """Runs every step, each for at most `timeout` seconds. `client` must not be the default one."""
 
-    def __init__(self, client: Client, timeout: float, announce: Callable[[str], None]) -> None:
+    def __init__(
+        self, client: Client, n_workers: int, timeout: float, announce: Callable[[str], None]
+    ) -> None:
         self._client, self._timeout, self._announce = client, timeout, announce
+        self._n_expected = n_workers
         self._diagnosis = Diagnosis(client.scheduler.address)
         self._step = ""
         self._workers: list[str] = []  # those that have answered every step so far
@@ -52,11 +55,15 @@ class Examination:
         deadline = time.monotonic() + self._timeout
         while answers := await self._ask({"scheduler": self._client.nthreads()}):
             self._workers = sorted(answers["scheduler"])
-            if self._workers:
+            if (found := len(self._workers)) >= self._n_expected:
                 return
             if time.monotonic() > deadline:
-                remedy = f"Start one with `dask worker {self._diagnosis.scheduler}`"
-                self._problem("scheduler", f"no worker joined within {self._timeout:g} s. {remedy}")
+                joined = f"only {found} of {self._n_expected} workers" if found else "no worker"
+                self._problem(
+                    "scheduler",
+                    f"{joined} joined within {self._timeout:g} s. Start one with "
+                    f"`dask worker {self._diagnosis.scheduler}`, or raise --timeout",
+                )
                 return
             await asyncio.sleep(0.1)
 
