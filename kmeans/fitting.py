@@ -12,18 +12,20 @@ import numpy as np
 from kmeans.algorithms.epoch import Epoch
 from kmeans.engine.placement import Persist
 from kmeans.job import Job, checked_settings
-from kmeans.kernels.arrays import working_dtype
 from kmeans.kernels.devices import Device
 from kmeans.kernels.preparation import Metric, Missing
 from kmeans.model import Model
 from kmeans.preprocessing import checks
 from kmeans.preprocessing.inputs import Given
+from kmeans.preprocessing.precedent import Default, Precedent
 from kmeans.storage.checkpoints.checkpointing import Checkpointing
 from kmeans.storage.checkpoints.folder import Folder
-from kmeans.wording import warn
+from kmeans.wording import mention, warn
 
 if TYPE_CHECKING:
     from distributed import Client
+
+_EUCLIDEAN, _ERROR, _FALSE = Default("euclidean"), Default("error"), Default(False)
 
 
 def fit(
@@ -34,16 +36,16 @@ def fit(
     max_iter: int = 300,
     tol: float = 1e-4,
     sample_weight: Any = None,
-    random_state: int | None = 0,
+    random_state: checks.Seed = 0,
     device: Device = "auto",
     client: Client | None = None,
     progress: bool | Literal["auto"] = "auto",
     callback: Callable[[Epoch], object] | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     resume: bool = True,
-    metric: Metric = "euclidean",
-    missing: Missing = "error",
-    standardize: bool = False,
+    metric: Metric | Default = _EUCLIDEAN,
+    missing: Missing | Default = _ERROR,
+    standardize: bool | Default = _FALSE,
     persist: Persist = "auto",
     n_init: int = 1,
     effort: float = 1.0,
@@ -60,9 +62,11 @@ def fit(
         `kmeans.read` takes or returns. It is never changed.
     k : int
         The number of clusters, from 1 to n.
-    init : "auto", "k-means||", "k-means++", "random" or array of shape (k, d)
+    init : "auto", "k-means||", "k-means++", "random", array of shape (k, d) or Model
         The start. "auto" is the best that the library knows, and may improve between releases.
-        A DataFrame's columns are matched to the points' by name.
+        A DataFrame's columns are matched to the points' by name. A model's metric, scale, missing
+        policy and columns carry over, unless the call names others. If it has fewer than `k`
+        centroids, they keep their numbers and the rest are seeded.
     max_iter : int
         The most epochs. One epoch assigns every row and updates the centroids.
     tol : float
@@ -70,8 +74,8 @@ def fit(
         the features.
     sample_weight : array of shape (n,) or str, optional
         A non-negative weight for each row, or the name of a table's column of them.
-    random_state : int or None
-        The seed. None draws one, which the model records.
+    random_state : int, RandomState, Generator or None
+        The seed, or what supplies one. None draws one. The model records it.
     device : "auto", "cpu" or "gpu"
         "auto" lets each worker use its GPU if it has one. "gpu" without one is an error.
     client : distributed.Client, optional
@@ -113,14 +117,14 @@ def fit(
     checks.sample_count(max_samples, None, k)
     checks.callback(callback)
     job = Job(client, device, progress, persist)
-    given = Given(points, sample_weight, metric, missing, standardize)
-
-    rows, columns = given.rows, given.points.columns
-    settings = replace(
-        settings, init=checks.init(init, k, rows.shape[1], working_dtype(rows.dtype), columns)
+    precedent = precedent_of(init) if isinstance(init, Model) else None
+    given = Given(
+        points, sample_weight, precedent, metric=metric, missing=missing, standardize=standardize
     )
-    if settings.n_init > 1 and not isinstance(settings.init, str):
-        warn("Restarts from one init array would all be the same: running one.")
+
+    settings = replace(settings, init=given.start(init, k))
+    if settings.n_init > 1 and not isinstance(settings.init, str) and len(settings.init) == k:
+        warn(mention("Restarts from the centroids of {init} would all be the same: running one."))
         settings = replace(settings, n_init=1)
 
     checkpointing = None
@@ -133,3 +137,7 @@ def fit(
 
     with job.started(given, k, settings.seed, max_samples, fingerprinted=checkpoint is not None):
         return job.model(job.run(job.with_start(settings), callback, checkpointing))
+
+
+def precedent_of(model: Model) -> Precedent:
+    return Precedent(model.centroids, model._preparation, model._schema)

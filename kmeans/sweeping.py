@@ -55,7 +55,7 @@ def sweep(
     max_iter: int = 300,
     tol: float = 1e-4,
     sample_weight: Any = None,
-    random_state: int | None = 0,
+    random_state: checks.Seed = 0,
     device: Device = "auto",
     client: Client | None = None,
     progress: bool | Literal["auto"] = "auto",
@@ -73,7 +73,7 @@ def sweep(
     ks = checks.cluster_counts(ks)
     settings = checked_settings(ks[0], max_iter, tol, random_state, effort)
     job = Job(client, device, progress, persist)
-    given = Given(points, sample_weight, metric, missing, standardize)
+    given = Given(points, sample_weight, metric=metric, missing=missing, standardize=standardize)
 
     models, scores, seed = {}, {}, settings.seed
     with job.started(given, ks[-1], seed) as placed:

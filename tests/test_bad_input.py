@@ -46,7 +46,7 @@ def replaced(array, index, value):
         ({"tol": "small"}, TypeError, "tol must be a number"),
         ({"random_state": -1}, ValueError, "random_state must be at least 0"),
         ({"random_state": 2**64}, ValueError, r"below 2\*\*64"),
-        ({"random_state": np.random.default_rng(0)}, TypeError, "random_state must be an int"),
+        ({"random_state": 0.5}, TypeError, "random_state must be a"),
         ({"sample_weight": np.ones(9)}, ValueError, "9 weights for 10 rows"),
         ({"sample_weight": np.ones((10, 1))}, ValueError, "1-D"),
         ({"sample_weight": np.zeros(10)}, ValueError, "all zeros"),

@@ -19,8 +19,6 @@ def test_a_frame_as_the_start_is_matched_by_name():
         assert_array_equal(kmeans.fit(FRAME, 3, init=start, max_iter=1).centroids, model.centroids)
     with pytest.raises(ValueError, match=r"lacks \['b'\], and has \['c'\]"):
         kmeans.fit(FRAME, 3, init=FRAME[:3].rename(columns={"b": "c"}))
-    with pytest.raises(TypeError, match=r"model\.centroids"):
-        kmeans.fit(FRAME, 3, init=model)
 
 
 @pytest.mark.parametrize(

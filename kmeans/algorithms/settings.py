@@ -10,7 +10,7 @@ import numpy as np
 @dataclass(frozen=True)
 class Settings:
     k: int
-    init: str | np.ndarray = "auto"
+    init: str | np.ndarray = "auto"  # a method, or the first of the k centroids
     max_iter: int = 300
     tol: float = 1e-4
     seed: int = 0

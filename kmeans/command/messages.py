@@ -53,10 +53,11 @@ class _StandardError(logging.Handler):
         self._said: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
-        if record.levelno >= logging.WARNING and not record.getMessage().startswith(_NOTICE):
-            self.warn(record.getMessage() if record.args else record.msg)
-        elif not record.getMessage().startswith(_ROUTINE):
-            self._once(record.getMessage())
+        text = in_shell_terms(record.getMessage() if record.args else record.msg)
+        if record.levelno >= logging.WARNING and not text.startswith(_NOTICE):
+            self.warn(text)
+        elif not text.startswith(_ROUTINE):
+            self._once(text)
 
     def warn(self, message: object, *where: object) -> None:
         self._once(f"{self._command}: warning: {in_shell_terms(message)}")

@@ -7,6 +7,7 @@ import signal
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -33,7 +34,7 @@ def output_folder(
         return [path for protocol, path in parts if protocol in (None, "file", "local")]
 
     others = [getattr(options, name, None) for name in ("model", "checkpoint", "scheduler_file")]
-    others += [name for name in (_file(options, "init"), _file(options, "sample_weight")) if name]
+    others += [name for name in (_start_file(options), _file(options, "sample_weight")) if name]
     inputs = files.find(paths, options.format, None) if (paths := local(options.inputs)) else []
     used = [Path(path).expanduser() for path in (*local(others), *(file.path for file in inputs))]
     return OutputFolder(flags.out(options), names, supersedes, options.overwrite, used)
@@ -59,18 +60,23 @@ def started(options: argparse.Namespace, folder: OutputFolder) -> Iterator[tuple
 
 
 def points(options: argparse.Namespace) -> Points:
+    from kmeans.fitting import precedent_of
     from kmeans.reading import read, read_weighted
 
     keywords = flags.given(options, flags.READING)
-    if options.sample_weight is None or _file(options, "sample_weight"):
+    column = None if _file(options, "sample_weight") else options.sample_weight
+    if (file := _start_file(options)) and not file.endswith(".npy"):
+        found = precedent_of(model(file)).read(options.inputs, sample_weight=column, **keywords)
+        return _in_its_own_order(found, options)
+    if column is None:
         return read(options.inputs, **keywords)
-    return read_weighted(options.inputs, options.sample_weight, **keywords)
+    return read_weighted(options.inputs, column, **keywords)
 
 
 def fit_keywords(options: argparse.Namespace) -> dict[str, Any]:
     keywords = {"progress": True, **flags.given(options, [*flags.FITTING, *flags.RUNNING])}
-    if file := _file(options, "init"):
-        keywords["init"] = _centroids(file) if file.endswith(".npz") else _array(file)
+    if file := _start_file(options):
+        keywords["init"] = _array(file) if file.endswith(".npy") else model(file)
     if file := _file(options, "sample_weight"):
         keywords["sample_weight"] = _array(file)
     return keywords
@@ -88,12 +94,35 @@ def model(path: str) -> kmeans.Model:
         ) from error
 
 
-def _centroids(path: str) -> Any:
-    """A saved model's centroids, under their columns' names, by which `fit` matches them."""
-    import pandas as pd
+def _start_file(options: argparse.Namespace) -> str | None:
+    """The file that `--init` names: centroids in a .npy file, or a model, maybe by its folder."""
+    from kmeans.preprocessing.checks import INIT_METHODS
 
-    start = model(path)
-    return pd.DataFrame(start.centroids, columns=start.columns)
+    if (name := getattr(options, "init", None)) in (None, "", *INIT_METHODS):
+        return None
+    if (path := Path(str(name)).expanduser()).is_dir():
+        return str(path / "model.npz")
+    return name if path.exists() else _file(options, "init")
+
+
+def _in_its_own_order(points: Points, options: argparse.Namespace) -> Points:
+    """A table whose features are the model's anyway keeps its order of them, in the outputs too."""
+    from kmeans.reading import read_as
+    from kmeans.reading.tables.selection import Kind, Table
+
+    if not isinstance(table := points.source, Table) or options.columns:
+        return points
+    others = {
+        *table.indexes,
+        *(options.exclude or ()),
+        *(options.keep or ()),
+        options.sample_weight,
+    }
+    own = [name for name in table.names if name not in others]
+    own = [name for name in own if table.kind_of(name) is Kind.NUMBERS]
+    if set(own) != set(points.columns or [None]):
+        return points
+    return read_as(points, replace(points.schema, columns=tuple(own)))
 
 
 def _file(options: argparse.Namespace, keyword: str) -> str | None:

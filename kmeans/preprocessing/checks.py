@@ -6,7 +6,7 @@ import math
 import numbers
 import secrets
 from collections.abc import Iterable, Sequence
-from typing import Any, get_args
+from typing import Any, TypeAlias, get_args
 
 import dask.array as da
 import numpy as np
@@ -19,6 +19,8 @@ from kmeans.kernels.preparation import Metric, Missing
 from kmeans.reading.validation import real_array
 from kmeans.reading.validation import whole_number as whole_number
 from kmeans.wording import counted, mention, must_be
+
+Seed: TypeAlias = int | np.random.RandomState | np.random.Generator | None
 
 INIT_METHODS = ("auto", "k-means||", "k-means++", "random")
 
@@ -72,10 +74,8 @@ def init(
     """A method's name, or a private copy of the start in the working `dtype`."""
     if isinstance(given, str) or given is None or callable(given):
         if given not in INIT_METHODS:
-            raise ValueError(must_be("init", f"one of {INIT_METHODS} or an array", given))
+            raise ValueError(must_be("init", f"one of {INIT_METHODS}, centroids or a model", given))
         return str(given)
-    if hasattr(given, "centroids") and not hasattr(given, "__array__"):
-        raise TypeError(mention("{init} takes centroids, not a model. Give it model.centroids."))
     if columns and hasattr(given, "iloc") and given.ndim == 2:
         given = _in_order_of(columns, given)
     array = real_array("init", given)
@@ -146,7 +146,7 @@ def sample_count(max_samples: Any, n: int | None, k: int) -> int | None:
     elif not 0 < float(max_samples) <= 1:
         raise ValueError(
             mention("{max_samples=} is not a share of the rows. ", float(max_samples))
-            + "Give a float above 0 and up to 1, or a number of rows as an int."
+            + "Give a share above 0 and up to 1, or a number of rows with no decimal point."
         )
     elif n is None:
         return None
@@ -159,8 +159,13 @@ def sample_count(max_samples: Any, n: int | None, k: int) -> int | None:
 
 
 def seed(given: Any) -> int:
+    """`given` as a seed. A NumPy generator of either kind is advanced by one draw."""
     if given is None:
         return secrets.randbits(32)
+    if isinstance(given, np.random.Generator):
+        return int(given.integers(2**32))
+    if isinstance(given, np.random.RandomState):
+        return int(given.randint(2**32, dtype=np.int64))
     number = whole_number("random_state", given, 0)
     if number >= 2**64:
         raise ValueError(must_be("random_state", "below 2**64", number))
@@ -188,12 +193,17 @@ def one_of(name: str, given: Any, choices: tuple[object, ...]) -> str:
     return given
 
 
+def are_numbered(names: Sequence[str]) -> bool:
+    """Whether `names` only count the columns, as those of a table without a header do."""
+    return bool(names) and list(names) == list(map(str, range(len(names))))
+
+
 def _in_order_of(columns: Sequence[str], start: Any) -> Any:
     """The frame `start` with its columns matched by name, unless one side only numbers them."""
     names = [str(label) for label in start.columns]
     if sorted(names) == sorted(columns):
         return start.iloc[:, [names.index(name) for name in columns]]
-    if any(list(side) == list(map(str, range(len(side)))) for side in (names, columns)):
+    if are_numbered(names) or are_numbered(columns):
         return start
     extra = [name for name in names if name not in columns]
     absent = [name for name in columns if name not in names]

@@ -11,15 +11,17 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
+import toolz
 
 from kmeans.engine.arrays import fresh_name, has_unknown_rows
 from kmeans.engine.interface import Scheduler
 from kmeans.engine.points import with_known_rows
 from kmeans.kernels.arrays import DeviceArray, working_dtype
-from kmeans.kernels.preparation import Metric, Missing, Preparation
+from kmeans.kernels.preparation import Preparation
 from kmeans.preprocessing import checks
 from kmeans.preprocessing.inspection import Findings, Inspection
 from kmeans.preprocessing.moments import Moments
+from kmeans.preprocessing.precedent import Default, Precedent
 from kmeans.reading import read, read_weighted
 from kmeans.wording import mention
 
@@ -27,21 +29,50 @@ logger = logging.getLogger("kmeans")
 
 
 class Given:
-    """The user's points, and what is to be done to them. No row has been looked at yet."""
+    """The user's points, and what is to be done to them. No row has been looked at yet.
+
+    `keywords` are `metric`, `missing` and `standardize`. For any that is a `Default`, the
+    `precedent` supplies the setting, and the means or the scale that go with it.
+    """
 
     def __init__(
-        self, source: Any, sample_weight: Any, metric: Metric, missing: Missing, standardize: bool
+        self, source: Any, sample_weight: Any, precedent: Precedent | None = None, **keywords: Any
     ) -> None:
-        self.standardize = checks.preparation(metric, missing, standardize)
-        self.preparation = Preparation(metric, missing)
-        self.keywords = {"metric": metric, "missing": missing, "standardize": self.standardize}
-        if isinstance(sample_weight, str):
-            self.points = read_weighted(source, sample_weight)
-            self.weights = self.points.weights
+        named = toolz.valfilter(lambda value: not isinstance(value, Default), keywords)
+        defaults = {name: keywords[name].value for name in keywords if name not in named}
+        self.carried = precedent.settings(named) if precedent else {}
+        self.keywords = {**keywords, **defaults, **self.carried}
+        self.keywords["standardize"] = self.standardize = checks.preparation(**self.keywords)
+
+        column = sample_weight if isinstance(sample_weight, str) else None
+        self.weights = checks.weights(sample_weight) if column is None else None
+        if precedent:
+            self.points = precedent.read(source, sample_weight=column)
         else:
-            self.weights, self.points = checks.weights(sample_weight), read(source)
-            checks.same_index(sample_weight, getattr(self.points.source, "frame", None))
+            self.points = read(source) if column is None else read_weighted(source, column)
+        if column is not None:
+            self.weights = self.points.weights
+        checks.same_index(sample_weight, getattr(self.points.source, "frame", None))
         self.rows = self.points.data
+
+        self.preparation = Preparation(self.keywords["metric"], self.keywords["missing"])
+        self.precedent = precedent and precedent.aligned(self.points)
+        if self.precedent:
+            fill, scale = self.precedent.preparation.fill, self.precedent.preparation.scale
+            if "missing" in self.carried and fill is not None:
+                fill = fill.astype(working_dtype(self.rows.dtype))
+                self.preparation = replace(self.preparation, fill=fill)
+            if "standardize" in self.carried:
+                self.preparation = replace(self.preparation, scale=scale)
+
+    def start(self, init: Any, k: int) -> str | np.ndarray:
+        """`init` as a method's name, or as up to `k` centroids in the original units."""
+        d, dtype = self.rows.shape[1], working_dtype(self.rows.dtype)
+        if not self.precedent:
+            return checks.init(init, k, d, dtype, self.points.columns)
+        start = self.precedent.start(k, dtype)
+        self.precedent.announce(k, self.carried)
+        return start
 
 
 class Prepared:
@@ -53,7 +84,9 @@ class Prepared:
     def __init__(self, given: Given, k: int, scheduler: Scheduler) -> None:
         self._given, self._scheduler = given, scheduler
         self.preparation, self.n_skipped = given.preparation, 0
-        inspects = given.standardize or given.preparation.missing != "error"
+        self._lacks_fill = self.preparation.missing == "mean" and self.preparation.fill is None
+        self._lacks_scale = given.standardize and self.preparation.scale is None
+        inspects = self._lacks_scale or self.preparation.missing != "error"
         rows, weights = given.rows, given.weights
         if weights is not None:
             weights = with_known_rows(weights, scheduler)
@@ -101,7 +134,7 @@ class Prepared:
         return found
 
     def _skip_fill_and_scale(self, k: int) -> None:
-        found = self._inspect(self.preparation.missing == "mean", self._given.standardize)
+        found = self._inspect(self._lacks_fill, self._lacks_scale)
         n, n_kept, rows = sum(found.sizes), sum(found.kept_sizes), self.rows
         self.n_skipped = n - n_kept
         checks.row_count(n_kept, k, None, self.n_skipped)
@@ -121,17 +154,17 @@ class Prepared:
             raise ValueError(
                 mention("{sample_weight} is all zeros. Give at least one row a positive weight.")
             )
-        for column in moments.empty_columns[:1]:
+        for column in moments.empty_columns[:1] if self._lacks_fill else ():
             name = names[column] if (names := self._given.points.columns) else column
             within = "" if self.weights is None else " in any row of positive weight"
             raise ValueError(
                 f"Column {name!r} of points has no value{within}, and so no mean to fill in. "
                 "Leave it out of the features."
             )
-        fill = scale = None
-        if self.preparation.missing == "mean":
+        fill, scale = self.preparation.fill, self.preparation.scale
+        if self._lacks_fill:
             fill = moments.means().astype(working_dtype(self.rows.dtype))
-        if self._given.standardize:
+        if self._lacks_scale:
             deviations = moments.deviations(fill)
             scale = np.where(deviations > 0, deviations, 1.0)
         return replace(self.preparation, fill=fill, scale=scale)

@@ -9,6 +9,7 @@ others' gains, so a gain is recomputed only when it is the highest left.
 from __future__ import annotations
 
 import math
+from functools import reduce
 
 import numpy as np
 
@@ -26,23 +27,29 @@ _POOL_PER_KEPT = 3
 
 
 def greedy_kmeans_plus_plus(
-    sample: Sample, host: Host, k: int, dtype: np.dtype, stream: Stream
+    sample: Sample,
+    host: Host,
+    k: int,
+    dtype: np.dtype,
+    stream: Stream,
+    first: np.ndarray | None = None,
 ) -> np.ndarray:
-    """k well-spread rows of the `sample`, as `dtype`, or fewer if no more are distinct."""
+    """The `first` centroids, then well-spread rows of the `sample`: k, if so many are distinct."""
     rows, weights = np.ascontiguousarray(sample.rows, dtype), sample.weights
     per_step = min(math.ceil(k / _SERIAL_STEPS), _MAX_KEPT)
     pool_size = max(2 + k.bit_length() * 7 // 10, _POOL_PER_KEPT * per_step)  # about 2 + ln k
 
-    chosen = _draw(weights, stream.uniform(0, 1)).tolist()
-    nearest = _distances(host, rows, rows[chosen])[:, 0].copy()
+    chosen = list(rows[_draw(weights, stream.uniform(0, 1))] if first is None else first)
+    pools = (np.array(chosen[at : at + pool_size]) for at in range(0, len(chosen), pool_size))
+    nearest = reduce(np.minimum, (_distances(host, rows, pool).min(axis=1) for pool in pools))
     while len(chosen) < k and (masses := weights * nearest).any():
         pool = _draw(masses, stream.uniform(len(chosen) * pool_size, pool_size))
         distances = _distances(host, rows, rows[pool])
         kept = np.empty(min(per_step, k - len(chosen)), np.int64)
         n_kept = _keep_best(distances, weights, nearest, np.zeros(pool_size), kept)
-        chosen += pool[kept[:n_kept]].tolist()
+        chosen += list(rows[pool[kept[:n_kept]]])
         host.on_progress(len(chosen))
-    return rows[chosen]
+    return np.array(chosen)
 
 
 def _distances(host: Host, rows: np.ndarray, others: np.ndarray) -> np.ndarray:

@@ -59,7 +59,7 @@ class Seeding:
         """Yield any steps of refinement after `resumed`, and then the start."""
         init = self.settings.init
         if not isinstance(init, str):
-            yield State(init)
+            yield State(init if len(init) == self.settings.k else self._completed(init))
         elif init == "auto":
             yield from self._refined(resumed)
         else:
@@ -69,6 +69,16 @@ class Seeding:
                 "k-means||": self._parallel,
             }
             yield State(repeated(ways[init]().astype(self.points.dtype), self.settings.k))
+
+    def _completed(self, first: np.ndarray) -> np.ndarray:
+        """k centroids that begin with the `first`. Breathing would renumber those."""
+        points, k = self.points, self.settings.k
+        self.on_stage("Seeding: sampling", 0, 1)
+        streams = self._stream(_SAMPLE), self._stream(_ROUND)
+        sample = importance_sample(points, k, sample_size(k, points.d), *streams)
+        centroids = self._choosing(sample, greedy_kmeans_plus_plus, first)
+        sample.drop()
+        return repeated(centroids, k)
 
     def _random(self) -> np.ndarray:
         return self.points.draw(None, self.settings.k, self._stream(_SAMPLE)).rows
