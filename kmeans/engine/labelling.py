@@ -29,7 +29,7 @@ class Labeller:
     centroids: np.ndarray  # in the prepared space
     preparation: Preparation
     locate: Locate
-    scheduler: Scheduler
+    scheduler: Scheduler | None  # None within a task, whose own thread does the work
     device: Device
 
     def predict(self, points: DeviceArray) -> DeviceArray:
@@ -70,6 +70,8 @@ class Labeller:
         )
         if isinstance(points, da.Array):
             return _lazily(step, query, points, self.locate)
+        if self.scheduler is None:
+            return _run_chunk((query, (0,), self.locate), points, block_id=(0,))
         if len(points) == 0:
             return query.empty(points)
         with Placement([points], self.scheduler, self.device, len(self.centroids)) as placement:
