@@ -172,8 +172,8 @@ def test_lists_in_a_dask_frame():
     frame = pd.DataFrame({"e": list(POINTS)})
     frame.to_parquet("lists.parquet")
     assert_array_equal(rows_of(dd.read_parquet("lists.parquet")), POINTS)
-    with pytest.raises(ValueError, match="convert-string"):
-        read(dd.from_pandas(frame, 2))
+    with pytest.warns(UserWarning, match="rounds their numbers"):  # Dask makes text of them
+        assert np.allclose(rows_of(dd.from_pandas(frame, 2)), POINTS)
 
 
 @pytest.mark.parametrize("dtype", [object, "string"])

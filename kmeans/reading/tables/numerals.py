@@ -64,20 +64,20 @@ class Census:
 
     @classmethod
     def of(cls, cells: pa.Array, missing: frozenset[str] = MISSING) -> Census:
-        filled = _filled(cells, missing)
-        n_filled = len(filled) - filled.null_count
+        given = filled(cells, missing)
+        n_filled = len(given) - given.null_count
         with suppress(pa.ArrowInvalid):
-            _cast(filled, pa.float64())
+            _cast(given, pa.float64())
             # Patterns are slow. These are all numbers, and the first few mostly settle the rest.
-            first = _first_cells(filled, _spellings(filled[:100]))
+            first = _first_cells(given, _spellings(given[:100]))
             if Spelling.POINT in first:
                 return cls(len(cells), n_filled, 0, False, first)
             if first and _are_plain_integers(cells):
                 return cls(len(cells), n_filled, 0, True, first)
-        spellings = _spellings(filled)
-        others = filled.filter(spellings[Spelling.WORD])
+        spellings = _spellings(given)
+        others = given.filter(spellings[Spelling.WORD])
         n_words = len(others.filter(pc.invert(pc.match_substring_regex(others, _ALMOST_A_NUMBER))))
-        first = _first_cells(filled, spellings)
+        first = _first_cells(given, spellings)
         return cls(len(cells), n_filled - len(others), n_words, _are_plain_integers(cells), first)
 
     @property
@@ -104,7 +104,7 @@ class Notation:
 
     def parse(self, cells: pa.Array, column: str, locate: Callable[[int], str]) -> pa.Array:
         """`cells` as float64, with nulls where they are missing."""
-        numbers = self._numbers(_filled(cells, self.missing), column, locate)
+        numbers = self._numbers(filled(cells, self.missing), column, locate)
         if codes := [float(code) for code in self.missing - MISSING if _is_plain(code)]:
             numbers = pc.if_else(pc.is_in(numbers, pa.array(codes)), None, numbers)  # -999.0 too
         return numbers
@@ -134,7 +134,7 @@ def _is_plain(cell: str) -> bool:
     return bool(re.fullmatch(r"-?[0-9]+(\.[0-9]*)?", cell))
 
 
-def _filled(cells: pa.Array, missing: frozenset[str]) -> pa.Array:
+def filled(cells: pa.Array, missing: frozenset[str]) -> pa.Array:
     trimmed = pc.utf8_trim_whitespace(cells)
     is_missing = pc.is_in(trimmed, pa.array(missing, trimmed.type))
     return pc.if_else(is_missing, None, trimmed) if pc.any(is_missing).as_py() else trimmed

@@ -19,6 +19,8 @@ from kmeans.reading.points import Source
 from kmeans.reading.schema import Schema
 from kmeans.reading.tables.matrix import Matrix, is_list, is_text, number_dtype
 from kmeans.reading.tables.numerals import Census, Notation, Spelling, stray_cell
+from kmeans.reading.tables.vectors.column import VectorColumn
+from kmeans.reading.tables.vectors.recognition import holds_vectors
 from kmeans.wording import mention, warn
 
 SAMPLE_ROWS = 1000
@@ -64,11 +66,14 @@ class Table(Source, ABC):
     """Named columns, in a frame or in files."""
 
     has_header = True
+    always_kept: Sequence[str] = ()  # what names a row in this format, such as a vector's word
 
     def __init__(self, name: str, names: Sequence[str], indexes: Sequence[str] = ()) -> None:
         self.name, self.names = name, names
         unnamed = itertools.takewhile(_UNNAMED.fullmatch, names)
-        self.indexes = {*indexes, *unnamed, *filter(_SAVED_INDEX.fullmatch, names)}
+        saved = [*indexes, *unnamed, *filter(_SAVED_INDEX.fullmatch, names)]
+        self.aside = dict.fromkeys(saved, "a saved index")  # features only if named, and why
+        self._vector_columns: dict[str, VectorColumn | None] = {}
         refuse_repeats(names, name)
 
     @abstractmethod
@@ -93,12 +98,13 @@ class Table(Source, ABC):
     def select(self, options: ReadOptions) -> Selection:
         options.allow_only(["columns", "exclude", "keep", "sample_weight"], self.name)
         kept = () if options.keep in (None, "all") else options.keep or ()
+        kept = tuple(dict.fromkeys([*self.always_kept, *kept]))
         weight = () if options.sample_weight is None else (options.sample_weight,)
         roles = {"exclude": options.exclude or (), "keep": kept, "sample_weight": weight}
         for option, names in roles.items():
             require_names(names, self.names, self.name, option)
         reasons = {
-            **dict.fromkeys(self.indexes, "a saved index"),
+            **self.aside,
             **dict.fromkeys(kept, "kept"),
             **dict.fromkeys(weight, "the weights"),
             **dict.fromkeys(roles["exclude"], "excluded"),
@@ -109,13 +115,17 @@ class Table(Source, ABC):
         if not features:
             remedy = mention("Name the features with {columns=...:read}") + self._reading_remedy()
             raise ValueError(f"{self.name} has no numeric column to cluster. {summary} " + remedy)
-        notation = self._notation([*features, *weight])
-        matrix = self._matrix(features, notation)
+        vectors = self._vectors(features[0]) if len(features) == 1 else None
+        scalars = [*(() if vectors else features), *weight]
+        for name in scalars:
+            self._refuse_all_but_numbers(name)
+        notation = self._notation(scalars)
+        matrix = vectors.matrix(notation) if vectors else self._matrix(features, notation)
         what = "column" if len(features) == 1 else "columns"
         what = "the lists of numbers in column" if matrix.list_width else what
         return Selection(
             matrix,
-            self._matrix(weight, notation, lists=False) if weight else None,
+            self._matrix(weight, notation) if weight else None,
             self.names if options.keep == "all" else kept,
             f"Using {what} {listing(features)} of {self.name}. {summary}",
         )
@@ -129,7 +139,10 @@ class Table(Source, ABC):
         if options.columns is None:
             return None
         require_names(options.columns, self.names, self.name, "columns")
-        return [name for name in options.columns if name not in (options.exclude or ())]
+        wanted = tuple(name for name in options.columns if name not in (options.exclude or ()))
+        for name in wanted:
+            self._refuse_words(name)
+        return wanted
 
     def _defaults(self, reasons: dict[str, str]) -> list[str]:
         """The default features. `reasons` says why columns are left out, and this adds to it."""
@@ -137,16 +150,11 @@ class Table(Source, ABC):
         for name in self.names:
             if name not in reasons:
                 columns[self.kind_of(name)].append(name)
-        lists, features = columns[Kind.LISTS], columns[Kind.NUMBERS]
-        if len(lists) > 1:
-            raise ValueError(
-                f"{self.name} has several columns of lists of numbers: {listing(lists)}. "
-                + mention("Choose one with {columns=}.", lists[0])
-            )
-        if lists:
-            unused = [name for name in features if not self._looks_like_id(name)]
-            self._warn_left_out(unused, f"the lists in {lists[0]!r} are the features")
-            return lists
+        features = columns[Kind.NUMBERS]
+        free = [name for names in columns.values() for name in names]
+        kept = [name for name, reason in reasons.items() if reason == "kept"]
+        if chosen := self._vector_column(free, kept, features):
+            return [chosen]
         for name in columns[Kind.TEXT]:
             self._refuse_spoilt_numbers(name)
         reasons |= {name: kind.value for kind, names in columns.items() for name in names}
@@ -161,6 +169,47 @@ class Table(Source, ABC):
             numerals = list(filter(self._spells_quantities, columns[Kind.TEXT]))
             self._warn_left_out(numerals, "numbers stored as text are used only if named")
         return features
+
+    def _vector_column(self, free: list[str], kept: list[str], numeric: list[str]) -> str | None:
+        """The column of vectors, which outranks the `numeric` ones."""
+        found = list(filter(None, map(self._vectors, free)))
+        if len(found) > 1:
+            names = [vectors.name for vectors in found]
+            raise ValueError(
+                f"{self.name} has several columns of lists of numbers: {listing(names)}. "
+                + mention("Choose one with {columns=}.", names[0])
+            )
+        found = found or list(filter(None, map(self._vectors, kept)))
+        others = [name for name in numeric if found and not self._looks_like_id(name)]
+        # Lists that are kept may also be tags, or a place, that just go along with the numbers.
+        found = [it for it in found if it.name in free or it.even_width() > len(others)]
+        if len(found) != 1:
+            return None
+        (vectors,) = found
+        if vectors.width <= min(3, len(others)) and vectors.is_text:
+            raise ValueError(
+                f"The features of {self.name} could be the {vectors.width} numbers in each cell of "
+                f"column {vectors.name!r}, or the columns {listing(others)}. Choose with "
+                + mention("{columns=:read}, or with {exclude=}.", vectors.name, vectors.name)
+            )
+        self._warn_left_out(others, f"the lists in {vectors.name!r} are the features")
+        return vectors.name
+
+    def _vectors(self, column: str) -> VectorColumn | None:
+        if column not in self._vector_columns:
+            self._vector_columns[column] = self._find_vectors(column)
+        return self._vector_columns[column]
+
+    def _find_vectors(self, column: str) -> VectorColumn | None:
+        kind = self.kind_of(column)
+        if column in self.aside or kind not in (Kind.LISTS, Kind.TEXT, Kind.OTHER):
+            return None
+        cells = self.sample(column)
+        is_blank = kind is Kind.TEXT and not Census.of(cells.cast(pa.large_string())).first
+        if is_blank and (cell := self.census(column).first.get(Spelling.WORD)):
+            cells = pa.array([cell.text])
+        vectors = VectorColumn(column, self.name, self.type_of(column), cells)
+        return vectors if kind is Kind.LISTS or holds_vectors(cells) else None
 
     def _warn_left_out(self, columns: Sequence[str], reason: str) -> None:
         if columns:
@@ -201,31 +250,35 @@ class Table(Source, ABC):
     def _holds_integers(self, column: str) -> bool:
         return bool(pa.types.is_integer(self.type_of(column)))
 
-    def _matrix(self, names: Sequence[str], notation: Notation, lists: bool = True) -> Matrix:
-        dtypes = set()
-        for name in names:
-            kind, arrow_type = self.kind_of(name), self.type_of(name)
-            if kind is Kind.LISTS and lists and len(names) == 1:
-                dtype = np.dtype(number_dtype(arrow_type.value_type))
-                return Matrix(names, dtype, notation, self._width(name))
-            if kind in (Kind.LISTS, Kind.OTHER):
-                raise TypeError(
-                    f"Column {name!r} of {self.name} does not hold a number in each row. "
-                    "Choose columns of numbers, or as the features one column of lists alone."
-                )
-            dtypes.add(np.dtype(number_dtype(arrow_type)))  # float64 for text
-        return Matrix(names, np.result_type(*dtypes), notation)
-
-    def _width(self, column: str) -> int:
-        if isinstance(kind := self.type_of(column), pa.FixedSizeListType):
-            return int(kind.list_size)
-        for length in pc.list_value_length(self.sample(column)).to_pylist():
-            if length:
-                return int(length)
-        raise ValueError(
-            f"The first rows of {self.name} have no numbers in column {column!r}. "
-            "Drop its empty rows, or choose other columns."
+    def _refuse_all_but_numbers(self, column: str) -> None:
+        if self.kind_of(column) not in (Kind.LISTS, Kind.OTHER):
+            return
+        if pa.types.is_dictionary(self.sample(column).type):
+            raise TypeError(
+                f"Column {column!r} of {self.name} is a category. If its values are quantities, "
+                "convert them with astype(float). If not, give each a column, as with "
+                "pandas.get_dummies."
+            )
+        raise TypeError(
+            f"Column {column!r} of {self.name} does not hold a number in each row. "
+            "Choose columns of numbers, or as the features one column of lists alone."
         )
+
+    def _refuse_words(self, column: str) -> None:
+        """Raise for a column of words, whose first would else be reported as a stray cell."""
+        if self.kind_of(column) is not Kind.TEXT or column in self.aside or self._vectors(column):
+            return
+        sample = Census.of(self.sample(column).cast(pa.large_string()))
+        if sample.n_words and not sample.n_numbers and not self.census(column).n_numbers:
+            word = sample.first[Spelling.WORD].text
+            raise ValueError(
+                f"Column {column!r} of {self.name} holds text: {word!r} is not a number, nor is any"
+                " other cell. Give each category a column, as with pandas.get_dummies."
+            )
+
+    def _matrix(self, names: Sequence[str], notation: Notation) -> Matrix:
+        dtypes = {np.dtype(number_dtype(self.type_of(name))) for name in names}  # float64 for text
+        return Matrix(names, np.result_type(*dtypes), notation)
 
     def _summary(self, features: Sequence[str], reasons: dict[str, str]) -> str:
         used, left_out = set(features), defaultdict(list)

@@ -94,7 +94,8 @@ class TextTable(FileTable):
         census = self._censuses[column]
         if census.plain_integers and census.n_numbers:
             return pa.int64()
-        return pa.float64() if column in selection.features.names else pa.string()
+        is_number = column in selection.features.names and not selection.features.list_width
+        return pa.float64() if is_number else pa.string()
 
     def _notation(self, columns: Sequence[str]) -> Notation:
         for column in columns:

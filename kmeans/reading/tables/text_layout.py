@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from kmeans.reading.options import ReadOptions
 from kmeans.reading.tables.numerals import MISSING, is_number
+from kmeans.reading.tables.vectors.recognition import is_set_apart, is_vector
 from kmeans.wording import mention
 
 SPACES = " "  # as a delimiter: any run of spaces and tabs
@@ -55,12 +56,12 @@ class Layout:
 
 
 def split_rows(
-    lines: Iterable[str], delimiter: str, padded: bool, lines_above: int = 0, strict: bool = False
+    lines: Iterable[str], delimiter: str, padded: bool, lines_above: int = 0, **quotes: Any
 ) -> Iterator[TextRow]:
     """The rows of `lines`, but for the blank lines."""
     if delimiter == SPACES:
         lines = (line.strip().replace("\t", " ") + "\n" for line in lines)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=padded, strict=strict)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=padded, **quotes)
     last_line = lines_above
     for cells in reader:
         first_line, last_line = last_line + 1, lines_above + reader.line_num
@@ -76,6 +77,8 @@ def find_layout(lines: Sequence[str], name: str, options: ReadOptions) -> Layout
     if not rows:
         below = f" below line {skipped}" if skipped else ""
         raise ValueError(f"{name} is empty{below}. Give a file that holds the points.")
+    # Below a header, a vector tells as much as a fraction does.
+    rows = [r._replace(cells=["0.5" if is_vector(c) else c for c in r.cells]) for r in rows]
     head = _Head(rows, delimiter, name, options)
     top, has_header = head.top()
     if has_header:
@@ -98,11 +101,14 @@ def _filled_rows(lines: Sequence[str], delimiter: str, skipped: int = 0) -> list
 def _delimiter(lines: Sequence[str], decimal: str | None) -> str:
     def score(delimiter: str) -> tuple[int, int]:
         """The numbers, and all the cells, in the rows of the usual width."""
-        rows = _filled_rows(lines, delimiter)
+        rows = rows_by[delimiter]
         width = _usual_width(rows) if rows else 0
         cells = [cell for row in rows if len(row.cells) == width for cell in row.cells]
         return sum(map(is_number, cells)), len(cells)
 
+    rows_by = {mark: _filled_rows(lines, mark) for mark in (*DELIMITERS, SPACES) if mark != decimal}
+    if found := [mark for mark, rows in rows_by.items() if is_set_apart([r.cells for r in rows])]:
+        return max(found, key=lambda mark: _usual_width(rows_by[mark]))
     scores = {mark: score(mark) for mark in DELIMITERS if mark != decimal}
     has_numbers = any(n_numbers for n_numbers, _ in scores.values())
     best = max(scores, key=lambda mark: scores[mark][0 if has_numbers else 1])
@@ -111,14 +117,10 @@ def _delimiter(lines: Sequence[str], decimal: str | None) -> str:
     # Text has spaces too, so they win only if they also leave a smaller share of words.
     (numbers, cells), (spaced_numbers, spaced_cells) = scores[best], score(SPACES)
     is_better = spaced_numbers >= numbers and spaced_numbers * cells > numbers * spaced_cells
-    return SPACES if is_better and not _only_words_have_spaces(lines, best, numbers) else best
-
-
-def _only_words_have_spaces(lines: Sequence[str], delimiter: str, n_numbers: int) -> bool:
-    """Whether `delimiter` leaves text, such as addresses, rather than pieces of numbers."""
-    cells = [cell for row in _filled_rows(lines, delimiter)[-10:] for cell in row.cells]
-    spaced = [cell.split() for cell in cells if len(cell.split()) > 1]
-    return n_numbers > 0 and not any(all(map(is_number, pieces)) for pieces in spaced)
+    # And only if they part numbers, rather than the words of addresses, say.
+    pieces = (cell.split() for row in rows_by[best][-10:] for cell in row.cells)
+    parts_numbers = any(len(spaced) > 1 and all(map(is_number, spaced)) for spaced in pieces)
+    return SPACES if is_better and (parts_numbers or not numbers) else best
 
 
 def _usual_width(rows: Sequence[TextRow]) -> int:

@@ -53,7 +53,8 @@ class TextPart:
         """The cells of `columns` as text, just as they are written."""
         text, layout = self._text(), self.layout
         # pyarrow is the faster, but knows nothing of padding, and lets an open quote swallow rows.
-        if layout.padded or text.count('"') % 2 or len(layout.names) == 1 or not text.strip():
+        is_plain = text.count('"') % 2 == 0 and self._is_quoted(text)
+        if layout.padded or not is_plain or len(layout.names) == 1 or not text.strip():
             return self._split(text, columns)
         data = text.encode()
         del text
@@ -88,11 +89,21 @@ class TextPart:
         line_end = re.compile("[\r\n]|$").search(text, end)
         return text[: line_end.end()] if end and line_end else ""
 
+    def _is_quoted(self, text: str) -> bool:
+        """Whether quotes enclose cells. They do not if they would join lines that are all rows."""
+        mark, width = self.layout.delimiter, len(self.layout.names)
+        lines = text.split("\n") if '"' in text else []
+        odd = [line for line in lines if line.count('"') % 2]
+        if width == 1 or len(odd) < 2 or not any(f'{mark}"' in mark + line for line in odd):
+            return True
+        rows = split_rows(lines, mark, self.layout.padded, quotechar=None)
+        return any(len(row.cells) != width for row in rows)
+
     def _rows(self, text: str) -> Iterator[TextRow]:
-        layout, lines = self.layout, io.StringIO(text, newline="")
-        strict, last_line = text.count('"') % 2 == 1, self.lines_above
+        layout, lines, last_line = self.layout, io.StringIO(text, newline=""), self.lines_above
+        quotes = {"strict": text.count('"') % 2} if self._is_quoted(text) else {"quotechar": None}
         try:
-            for row in split_rows(lines, layout.delimiter, layout.padded, self.lines_above, strict):
+            for row in split_rows(lines, layout.delimiter, layout.padded, last_line, **quotes):
                 last_line = row.last_line
                 yield row
         except csv.Error as error:
@@ -162,11 +173,12 @@ def _open(file: InputFile, encoding: str, skip_lines: int, position: int = 0) ->
 def _head(stream: TextIO) -> list[str]:
     """Enough lines to tell the layout by, however many comments and blank lines come first."""
     lines: list[str] = []
-    n_lines = n_characters = 0
+    n_lines = n_characters = n_quotes = 0
     while len(lines) < 50 * HEAD_LINES and (line := stream.readline()):
         lines.append(line)
-        if not (line.startswith("#") or line.isspace()):
-            n_lines, n_characters = n_lines + 1, n_characters + len(line)
+        goes_on = n_quotes % 2 and line.startswith(" ")  # as NumPy wraps an array in a cell
+        n_quotes, n_characters = n_quotes + line.count('"'), n_characters + len(line)
+        n_lines += not (line.startswith("#") or line.isspace() or goes_on)
         if n_lines >= HEAD_LINES or (n_lines >= 20 and n_characters >= HEAD_CHARACTERS):
             break
     return lines

@@ -1,0 +1,1 @@
+"""Columns that hold a vector in each cell, however it is spelled."""
