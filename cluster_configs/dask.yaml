@@ -11,6 +11,8 @@ distributed:
     # Every epoch waits for every worker, so one that has frozen with its connection open stops
     # the whole fit. Give it up after one minute instead of five.
     worker-ttl: 60s
+    # The page /kmeans, and the dashboard's link to it, are then there before the first fit.
+    preload: [kmeans.monitoring.dashboard]
 
   nanny:
     pre-spawn-environ:

@@ -21,7 +21,7 @@ from kmeans.engine.timing import Timing
 from kmeans.kernels.exact.integer_sums import as_float
 from kmeans.kernels.scan import check_magnitude
 from kmeans.model import Model
-from kmeans.monitoring.listener import FitInfo
+from kmeans.monitoring.listener import FitInfo, FitResult
 from kmeans.monitoring.listeners import listening
 from kmeans.monitoring.profile import Profile
 from kmeans.preprocessing import checks
@@ -63,7 +63,9 @@ class Job:
     ) -> Iterator[PointSet]:
         """Place the points, or `max_samples` of them, for fits of up to `k` clusters."""
         scheduler, self._seed, self._schema = self._scheduler, seed, given.points.schema
-        with listening(self._progress, scheduler.client) as self.listener, scheduler.span("kmeans"):
+        self._last_k, source = k, getattr(given.points.source, "name", None)
+        watched = listening(self._progress, scheduler.client, source)
+        with watched as self.listener, scheduler.span("kmeans"):
             self.listener.stage("Reading the points")
             self._prepared = prepared = Prepared(given, k, scheduler)
             arrays, n = prepared.arrays, len(prepared.rows)
@@ -90,16 +92,14 @@ class Job:
     ) -> State:
         """The best state that one fit reaches, scored."""
         points, listener, progress = self._points, self.listener, None
-        devices = tuple(sorted(set(self._placement.devices.values())))
-        where = devices, self._scheduler.name, checkpointing.shown if checkpointing else None
-        listener.started(FitInfo(points.n, points.d, settings.k, settings.max_iter, *where))
+        listener.started(self._info(settings, checkpointing))
         ahead = 0 if callback else _UNSAVED_EPOCHS if checkpointing else math.inf
 
         with ExitStack() as stack:
             if checkpointing:
                 opened = checkpointing.opened(points, settings.max_iter, self._saved)
                 progress = stack.enter_context(opened)
-            steps = restarts(points, settings, progress, listener.stage, ahead)
+            steps = restarts(points, settings, progress, listener.stage, listener.restarted, ahead)
             while later := self._in_span(steps, progress):
                 progress = later
                 if checkpointing:
@@ -141,9 +141,24 @@ class Job:
             _preparation=prepared.preparation,
             _prepared_centroids=state.centroids,
         )
-        self.listener.finished(model.converged, model.n_iter, model.inertia)
+        result = FitResult(model.converged, model.history[-1], model.inertia, model.counts)
+        self.listener.finished(result)
         self.profile = Profile()
         return model
+
+    def _info(self, settings: Settings, checkpointing: Checkpointing | None) -> FitInfo:
+        return FitInfo(
+            n=self._points.n,
+            d=self._points.d,
+            k=settings.k,
+            max_iter=settings.max_iter,
+            devices=tuple(sorted(set(self._placement.devices.values()))),
+            scheduler=self._scheduler.name,
+            checkpoint=checkpointing.shown if checkpointing else None,
+            n_all=len(self._prepared.rows),
+            n_init=settings.n_init,
+            last_k=self._last_k,
+        )
 
     def _place(self, arrays: list[Any], k: int, persist: Any) -> Placement:
         return Placement(arrays, self._scheduler, self._device, k, persist, self._record)
@@ -156,7 +171,10 @@ class Job:
     def _told(self, state: object, callback: Callable[[Epoch], object] | None) -> bool:
         """Tell the listeners and the callback of an epoch. Return whether to stop there."""
         recent, self._recent = self._recent, Profile()
-        if not isinstance(state, State) or state.counts is None:
+        if not isinstance(state, State):
+            return False
+        if state.counts is None:
+            self.listener.seeded()
             return False
         self.listener.epoch(state.history[-1], state.counts, recent)
         if callback is None:
@@ -171,4 +189,6 @@ class Job:
 
     def _record(self, timing: Timing) -> None:
         profile = Profile.of(timing)
-        self.profile, self._recent = self.profile + profile, self._recent + profile
+        self.profile, self._recent = self.profile + profile, self._recent.followed_by(profile)
+        if any(load.rows for load in profile.workers.values()):
+            self.listener.passed(profile.workers.keys())

@@ -1,16 +1,14 @@
 """Pages as headless Chromium shows them, with their scripts run and every host but loopback cut."""
 
-import os
 import shutil
-import subprocess
-import tempfile
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from html.parser import HTMLParser
 
 import pytest
+from playwright.sync_api import sync_playwright
 
 _FLAGS = (
-    "--headless",
     "--disable-gpu",
     "--disable-quic",
     "--no-first-run",
@@ -19,8 +17,6 @@ _FLAGS = (
     "--disable-sync",
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-    "--hide-scrollbars",
-    "--enable-logging=stderr",
 )
 
 
@@ -40,10 +36,29 @@ class Page:
         return [attributes for name, attributes in self.elements if name == tag]
 
 
-def render(url, seconds=0.5):
-    """The page at an http:// or file:// URL, after `seconds` on the page's own clock."""
-    run = _chromium(url, seconds, "--dump-dom")
-    page = Page(run.stdout, [line for line in run.stderr.splitlines() if ":CONSOLE" in line])
+@contextmanager
+def opened(url, **options):
+    """A Playwright page at `url`. `options` are its context's, and `console` is as in `Page`."""
+    program = shutil.which("chromium")
+    if program is None:
+        pytest.skip("missing program: chromium")
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=program, args=_FLAGS) as chromium,
+    ):
+        tab = chromium.new_page(**options)
+        tab.console = []
+        tab.on("console", lambda message: tab.console.append(message.text))
+        tab.on("pageerror", lambda error: tab.console.append(str(error)))
+        tab.set_default_timeout(60_000)
+        tab.goto(url, wait_until="networkidle")
+        yield tab
+
+
+def render(url):
+    """The page at an http:// or file:// URL, once it has loaded all that it asks for."""
+    with opened(url) as tab:
+        page = Page(tab.content(), list(tab.console))
     parser = HTMLParser()
     parser.handle_starttag = lambda tag, attributes: page.elements.append((tag, dict(attributes)))
     parser.handle_data = lambda text: text.strip() and page.texts.append(text.strip())
@@ -51,26 +66,6 @@ def render(url, seconds=0.5):
     return page
 
 
-def screenshot(url, path, size=(1280, 800), seconds=0.5):
-    _chromium(url, seconds, f"--screenshot={path}", "--window-size={},{}".format(*size))
-
-
-def _chromium(url, seconds, *flags):
-    program = shutil.which("chromium")
-    if program is None:
-        pytest.skip("missing program: chromium")
-    if hasattr(os, "geteuid") and os.geteuid() == 0:
-        flags = (*flags, "--no-sandbox")  # it does not start as root otherwise
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile:
-        flags = (
-            *flags,
-            f"--user-data-dir={profile}",
-            f"--virtual-time-budget={seconds * 1000:.0f}",
-        )
-        return subprocess.run(
-            [program, *_FLAGS, *flags, url],
-            capture_output=True,
-            encoding="utf-8",
-            check=True,
-            timeout=120,
-        )
+def screenshot(url, path, size=(1280, 800)):
+    with opened(url, viewport=dict(zip(("width", "height"), size, strict=True))) as tab:
+        tab.screenshot(path=path)

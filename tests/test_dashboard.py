@@ -1,62 +1,39 @@
-import json
-import subprocess
-import threading
-import urllib.request
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+"""What the scheduler knows of a fit, as JSON and for Prometheus. `test_page` has the browser."""
 
+import json
+import logging
+import subprocess
+import time
+
+import dask.config
 import numpy as np
 import psutil
 import pytest
-from distributed import Client, LocalCluster
-from prometheus_client.parser import text_string_to_metric_families
+from distributed import Client, Status
+from sklearn.datasets import make_blobs
 
 import kmeans
 from kmeans.algorithms.epoch import Epoch
-from kmeans.monitoring.dashboard import Dashboard, board, record
-from kmeans.monitoring.listener import FitInfo
-from kmeans.monitoring.profile import Load, Phase, Profile
-from tests import browser, clusters
-
-POINTS = np.random.default_rng(0).normal(size=(4000, 4)).astype(np.float32)
-PROFILE = Profile({"assign": Phase(1, 0.25)}, {"worker": Load("cpu", 1, 100, 0.2)})
-
-
-def job(k=3, checkpoint=None):
-    return FitInfo(100, 2, k, 300, ("cpu",), "a cluster", checkpoint)
-
-
-def url(client, path):
-    return client.dashboard_link.removesuffix("status") + path
-
-
-def get(client, path):
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with opener.open(url(client, path), timeout=60) as response:
-        return response.read().decode()
-
-
-def figures(client, query=""):
-    return json.loads(get(client, f"kmeans.json{query}"))
-
-
-def gauges(client, fit):
-    return {
-        (sample.name.removeprefix("dask_kmeans_"), *list(labels.values())): sample.value
-        for family in text_string_to_metric_families(get(client, "metrics"))
-        for sample in family.samples
-        if (labels := dict(sorted(sample.labels.items()))).pop("fit", None) == fit["id"]
-    }
-
-
-@contextmanager
-def bare_client(**options):
-    """A new scheduler with no workers, which listeners do not need."""
-    with (
-        LocalCluster(n_workers=0, **clusters.LOOPBACK, **options) as cluster,
-        Client(cluster, set_as_default=False) as client,
-    ):
-        yield client
+from kmeans.monitoring.dashboard import Dashboard, board, page_link, record
+from kmeans.monitoring.dashboard.forecast import Forecast
+from kmeans.monitoring.listener import FitResult
+from kmeans.monitoring.profile import Load, Profile
+from tests import clusters
+from tests.dashboards import (
+    COUNTS,
+    POINTS,
+    PROFILE,
+    bare_client,
+    epoch,
+    figures,
+    gauges,
+    get,
+    job,
+    paused_fit,
+    report_fit,
+    reporting,
+    url,
+)
 
 
 @pytest.fixture
@@ -65,32 +42,21 @@ def bare():
         yield client
 
 
-def report_fit(client, error=None, profile=PROFILE, **options):
-    dashboard = Dashboard(client)
-    dashboard.started(job(**options))
-    dashboard.epoch(Epoch(1, 12.5, 1.0, 100, 0.5), np.array([0, 70, 30]), profile)
-    dashboard.saved(1)
-    dashboard.closed(error)
+def shows(client, **expected):
+    """Wait until the first fit has these figures, and return all of them."""
+    seen = {}
+
+    def matches():
+        seen.update(figures(client)["fit"] or {})
+        return all(name in seen and seen[name] == value for name, value in expected.items())
+
+    clusters.eventually(lambda: "kmeans-dashboard" in client.run_on_scheduler(plugins), 120)
+    clusters.eventually(matches, 120)
+    return seen
 
 
-@contextmanager
-def paused_fit(client, **options):
-    """A real fit that waits after its third epoch until the block ends, and its later result."""
-    has_paused, may_go_on = threading.Event(), threading.Event()
-
-    def pause(epoch):
-        if epoch.index == 3:
-            has_paused.set()
-            may_go_on.wait()
-
-    with ThreadPoolExecutor(1) as pool:
-        fitting = pool.submit(kmeans.fit, POINTS, 7, client=client, callback=pause, **options)
-        try:
-            clusters.eventually(lambda: has_paused.is_set() or fitting.done(), 120)
-            assert has_paused.is_set(), fitting.result()
-            yield fitting
-        finally:
-            may_go_on.set()
+def plugins(dask_scheduler):
+    return list(dask_scheduler.plugins)
 
 
 def test_a_real_fit_while_it_runs_and_after(client, tmp_path):
@@ -119,41 +85,121 @@ def test_a_real_fit_while_it_runs_and_after(client, tmp_path):
     assert gauges(client, ended)["checkpoint_epoch",] == 5
 
 
-@pytest.mark.slow
-def test_the_page_draws_a_real_fit(client):
-    model = kmeans.fit(POINTS, 7, max_iter=4, tol=0, client=client)
-    page = browser.render(url(client, "kmeans"))
-    assert page.console == []
-    assert [svg["aria-label"] for svg in page.find("svg")] == [
-        "Inertia",
-        "Rows changed",
-        "Epoch time by phase",
-        "Cluster sizes",
-    ]
-    assert [len(line["points"].split()) for line in page.find("polyline")] == [4, 4]
-    assert "NaN" not in page.html
-    assert "4,000 × 4, k = 7" in page.texts
-    assert f"Rows changed\n{model.history[-1].n_changed:,}\n" in page.text
-    assert model.devices[0] in page.texts
-    assert set(client.nthreads()) & set(page.texts)
+@pytest.mark.parametrize("max_samples", [None, 3000])
+def test_the_end_shows_the_returned_model(client, max_samples):
+    points = make_blobs(6000, 16, centers=6, random_state=0)[0]
+    options = {"init": "random", "n_init": 3, "random_state": 1, "max_samples": max_samples}
+    model = kmeans.fit(points, 6, client=client, **options)
+    fit, last = figures(client)["fit"], model.history[-1]
+
+    assert fit["epochs"][-1]["inertia"] > 1.1 * last.inertia  # the last restart has lost
+    assert fit["sizes"] == sorted(model.counts, reverse=True)
+    assert (fit["n_iter"], fit["n_changed"]) == (last.index, last.n_changed)
+    assert (fit["inertia"], fit["has_model"], fit["seconds_left"]) == (model.inertia, True, None)
+    assert gauges(client, fit)["cluster_rows", "largest"] == model.counts.max()
+    assert (fit["job"]["n"], fit["job"]["n_all"]) == (max_samples or 6000, 6000)
+    assert sum(worker["rows"] for worker in fit["workers"]) == fit["job"]["n"]
 
 
-@pytest.mark.slow
-def test_users_text_stays_text(bare):
-    text = '</script><img src=x onerror="console.log(1)">&amp; \\ "'
-    report_fit(
-        bare,
-        ValueError(text),
-        Profile({text: Phase(1, 0.1)}, {text: Load(text, 1, 100, 0.1)}),
-        checkpoint=text,
-    )
-    report_fit(bare)
-    page = browser.render(url(bare, "kmeans#1"))
-    assert page.console == page.find("img") == []
-    assert f"ValueError: {text}" in page.texts
-    assert f"checkpoints in {text}" in page.text
-    assert page.texts.count(text) == 3  # the phase, the worker and its device
-    assert gauges(bare, figures(bare, "?fit=1")["fit"])["phase_seconds", text] == 0.1
+def test_an_epoch_of_several_passes_counts_each_row_once(client):
+    kmeans.fit(POINTS, 7, max_iter=1, client=client)
+    fit = figures(client)["fit"]
+    assert set(fit["epochs"][0]["phases"]) >= {"assign", "score"}
+    assert sum(worker["rows"] for worker in fit["workers"]) == len(POINTS)
+
+
+def test_a_lost_workers_rows_count_for_the_one_that_took_them():
+    first = Profile({}, {"lost": Load("cpu", 1, 50, 1.0), "left": Load("cpu", 1, 50, 1.0)})
+    again = Profile({}, {"left": Load("cpu", 2, 100, 2.0)})
+    assert first.followed_by(again).followed_by(Profile()).workers == {
+        "left": Load("cpu", 2, 100, 3.0)
+    }
+
+
+def test_a_fit_has_its_start_its_input_and_a_link_in_the_log(client, tmp_path, caplog):
+    np.save(file := tmp_path / "points.npy", POINTS)
+    before = time.time()
+    with caplog.at_level(logging.INFO, "kmeans"):
+        kmeans.fit(file, 2, max_iter=1, client=client)
+    fit = figures(client)["fit"]
+    assert before <= fit["started"] <= time.time()
+    assert fit["source"] == str(file)
+    assert f"Live page: {url(client, 'kmeans')}" in caplog.messages
+
+
+@pytest.mark.parametrize(
+    ("setting", "expected"),
+    [
+        ("/user/name/proxy/{port}/status", "/user/name/proxy/{port}/kmeans"),
+        ("https://{host}/dask/?token=a", "https://127.0.0.1/dask/kmeans?token=a"),
+    ],
+)
+def test_the_link_follows_dasks_setting(client, setting, expected):
+    port = client.scheduler_info()["services"]["dashboard"]
+    with dask.config.set({"distributed.dashboard.link": setting}):
+        assert page_link(client) == expected.format(port=port)
+
+
+@pytest.mark.parametrize("secret", ["user:secret@", "secret@", "user:a@secret@"])
+def test_no_credentials_are_shown(secret):
+    address = f"https://{secret}host/a.csv?X-Signature=secret&b=secret"
+    notes = record.Record(f"{address} and 2 more files")
+    notes.started(job(checkpoint=address))
+    notes.closed(OSError(f"403, url='{address}'"))
+    report = notes.report()
+    assert report["source"] == "https://host/a.csv and 2 more files"
+    assert report["error"] == "OSError: 403, url='https://host/a.csv'"
+    assert "secret" not in json.dumps(report)
+
+
+def test_the_time_left_counts_every_epoch_and_restart_that_may_come():
+    forecast = Forecast(max_iter=10, n_init=2)
+    forecast.restarted(1, now=0)
+    assert forecast.seconds is None
+    forecast.epoch(epoch(1, seconds=2), now=32)  # after 30 s of seeding
+    assert forecast.seconds == 19 * 2 + 30
+    forecast.epoch(epoch(2, seconds=2), now=37)  # a callback took 3 s
+    assert forecast.seconds == 18 * 5 + 30
+    forecast.restarted(2, now=37)
+    assert forecast.seconds == 10 * 5 + 30
+    for index in (1, 2, 3):
+        forecast.epoch(epoch(index, seconds=1), now=60)  # they arrive together
+    assert forecast.seconds == 7 * 1
+
+
+@pytest.mark.cluster
+def test_only_the_fits_own_workers_hold_it_up():
+    def troubles(fit):
+        return {trouble["name"]: trouble["state"] for trouble in fit["troubles"]}
+
+    def set_status(status, dask_worker):
+        dask_worker.status = status
+
+    with clusters.in_this_process(3, 1) as client:
+        first, second, third = client.nthreads()
+        with reporting(client) as dashboard:
+            dashboard.passed([first, second])
+            well = shows(client, waiting_for=None, n_iter=1)
+            assert gauges(client, well)["seconds_left",] == well["seconds_left"] == 299 * 0.5
+
+            client.run(set_status, Status.paused, workers=[first])
+            held = shows(client, waiting_for="answer", seconds_left=None)
+            assert troubles(held) == {first: "paused"}
+            assert gauges(client, held)["waiting", "answer"] == 1
+
+            dashboard.passed([second, third])
+            assert troubles(shows(client, waiting_for=None)) == {first: "paused"}
+
+            client.retire_workers([second])
+            moving = shows(client, waiting_for="placement")
+            assert troubles(moving) == {first: "paused", second: "retired"}
+
+            client.run(set_status, Status.paused, workers=[third])
+            shows(client, waiting_for="workers")
+        # An ended fit keeps what befell it, and a later one starts clean.
+        assert troubles(shows(client, state="stopped", waiting_for=None)) == {second: "retired"}
+        report_fit(client)
+        assert shows(client, number=2)["troubles"] == []
 
 
 def test_a_record_is_bounded():
@@ -195,7 +241,7 @@ def test_each_k_of_a_sweep_is_a_fit(bare):
     dashboard = Dashboard(bare)
     for k in (2, 3):
         dashboard.started(job(k))
-        dashboard.finished(k == 2, 1, 1.0)
+        dashboard.finished(FitResult(k == 2, epoch(), 1.0, COUNTS))
     dashboard.closed(None)
     states = [(fit["job"]["k"], fit["state"]) for fit in figures(bare)["fits"]]
     assert states == [(3, "stopped"), (2, "converged")]
@@ -211,16 +257,17 @@ def test_the_page_is_below_a_dashboard_prefix_too():
 
 @pytest.mark.cluster
 @pytest.mark.slow
-def test_a_fit_whose_client_died_is_lost(bare):
+def test_a_fit_whose_client_freezes_waits_and_one_whose_client_died_is_lost(bare):
     report_fit(bare)
     program = (
         "import sys, distributed, kmeans.monitoring.dashboard as d;"
         "d.Dashboard(distributed.Client(sys.argv[1])).stage('Seeding', 1, 5); input()"
     )
-    with clusters.process("-c", program, bare.scheduler.address, stdin=subprocess.PIPE):
-        clusters.eventually(lambda: figures(bare)["fit"]["stage"] == "Seeding (1 of 5)", 120)
-        assert figures(bare)["fit"]["state"] == "running"
-    clusters.eventually(lambda: figures(bare)["fit"]["state"] == "lost")
+    with clusters.process("-c", program, bare.scheduler.address, stdin=subprocess.PIPE) as child:
+        shows(bare, stage="Seeding (1 of 5)", state="running", waiting_for="workers")
+        psutil.Process(child.pid).suspend()
+        frozen = shows(bare, state="running", waiting_for="client")
+    assert shows(bare, state="lost", waiting_for=None)["age"] > frozen["age"] > 5
     assert [fit["state"] for fit in figures(bare)["fits"]] == ["lost", "stopped"]
 
 

@@ -18,10 +18,11 @@ def test_the_demo(tmp_path):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     command = "-m", "kmeans", "demo", "-k", "5", "--wait"
     with clusters.process(*command, cwd=tmp_path, text=True, **pipes) as demo:
-        lines = "".join(demo.stdout.readline() for _ in range(4))
+        lines = "".join(demo.stdout.readline() for _ in range(5))
         link = re.search(r"Dashboard: (http://127\.0\.0\.1:\S+)", lines)[1]
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(link) as page:
-            assert b"Dask" in page.read()
+            assert b'<a href="kmeans">' in page.read()
+        assert f"Live page: {link.removesuffix('status')}kmeans\n" in lines
         family = [parent := psutil.Process(demo.pid), *parent.children(recursive=True)]
         sockets = [socket for process in family for socket in process.net_connections()]
         assert {socket.laddr.ip for socket in sockets if socket.status == "LISTEN"} == {"127.0.0.1"}

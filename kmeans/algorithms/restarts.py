@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -35,6 +35,7 @@ def restarts(
     settings: Settings,
     progress: Progress | None,
     on_stage: OnStage,
+    on_restart: Callable[[int], None],
     ahead: float = math.inf,
 ) -> Iterator[Progress]:
     """Yield every point after `progress`, or from the beginning.
@@ -49,6 +50,7 @@ def restarts(
             state, best = progress.state, progress.best
         else:
             state, best = None, progress.outcome(points) if progress else None
+        on_restart(restart + 1)
         if not isinstance(state, State):
             seeding = Seeding(points, settings, restart, on_stage)
             for state in seeding.steps(state):  # noqa: B020

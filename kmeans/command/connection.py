@@ -27,12 +27,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SIZE",
         help="for all of the new cluster's workers together, such as 8GB (default: the machine's)",
     )
+    add_dashboard_address(group)
     for flag, what in (
         ("--tls-ca-file", "the certificate of the cluster's authority"),
         ("--tls-cert", "this client's certificate"),
         ("--tls-key", "this client's private key"),
     ):
         group.add_argument(flag, type=Path, metavar="FILE", help=f"{what} (default: Dask's config)")
+
+
+def add_dashboard_address(group: argparse._ActionsContainer) -> None:
+    group.add_argument(
+        "--dashboard-address",
+        metavar="[HOST:]PORT",
+        help="for the new cluster's dashboard, which has no password "
+        "(default: 127.0.0.1:8787, or a free port if that is taken)",
+    )
 
 
 @contextmanager
@@ -55,12 +65,19 @@ def connect(
     from kmeans.command.local_cluster import local_cluster
 
     seconds = timeout or parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
+    dashboard = options.dashboard_address
+    if dashboard is not None and (options.scheduler or options.scheduler_file):
+        raise ValueError(
+            "--dashboard-address is for the cluster that the command starts, and a running "
+            "scheduler has its dashboard already. Leave the flag out, or give it to that scheduler."
+        )
     address = _address(options)
     security = _security(options, address)
     logging.getLogger("distributed.client").addFilter(_is_news)
     with ExitStack() as stack:
         if address is None:
-            target = stack.enter_context(local_cluster(_memory_limit(options), timeout, in_process))
+            new = local_cluster(_memory_limit(options), timeout, in_process, dashboard)
+            target = stack.enter_context(new)
         else:
             asyncio.run(_knock(target := address, security, seconds))
         client = Client(target, security=security, timeout=seconds, set_as_default=set_as_default)

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import kmeans
+from kmeans.command import connection
 from kmeans.wording import counted
 
 
@@ -22,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--wait", action="store_true", help="keep the dashboard open until Enter is pressed"
     )
+    connection.add_dashboard_address(parser)
 
 
 def run(options: argparse.Namespace) -> int:
@@ -31,6 +33,7 @@ def run(options: argparse.Namespace) -> int:
     from sklearn.datasets import load_sample_images
 
     from kmeans.command.local_cluster import local_cluster
+    from kmeans.monitoring.dashboard import page_link
     from kmeans.preprocessing import checks
 
     sample = load_sample_images()
@@ -39,8 +42,9 @@ def run(options: argparse.Namespace) -> int:
     checks.row_count(len(pixels), checks.whole_number("k", options.k, 1), None)
     options.out.mkdir(parents=True, exist_ok=True)
 
-    with local_cluster() as cluster, Client(cluster) as client:
-        print(f"Dashboard: {client.dashboard_link}", flush=True)
+    new = local_cluster(dashboard_address=options.dashboard_address)
+    with new as cluster, Client(cluster) as client:
+        print(f"Dashboard: {client.dashboard_link}\nLive page: {page_link(client)}", flush=True)
         model = kmeans.fit(pixels, options.k, progress=True)
         repainted = model.centroids.round().astype(np.uint8)[model.predict(pixels)]
         print(

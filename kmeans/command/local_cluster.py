@@ -1,9 +1,13 @@
-"""A Dask cluster on this machine that no other machine can reach."""
+"""A Dask cluster on this machine that no other machine can reach, unless its dashboard is moved."""
 
 from __future__ import annotations
 
 import logging
+import re
+import socket
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import dask.config
@@ -13,6 +17,7 @@ from distributed.deploy.utils import nprocesses_nthreads
 from distributed.system import MEMORY_LIMIT
 
 from kmeans.kernels import gpu
+from kmeans.monitoring.dashboard import Board
 
 # Dask's dashboards listen on every interface unless they are told otherwise.
 LOOPBACK_ONLY: dict[str, Any] = {
@@ -28,15 +33,26 @@ MEGABYTES_A_WORKER = 1000
 THREAD_MEGABYTES = 200
 
 
+@contextmanager
 def local_cluster(
-    memory_limit: int | None = None, timeout: float | None = None, in_process: bool = False
-) -> LocalCluster:
+    memory_limit: int | None = None,
+    timeout: float | None = None,
+    in_process: bool = False,
+    dashboard_address: str | None = None,
+) -> Iterator[LocalCluster]:
     """Start a worker for each GPU, or workers for all the cores if there is none.
 
     They share `memory_limit` bytes equally, and have `timeout` seconds to start. With
     `in_process`, the cores go to one worker in this process: it starts at once, and the libraries
     are in memory only once.
     """
+    addresses, link = LOOPBACK_ONLY, dask.config.get("distributed.dashboard.link")
+    if dashboard_address is not None:
+        host, port = _free_address(dashboard_address)
+        addresses = {**addresses, "dashboard_address": f"{host}:{port}"}
+        if host != "0.0.0.0":  # Dask's link would name the scheduler's host
+            link = link.replace("{host}", host)
+
     settings: dict[str, Any] = {"silence_logs": logging.ERROR}
     if gpu.unavailable_reason() is None:
         from dask_cuda import LocalCUDACluster as kind
@@ -69,11 +85,33 @@ def local_cluster(
     config = {"distributed.worker.memory.pause": False} if "processes" in settings else {}
     with warnings.catch_warnings(), dask.config.set(config):
         warnings.filterwarnings("ignore", "Port .* is already in use")  # the link shows the port
-        return kind(
+        cluster = kind(
             n_workers=n_workers,
             threads_per_worker=n_threads,
             memory_limit=memory_limit // n_workers if memory_limit else "auto",
             death_timeout=timeout,
+            scheduler_kwargs={"plugins": [Board()]},
             **settings,
-            **LOOPBACK_ONLY,
+            **addresses,
         )
+    with cluster, dask.config.set({"distributed.dashboard.link": link}):
+        yield cluster
+
+
+def _free_address(given: str) -> tuple[str, int]:
+    """The host and port of `--dashboard-address`. Dask would quietly leave a port that is taken."""
+    match = re.fullmatch(r"(?:([\w.-]*):)?(\d{1,5})", given, re.ASCII)
+    if not match or int(match[2]) > 65535:
+        raise ValueError(
+            f"--dashboard-address must be a port or a host and port, such as 8790 or "
+            f"127.0.0.1:8790, not {given!r}."
+        )
+    address = match[1] or LOOPBACK_ONLY["host"], int(match[2])
+    try:
+        socket.create_server(address).close()
+    except (OSError, TypeError) as error:  # the second for a name that cannot be encoded
+        raise ValueError(
+            f"The dashboard cannot listen on --dashboard-address {given}: {error}. "
+            "Give an address of this machine with a free port, or the port 0 for any."
+        ) from error
+    return address

@@ -18,8 +18,10 @@ _COMPILING = "Compiling the k-means kernels for this processor. They are cached 
 
 
 @contextmanager
-def listening(progress: bool | Literal["auto"], client: Client | None) -> Iterator[Listener]:
-    """The log, the progress display and the dashboard, until the fit ends."""
+def listening(
+    progress: bool | Literal["auto"], client: Client | None, source: str | None
+) -> Iterator[Listener]:
+    """The log, the progress display and the dashboard, until the fit of `source` ends."""
     listeners: list[Listener] = [Log()]
     everyone, failure = cast(Listener, _Broadcast(listeners)), None
     try:
@@ -27,7 +29,7 @@ def listening(progress: bool | Literal["auto"], client: Client | None) -> Iterat
         if client is not None:
             from kmeans.monitoring.dashboard import Dashboard
 
-            listeners.append(Dashboard(client))
+            listeners.append(Dashboard(client, source))
         level = logging.INFO if progress is False else logging.WARNING
         with when_compiling(lambda: logger.log(level, _COMPILING)):
             yield everyone

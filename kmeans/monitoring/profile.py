@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from kmeans.engine.timing import Load, Timing, added
 
@@ -41,6 +41,12 @@ class Profile:
 
     def __add__(self, other: Profile) -> Profile:
         return Profile(added(self.phases, other.phases), added(self.workers, other.workers))
+
+    def followed_by(self, later: Profile) -> Profile:
+        """Like `+`, but each block and row counts once, for the worker that had it last."""
+        total, holders = self + later, later.workers or self.workers
+        loads = {w: replace(load, seconds=total.workers[w].seconds) for w, load in holders.items()}
+        return Profile(total.phases, loads)
 
     @property
     def devices(self) -> tuple[str, ...]:

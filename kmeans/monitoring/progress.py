@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from kmeans.algorithms.epoch import Epoch
-from kmeans.monitoring.listener import FitInfo, Listener
+from kmeans.monitoring.listener import FitInfo, FitResult, Listener
 from kmeans.monitoring.profile import Profile
 from kmeans.wording import counted
 
@@ -39,8 +39,8 @@ class Log(Listener):
     def epoch(self, epoch: Epoch, counts: np.ndarray, profile: Profile) -> None:
         logger.info("%s, %.3f s", _describe_epoch(epoch), epoch.seconds)
 
-    def finished(self, converged: bool, n_iter: int, inertia: float) -> None:
-        logger.info(_describe_end(converged, n_iter, inertia))
+    def finished(self, result: FitResult) -> None:
+        logger.info(_describe_end(result))
 
 
 class Lines(Listener):
@@ -60,8 +60,8 @@ class Lines(Listener):
     def epoch(self, epoch: Epoch, counts: np.ndarray, profile: Profile) -> None:
         self.stage(_describe_epoch(epoch), epoch.index, self._max_iter)
 
-    def finished(self, converged: bool, n_iter: int, inertia: float) -> None:
-        self.stage(_describe_end(converged, n_iter, inertia), 1, 1)
+    def finished(self, result: FitResult) -> None:
+        self.stage(_describe_end(result), 1, 1)
 
 
 class Bar(Lines):
@@ -113,5 +113,6 @@ def _describe_epoch(epoch: Epoch) -> str:
     return f"Epoch {epoch.index}: inertia {epoch.inertia:.6g}, {changed} changed"
 
 
-def _describe_end(converged: bool, n_iter: int, inertia: float) -> str:
-    return f"{'Converged' if converged else 'Stopped'} at epoch {n_iter}: inertia {inertia:.6g}"
+def _describe_end(result: FitResult) -> str:
+    how = "Converged" if result.converged else "Stopped"
+    return f"{how} at epoch {result.last_epoch.index}: inertia {result.inertia:.6g}"

@@ -17,6 +17,9 @@ SOURCES: dict[str, Fits] = {}
 _GAUGES = {
     "state": "1 for the state that the fit is in",
     "elapsed_seconds": "Wall time of the fit so far",
+    "waiting": "1 for what holds the fit up",
+    "age_seconds": "Time since a running fit last made progress",
+    "seconds_left": "Upper limit on the time that the epochs and restarts still take",
     "rows": "Rows being clustered",
     "features": "Columns being clustered",
     "clusters": "k",
@@ -38,6 +41,10 @@ _GAUGES = {
 def _samples(fit: dict[str, Any]) -> Iterator[tuple[str, dict[str, str], float | None]]:
     yield "state", {"state": fit["state"]}, 1
     yield "elapsed_seconds", {}, fit["seconds"]
+    if awaited := fit["waiting_for"]:
+        yield "waiting", {"on": awaited}, 1
+    yield "age_seconds", {}, fit["age"] if fit["state"] == "running" else None
+    yield "seconds_left", {}, fit["seconds_left"]
     yield "epoch", {}, fit["n_iter"]
     yield "inertia", {}, fit["inertia"]
     yield "rows_per_second", {}, fit["rows_per_second"]

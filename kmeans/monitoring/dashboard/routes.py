@@ -1,7 +1,8 @@
-"""The page's routes. This is the one place that uses Dask's undocumented `http_application`."""
+"""The page's routes. This is the one place that uses undocumented parts of Dask's dashboard."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from importlib.resources import files
 from typing import Any
@@ -11,17 +12,28 @@ from tornado.web import RedirectHandler, RequestHandler
 
 Fits = Callable[[], list[dict[str, Any]]]
 
+_FOLDER = files("kmeans.monitoring.dashboard") / "page"
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
-_LISTED = "number", "state", "job", "n_iter", "seconds"
+_LISTED = "number", "state", "job", "n_iter", "seconds", "source", "started", "waiting_for"
 
 
 def install(scheduler: Scheduler, fits: Fits) -> None:
+    """Serve the page. Every link and redirect is relative, as a proxy may add a path."""
     page = ".*/kmeans"  # also below --dashboard-prefix, which the scheduler does not remember
+    endings = (re.escape(file.name.removeprefix("kmeans")) for file in _FOLDER.iterdir())
     rules: list[Any] = [
-        (page + r"(|\.css|\.js|-charts\.js)", _File),
+        (f"{page}(|{'|'.join(endings)})", _File),
         (page + r"\.json", _Figures, {"fits": fits}),
         (page + "/", RedirectHandler, {"url": "../kmeans"}),
     ]
+    for dashboard in scheduler.http_application.applications:
+        if hasattr(dashboard, "app_paths"):  # Bokeh's, unless there is --no-dashboard
+            from distributed.dashboard.scheduler import template_variables
+
+            template_variables(scheduler)["pages"].append("kmeans")  # its navigation bar
+            if prefix := dashboard.prefix.strip("/"):  # a client's link lacks it
+                below = {"url": f"{prefix}/kmeans", "permanent": False}
+                rules.insert(0, ("/kmeans", RedirectHandler, below))
     scheduler.http_application.add_handlers(".*", rules)
 
 
@@ -36,7 +48,7 @@ class _File(_Handler):
     def get(self, ending: str) -> None:
         name = "kmeans" + (ending or ".html")
         self.set_header("Content-Type", f"{_TYPES[name.split('.')[1]]}; charset=utf-8")
-        self.write((files("kmeans.monitoring.dashboard") / "page" / name).read_bytes())
+        self.write((_FOLDER / name).read_bytes())
 
 
 class _Figures(_Handler):

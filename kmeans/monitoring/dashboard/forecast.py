@@ -1,0 +1,44 @@
+"""How long a fit may still take. Nothing foretells convergence, so this is an upper limit."""
+
+from __future__ import annotations
+
+from collections import deque
+from statistics import fmean
+
+from kmeans.algorithms.epoch import Epoch
+
+_RECENT_EPOCHS = 20
+
+
+class Forecast:
+    """The time for all the epochs and restarts that are still allowed, at the recent pace."""
+
+    def __init__(self, max_iter: int, n_init: int) -> None:
+        self._max_iter, self._n_init = max_iter, n_init
+        self._later_restarts, self._later_epochs = n_init - 1, max_iter
+        self._seeding_since: float | None = None
+        self._seeding = self._pace = 0.0
+        self._recent: deque[tuple[float, float]] = deque(maxlen=_RECENT_EPOCHS)
+
+    def restarted(self, number: int, now: float) -> None:
+        self._later_restarts, self._later_epochs = self._n_init - number, self._max_iter
+        self._seeding_since = now
+        self._recent.clear()
+
+    def epoch(self, epoch: Epoch, now: float) -> None:
+        if self._seeding_since is not None:
+            self._seeding = max(self._seeding, now - epoch.seconds - self._seeding_since)
+        self._seeding_since, self._later_epochs = None, self._max_iter - epoch.index
+        self._recent.append((now, epoch.seconds))
+        # An epoch's own time leaves out callbacks, and short epochs arrive many at once.
+        between = (now - self._recent[0][0]) / max(len(self._recent) - 1, 1)
+        self._pace = max(between, fmean(seconds for _, seconds in self._recent))
+
+    @property
+    def seconds(self) -> float | None:
+        """None until an epoch has set the pace."""
+        if not self._pace:
+            return None
+        n_epochs = self._later_epochs + self._later_restarts * self._max_iter
+        n_seedings = self._later_restarts + (self._seeding_since is not None)
+        return n_epochs * self._pace + n_seedings * self._seeding
