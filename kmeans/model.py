@@ -108,16 +108,14 @@ class Model:
         are as in `fit`.
         """
         source = read_as(points, self._schema)
-        labeller = self._labeller(source, device, client)
-        return source.labels_like(labeller.predict(source.data))
+        return source.labels(self._labeller(source, device, client))
 
     def transform(
         self, points: Any, *, device: Device = "auto", client: Client | None = None
     ) -> Any:
         """The `(n, k)` distances, not squared, from each row to each centroid. See `predict`."""
         source = read_as(points, self._schema)
-        labeller = self._labeller(source, device, client)
-        return source.distances_like(labeller.transform(source.data))
+        return source.distances(self._labeller(source, device, client))
 
     def assign(self, points: Any, *, device: Device = "auto", client: Client | None = None) -> Any:
         """The table `row`, kept columns, `cluster`, `distance`; for a raster, a Dataset.
@@ -125,8 +123,7 @@ class Model:
         `kmeans.read` says which columns to keep. See `predict`.
         """
         source = read_as(points, self._schema)
-        labeller = self._labeller(source, device, client)
-        return source.table(*labeller.nearest(source.data))
+        return source.assignments(self._labeller(source, device, client))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one `.npz` file at exactly `path`, whole or not at all. `load` reads it."""

@@ -124,7 +124,7 @@ def test_errors_name_the_place(model, tmp_path):
     frame.loc[1302, "b"] = raster[1, 10, 2] = np.nan
     for source, place in (
         (frame, r"row 302 \(index 1302\), column 'b'"),
-        (dd.from_pandas(frame, 2), r"row (302|2 of chunk 1), column 'b'"),
+        (dd.from_pandas(frame, 2), r"row (302|2 of partition 1 \(index 1302\)), column 'b'"),
         (shards(frame, tmp_path), r"row 52 of .*part-10.parquet, column 'b'"),
         (kmeans.read(raster, feature_dim="band"), r"pixel \(y=10, x=2\) .* band 'b'"),
     ):

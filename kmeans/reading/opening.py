@@ -124,11 +124,14 @@ def _open(given: Any, options: ReadOptions) -> tuple[Source, ReadOptions]:
         return _open_files(paths, options), options.without("variable", *FILE_OPTIONS)
     if _is_a(given, "pandas", "Series") or _is_a(given, "dask.dataframe", "Series"):
         given = given.to_frame()
-    is_lazy = _is_a(given, "dask.dataframe", "DataFrame")
-    if is_lazy or _is_a(given, "pandas", "DataFrame"):
-        from kmeans.reading.tables.frames import DaskFrameTable, FrameTable
+    if _is_a(given, "dask.dataframe", "DataFrame"):
+        from kmeans.reading.tables.dask_frames import DaskFrameTable
 
-        return (DaskFrameTable if is_lazy else FrameTable)(given), options
+        return DaskFrameTable(given), options
+    if _is_a(given, "pandas", "DataFrame"):
+        from kmeans.reading.tables.frames import FrameTable
+
+        return FrameTable(given), options
     has_dim = options.feature_dim is not None or (options.schema and options.schema.feature_dim)
     is_labelled = _is_a(given, "xarray", "DataArray") or _is_a(given, "xarray", "Dataset")
     if is_labelled or (has_dim and getattr(given, "ndim", 0) > 2):

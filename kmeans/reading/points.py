@@ -13,6 +13,7 @@ import dask.array as da
 import numpy as np
 
 from kmeans.engine.arrays import first_rows, has_unknown_rows
+from kmeans.engine.labelling import Labeller
 from kmeans.kernels.arrays import DeviceArray, to_host
 from kmeans.reading import chunks
 from kmeans.reading.options import ReadOptions
@@ -83,6 +84,18 @@ class Points:
     def locate(self) -> Callable[..., str]:
         """Names a row of `array`, or a cell, for a message: ``row 3 of a.parquet, column 'x'``."""
         return partial(_place, self._locate_row, self.schema)
+
+    def labels(self, labeller: Labeller) -> Any:
+        """What `Model.predict` returns."""
+        return self.labels_like(labeller.predict(self.data))
+
+    def distances(self, labeller: Labeller) -> Any:
+        """What `Model.transform` returns."""
+        return self.distances_like(labeller.transform(self.data))
+
+    def assignments(self, labeller: Labeller) -> Any:
+        """What `Model.assign` returns."""
+        return self.table(*labeller.nearest(self.data))
 
     def labels_like(self, labels: DeviceArray) -> Any:
         """`(n,)` labels in the source's form: an array, a Series or a DataArray.

@@ -1,4 +1,5 @@
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import dask
@@ -20,7 +21,24 @@ def write(content, name="table.csv"):
 
 def results_for(points):
     """Labels and distances that show which row they belong to: its first two features."""
-    return points.data[:, 0].astype(np.int32), points.data[:, 1].astype(np.float64)
+    return Echo().nearest(points.data)
+
+
+@dataclass(frozen=True)
+class Echo:
+    """A labeller whose results show which row they belong to, as those of `results_for` do."""
+
+    scheduler: object = None
+    locate: object = None
+
+    def predict(self, rows):
+        return rows[:, 0].astype(np.int32)
+
+    def transform(self, rows):
+        return rows
+
+    def nearest(self, rows):
+        return self.predict(rows), rows[:, 1].astype(np.float64)
 
 
 @contextmanager

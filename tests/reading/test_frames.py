@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 from pandas.testing import assert_frame_equal, assert_index_equal
 
 from kmeans.reading import read, read_as, read_weighted
-from tests.reading.common import POINTS, no_computing, results_for, rows_of
+from tests.reading.common import POINTS, Echo, no_computing, rows_of
 
 
 @pytest.fixture
@@ -91,14 +91,13 @@ def test_a_schema_matches_by_name(frame, form):
 def test_results_keep_the_index_and_the_kept_columns(frame, form):
     frame = frame.assign(big=2**60 + np.arange(40), cluster="old")
     points = read(form(frame), keep=["code", "big", "cluster"])
-    labels, distances = results_for(points)
     with no_computing():
-        series, wide = points.labels_like(labels), points.distances_like(points.data)
+        series, wide = points.labels(Echo()), points.distances(Echo())
     assert isinstance(series, pd.Series if points.values is not None else dd.Series)
     assert_index_equal(computed(series).index, frame.index)
     assert_array_equal(computed(series), POINTS[:, 0].astype(int))
     assert_frame_equal(computed(wide), pd.DataFrame(POINTS, frame.index))
-    table = computed(points.table(labels, distances))
+    table = computed(points.assignments(Echo()))
     assert list(table) == ["row", "code", "big", "cluster_input", "cluster", "distance"]
     assert_array_equal(table["row"], range(40))
     assert_array_equal(table["distance"], POINTS[:, 1])
@@ -115,8 +114,8 @@ def test_lazy_results_keep_objects_and_leave_dasks_settings_alone(frame, monkeyp
     points = read(lazy, columns=["x", "y"], keep=["tags", "blob"])
     with dask.config.set({"dataframe.convert-string": converts}), monkeypatch.context() as patch:
         patch.setattr(dask.config, "set", lambda *_, **__: pytest.fail("a setting was changed"))
-        table = points.table(*results_for(points))
-        series = points.labels_like(results_for(points)[0])
+        table = points.assignments(Echo())
+        series = points.labels(Echo())
     assert table.divisions == series.divisions == lazy.divisions
     assert (series.name, series.dtype, series.index.name) == ("cluster", np.int32, "key")
     assert_frame_equal(table._meta, table.compute()[:0])
@@ -133,14 +132,14 @@ def test_a_dask_frame_under_a_schema_computes_nothing(frame):
     schema = read(frame).schema
     with no_computing():
         points = read_as(dd.from_pandas(frame, 3), schema)
-        points.labels_like(results_for(points)[0])
+        points.labels(Echo())
 
 
 def test_partitions_stay_aligned_when_dask_merges_them(frame):
     dd.from_pandas(frame, 8).to_parquet("shards")
     lazy = dd.read_parquet("shards")
     points = read(lazy[lazy.x > 0], columns=["x", "y"], keep="code")
-    table, expected = points.table(*results_for(points)).compute(), frame[frame.x > 0]
+    table, expected = points.assignments(Echo()).compute(), frame[frame.x > 0]
     assert table["code"].tolist() == expected["code"].tolist()
     assert_array_equal(table["distance"], expected["y"])
     assert_array_equal(table["row"], range(len(expected)))

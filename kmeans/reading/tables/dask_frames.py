@@ -1,0 +1,145 @@
+"""Dask DataFrames as points. Each partition is read, and labelled, as a pandas DataFrame is.
+
+Dask assigns a column by position only if it was mapped from the frame's own partitions. Any other
+it joins by index, which puts labels on the wrong rows wherever the index repeats.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from kmeans.engine.arrays import fresh_name
+from kmeans.engine.labelling import Labeller
+from kmeans.reading import chunks
+from kmeans.reading.options import ReadOptions
+from kmeans.reading.points import Points, by_number
+from kmeans.reading.tables.frames import FramePoints, FrameTable
+from kmeans.reading.tables.matrix import Matrix
+from kmeans.reading.tables.numerals import Census
+from kmeans.reading.tables.selection import SAMPLE_ROWS, Selection
+from kmeans.wording import warn
+
+
+class DaskFrameTable(FrameTable):
+    name = "the Dask DataFrame"
+    locate = staticmethod(by_number)
+
+    def __init__(self, frame: dd.DataFrame) -> None:
+        super().__init__(frame.copy())  # the user's changes when a column is assigned to it
+
+    def sample(self, column: str) -> pa.Array:
+        return self._head.sample(column)
+
+    def census(self, column: str) -> Census:
+        partitions = self.frame[self.labels([column])].to_delayed()
+        censuses = (dask.delayed(_census)(partition, column) for partition in partitions)
+        return sum(dask.compute(*censuses), Census())
+
+    def points(self, options: ReadOptions) -> Points:
+        return DaskFramePoints(self, options, self.select(options))
+
+    def _reading_remedy(self) -> str:
+        return ', or if Dask made text of lists, set its "dataframe.convert-string" to False.'
+
+    @cached_property
+    def _head(self) -> FrameTable:
+        for partition in self.frame.to_delayed():
+            if len(head := partition.head(SAMPLE_ROWS).compute()):
+                break
+        return FrameTable(head)
+
+
+class DaskFramePoints(Points):
+    def __init__(self, source: DaskFrameTable, options: ReadOptions, selection: Selection) -> None:
+        needed = source.labels(list(dict.fromkeys([*selection.numeric, *selection.kept])))
+        self._whole, self._needed, self._selection = source.frame, source.frame[needed], selection
+        # Dask's full optimizer merges partitions, and an array could not be assigned to the frame.
+        self._partitions = self._needed.simplify().to_delayed(optimize_graph=False)
+        rows = self._lazy_rows(selection.features)
+        super().__init__(source, options, rows, selection.schema, selection.summary)
+        self.weights = self._lazy_rows(selection.weight)[:, 0] if selection.weight else None
+
+    def labels(self, labeller: Labeller) -> dd.Series:
+        return self._mapped("predict", Points.labels, labeller, self._needed)
+
+    def distances(self, labeller: Labeller) -> dd.DataFrame:
+        return self._mapped("transform", Points.distances, labeller, self._needed)
+
+    def assignments(self, labeller: Labeller) -> dd.DataFrame:
+        # Dask merges the partitions of a narrowed Parquet frame, which `_row_numbers` cannot bear.
+        table = self._mapped("assign", Points.assignments, labeller, self._whole)
+        counts = (table["row"] * 0 + 1).cumsum()
+        return table.assign(row=dd.map_partitions(_row_numbers, table, counts, meta=counts._meta))
+
+    def _mapped(
+        self, step: str, result: Callable[[Points, Labeller], Any], labeller: Labeller, frame: Any
+    ) -> Any:
+        if _is_joined_by_index(frame):
+            warn(
+                "Dask joins this frame with its own results by index, as it does once an array has "
+                "been assigned to it. Where the index repeats, they would land on the wrong rows. "
+                "Use frame = dask.dataframe.from_delayed(frame.to_delayed()) first."
+            )
+        recipe = _Recipe(result, replace(labeller, scheduler=None), self._selection)
+        shared = dask.delayed(recipe, name=fresh_name("centroids"), traverse=False)
+        meta = _applied(frame._meta, recipe)
+        return frame.map_partitions(
+            _applied, shared, meta=meta, enforce_metadata=False, token=f"kmeans-{step}"
+        )
+
+    def _lazy_rows(self, matrix: Matrix) -> da.Array:
+        n = len(self._partitions)
+        calls = (partial(_rows, matrix, number) for number in range(n))
+        layout, meta = ([np.nan] * n, [matrix.width]), np.empty(0, matrix.dtype)
+        return chunks.from_calls("read", calls, layout, meta, self._partitions)
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    """How each partition becomes its part of a result. It travels to a worker once."""
+
+    result: Callable[[Points, Labeller], Any]
+    labeller: Labeller
+    selection: Selection
+
+
+def _applied(partition: pd.DataFrame, recipe: _Recipe, partition_info: Any = None) -> Any:
+    table = FrameTable(partition, partition_info and partition_info["number"])
+    points = FramePoints(table, ReadOptions(), recipe.selection)
+    return recipe.result(points, replace(recipe.labeller, locate=points.locate))
+
+
+def _is_joined_by_index(frame: dd.DataFrame) -> bool:
+    """Whether Dask would shuffle `frame` to assign it even one of its own columns."""
+    if frame.known_divisions or frame.npartitions == 1:
+        return False
+    own, constant = (frame.assign(probe=value).expr for value in (frame[frame.columns[0]], 0))
+    return type(own) is not type(constant)
+
+
+def _row_numbers(table: pd.DataFrame, counts: pd.Series) -> pd.Series:
+    """A partition's rows' numbers, from a running count over all partitions."""
+    if len(counts) != len(table):
+        raise ValueError(
+            "Dask merged the frame's partitions while it picked some, so their rows cannot be "
+            'numbered. Pick the partitions first, or set its "optimization.tune.active" to False.'
+        )
+    return counts - 1
+
+
+def _rows(matrix: Matrix, number: int, partition: pd.DataFrame) -> np.ndarray:
+    return FrameTable(partition, number).rows(matrix)
+
+
+def _census(partition: pd.DataFrame, column: str) -> Census:
+    return FrameTable(partition).census(column)
