@@ -6,12 +6,14 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any, TypeVar
 
 import fsspec
 from fsspec.core import OpenFile, has_magic, split_protocol
+from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import infer_compression
 
 from kmeans.reading.failures import require
@@ -54,6 +56,11 @@ class InputFile:
 
     def open(self, mode: str = "rb", **text_options: Any) -> OpenFile:
         return OpenFile(self.fs, self.path, mode, self.compression, **text_options)
+
+    def path_or_stream(self) -> AbstractContextManager[Any]:
+        """The path, for a library that does better with one, if it can open that. Else a stream."""
+        is_plain = isinstance(self.fs, LocalFileSystem) and not self.compression
+        return nullcontext(self.path) if is_plain else self.open()
 
 
 def natural_key(path: str) -> tuple[list[str | int], str]:

@@ -164,7 +164,7 @@ def test_variables_and_fill_values():
             read(store, variable="plains")
         assert rows_of(store, variable="plain").tolist() == rows.tolist()
         again = read_as(store, read(store, variable="holed").schema)
-        assert again.array.compute().tolist() == [[0, 0], [None, None], [-9, 1]]
+        assert again.array.compute().tolist() == [[0, 0], [None, None], [None, 1]]
 
 
 def test_paths_that_lead_nowhere():

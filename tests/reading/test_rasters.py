@@ -27,7 +27,7 @@ def raster():
 
 def pixels(raster):
     rows = raster.transpose(..., "band").to_numpy().reshape(-1, raster.sizes["band"])
-    return np.ma.MaskedArray(rows, np.broadcast_to((rows == 0).all(1, keepdims=True), rows.shape))
+    return np.ma.MaskedArray(rows, rows == 0)
 
 
 def saved(raster, **options):
@@ -114,7 +114,9 @@ def test_an_array_file_can_be_a_raster(raster, order, small_chunks):
     np.save("cube.npy", np.asarray(raster, order=order))
     with h5py.File("cube.h5", "w") as file:
         file["cube"] = raster.to_numpy()
+    expected = pixels(raster)
+    expected.mask &= expected.mask.all(axis=1, keepdims=True)
     for name in "cube.npy", "cube.h5":
-        assert rows_of(name, feature_dim=1, nodata=0).tolist() == pixels(raster).tolist()
+        assert rows_of(name, feature_dim=1, nodata=0).tolist() == expected.tolist()
         with pytest.raises(ValueError, match="feature_dim"):
             read(name)

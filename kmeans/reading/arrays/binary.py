@@ -1,4 +1,4 @@
-"""`.npy`, `.fvecs` and `.bvecs`: values at known offsets, read straight into a chunk.
+"""`.npy`, `.fvecs`, `.fbin` and their kin: values at known offsets, read straight into a chunk.
 
 A memory map would save that one copy, but each holds a file descriptor for as long as its chunk
 lives, and a file that shrinks under it kills the worker.
@@ -9,6 +9,7 @@ from __future__ import annotations
 import io
 import math
 from functools import partial
+from pathlib import PurePosixPath
 
 import numpy as np
 from numpy.lib import format as npy
@@ -16,6 +17,8 @@ from numpy.lib import format as npy
 from kmeans.reading.arrays.stored import Index, Stored
 from kmeans.reading.failures import readable
 from kmeans.reading.files import InputFile
+
+_BIN_DTYPES = {".fbin": "<f4", ".f16bin": "<f2", ".u8bin": "u1", ".i8bin": "i1", ".ibin": "<i4"}
 
 
 def open_npy(file: InputFile) -> Stored:
@@ -51,6 +54,22 @@ def open_vecs(file: InputFile) -> Stored:
         )
     shape = size // record, d
     return Stored(file.name, shape, dtype, partial(_vectors, file, shape, dtype))
+
+
+def open_bin(file: InputFile) -> Stored:
+    """An .fbin file or its kin: n and d as little-endian uint32, then values of the suffix's type."""
+    suffixes = reversed(PurePosixPath(file.name.partition("::")[0].lower()).suffixes)
+    dtype = np.dtype(next((_BIN_DTYPES[each] for each in suffixes if each in _BIN_DTYPES), "<f4"))
+    with readable(file.name), file.open() as stream:
+        n, d = (int.from_bytes(stream.read(4), "little") for _ in range(2))
+        size = stream.seek(0, io.SEEK_END)
+    if size != (needed := 8 + n * d * dtype.itemsize):
+        raise ValueError(
+            f"{file.name} says that it holds {n:,} × {d:,} values, which as {dtype} take "
+            f"{needed:,} bytes, but it has {size:,}. It is truncated, or its suffix names another "
+            "type. If it was cut on purpose, put the new number of rows in its first four bytes."
+        )
+    return Stored(file.name, (n, d), dtype, partial(_values, file, 8, (n, d), dtype, False))
 
 
 def _values(

@@ -2,27 +2,55 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from kmeans.reading import files
-from kmeans.reading.arrays import binary, stores
+from kmeans.reading.arrays import binary, geotiff, hdf5, netcdf, photos, zarr_stores
 from kmeans.reading.arrays.stored import Stacked, Stored
 from kmeans.reading.failures import require
 from kmeans.reading.options import TEXT_OPTIONS, ReadOptions
 from kmeans.reading.points import Source
+
+_ONE_ARRAY: dict[str | None, Callable[[files.InputFile], Stored]] = {
+    "npy": binary.open_npy,
+    "fvecs": binary.open_vecs,
+    "bvecs": binary.open_vecs,
+    "fbin": binary.open_bin,
+    "geotiff": geotiff.open_geotiff,
+    "png": photos.open_photo,
+    "jpeg": photos.open_photo,
+}
+_NAMED_ARRAYS: dict[str | None, Callable[..., Stored]] = {
+    "zarr": zarr_stores.open_zarr,
+    "hdf5": hdf5.open_hdf5,
+    "netcdf": netcdf.open_netcdf,
+}
 
 
 def open_files(found: Sequence[files.InputFile], name: str, options: ReadOptions) -> Source:
     """Files of one format, as one source."""
     format = found[0].format
     options.refuse(TEXT_OPTIONS, name)
-    if format in ("zarr", "hdf5"):
-        open_store = stores.open_zarr if format == "zarr" else stores.open_hdf5
-        return _open_arrays(files.each(partial(open_store, options=options), found), name, options)
-    options.refuse(["variable"], name)
-    shards = files.each(binary.open_npy if format == "npy" else binary.open_vecs, found)
-    return _open_arrays(shards, name, options)
+    if format in _NAMED_ARRAYS:
+        shards = files.each(partial(_NAMED_ARRAYS[format], options=options), found)
+    else:
+        options.refuse(["variable"], name)
+        if len(found) > 1 and format in ("geotiff", "png", "jpeg"):
+            raise ValueError(f"{name} are rasters. Read them one at a time.")
+        shards = files.each(_ONE_ARRAY[format], found)
+    return _open_arrays([replace(shard, format=format) for shard in shards], name, options)
+
+
+def open_handle(given: Any, options: ReadOptions) -> Source:
+    """An open `h5py.Dataset` or `zarr.Array`, read lazily and with its markers, as its file is."""
+    if hasattr(given, "store"):
+        stored = zarr_stores.of_array(given, "the Zarr array")
+    else:
+        stored = hdf5.of_dataset(given, "the h5py dataset")
+    return _open_arrays([stored], stored.name, options)
 
 
 def _open_arrays(shards: Sequence[Stored], name: str, options: ReadOptions) -> Source:

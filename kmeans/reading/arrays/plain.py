@@ -6,7 +6,7 @@ from typing import Any
 
 import dask.array as da
 
-from kmeans.reading.arrays import nodata
+from kmeans.reading.arrays.markers import RowDecoder
 from kmeans.reading.options import ReadOptions
 from kmeans.reading.points import Points, Source
 from kmeans.reading.schema import Schema
@@ -17,8 +17,6 @@ class Array(Source):
     """A 2-D array, in memory or lazy."""
 
     name = "an array"
-    variable: str | None = None
-    fill: float | None = None
 
     def __init__(self, given: Any) -> None:
         self.rows = checked_rows(given)
@@ -28,8 +26,6 @@ class Array(Source):
         rows, d = self.rows, int(self.rows.shape[1])
         if isinstance(rows, da.Array) and rows.numblocks[1] > 1:
             rows = rows.rechunk({1: -1})
-        value, overrides = nodata.choose(options, self.fill)
-        schema = Schema(d, variable=self.variable, nodata=value, overrides_fill=overrides)
-        within = "" if self.variable is None else f"{self.variable!r} in "
-        summary = f"Using all {d:,} columns of {within}{self.name}.{nodata.describe(value)}"
-        return Points(self, options, nodata.blank_out(rows, value), schema, summary)
+        decoder = RowDecoder.of(options)
+        summary = f"Using all {d:,} columns of {self.name}.{decoder.summary}"
+        return Points(self, options, decoder(rows), decoder.recorded_in(Schema(d)), summary)

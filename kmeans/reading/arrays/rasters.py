@@ -16,8 +16,9 @@ import xarray as xr
 
 from kmeans.kernels.arrays import DeviceArray
 from kmeans.reading import chunks
-from kmeans.reading.arrays import nodata
-from kmeans.reading.arrays.stored import Stored, choose_variable, lazy_array
+from kmeans.reading.arrays import variables
+from kmeans.reading.arrays.markers import Markers, RowDecoder
+from kmeans.reading.arrays.stored import Stored, lazy_array
 from kmeans.reading.options import ReadOptions, listing, require_names
 from kmeans.reading.points import Points, Source
 from kmeans.reading.schema import Schema
@@ -26,26 +27,36 @@ from kmeans.wording import mention
 
 Chunks = tuple[tuple[int, ...], ...]
 
+# Attributes that name arrays which a result does not carry.
+_REFERENCES = ("bounds", "climatology", "coordinates")
+
 
 def open_raster(given: Any, options: ReadOptions) -> tuple[Raster, ReadOptions]:
     """An array, a DataArray or a Dataset, and the options that opening it has not used up."""
     if isinstance(given, xr.DataArray):
-        return Raster(given, "the DataArray", nodata.fill_value(given.attrs)), options
+        return Raster(given, "the DataArray", *_markers(given)), options
     if not isinstance(given, xr.Dataset):
-        return Raster(xr.DataArray(given), "the array", None), options
-    arrays = {str(name): array for name, array in given.data_vars.items() if array.ndim > 1}
-    stacking = mention(" If each is a band, use .to_dataarray() and {feature_dim='variable'}.")
-    are_alike = len({array.dims for array in arrays.values()}) == 1
-    variable = choose_variable(list(arrays), options, "the Dataset", stacking if are_alike else "")
-    fill = nodata.fill_value(arrays[variable].attrs)
-    return Raster(arrays[variable], "the Dataset", fill, variable), options.without("variable")
+        return Raster(xr.DataArray(given), "the array", (Markers(),)), options
+    arrays = {str(name): array for name, array in given.data_vars.items()}
+    names, as_bands = variables.choose(arrays, options, "the Dataset")
+    first, options = arrays[names[0]], options.without("variable")
+    # Without decoding, xarray takes these coordinates for data.
+    named = variables.named_by(first.attrs, "coordinates", "grid_mapping")
+    given = given.set_coords([name for name in named if name in arrays and name not in names])
+    if not as_bands:
+        return Raster(given[names[0]], "the Dataset", *_markers(first), names[0]), options
+    bands = given[names].to_dataarray(variables.VARIABLE).assign_attrs(_georeference(first))
+    markers = tuple(Markers.of(arrays[name].attrs, arrays[name].dtype) for name in names)
+    return Raster(bands, "the Dataset", markers, variables.VARIABLE), options
 
 
 def open_stored(stored: Stored) -> Raster:
     """A raster whose values stay in its file: its DataArray has only shape and coordinates."""
     shape = da.empty(stored.shape, dtype=stored.dtype, chunks=-1)
-    labelled = xr.DataArray(shape, stored.coords, stored.dims, attrs=stored.attrs)
-    return Raster(labelled, stored.name, stored.fill, stored.variable, stored)
+    coords = {name: _decoded(name, each) for name, each in stored.coords.items()}
+    labelled = xr.DataArray(shape, coords, stored.dims, attrs=stored.attrs)
+    markers, dim = stored.markers, stored.feature_dim
+    return Raster(labelled, stored.name, markers, dim, stored.variable, stored)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +65,8 @@ class Raster(Source):
 
     labelled: xr.DataArray
     name: str
-    fill: float | None
+    markers: tuple[Markers, ...]  # one for all its values, or one for each band along `band_dim`
+    band_dim: str | None = None  # if its format says which dimension holds the features
     variable: str | None = None
     stored: Stored | None = None
 
@@ -69,24 +81,42 @@ class Raster(Source):
                 f"{self.name} has dimensions ({sizes}), but needs one for the points and one for "
                 "their features. Add one with expand_dims."
             )
-        wanted = options.feature_dim
-        if wanted is None and options.schema and options.schema.feature_dim in dims:
+        # A dimension also goes by its position, and by xarray's name for one that has none.
+        axes = {str(axis): axis % len(dims) for axis in range(-len(dims), len(dims))}
+        axes |= {f"dim_{axis}": axis for axis in range(len(dims))}
+        axes |= {dim: axis for axis, dim in enumerate(dims)}
+        wanted = self.band_dim if options.feature_dim is None else options.feature_dim
+        if wanted is None and options.schema and options.schema.feature_dim in axes:
             wanted = options.schema.feature_dim
         if wanted is None and len(dims) == 2:
             return 1
-        if wanted in dims:
-            return dims.index(str(wanted))
-        if str(wanted) in map(str, range(-len(dims), len(dims))):
-            return int(str(wanted)) % len(dims)
+        if self.band_dim and axes.get(str(wanted)) != axes[self.band_dim]:
+            raise ValueError(
+                f"The features of {self.name} lie along {self.band_dim!r}, not {wanted!r}. "
+                + mention("Leave {feature_dim} out.")
+            )
+        if str(wanted) in axes:
+            return axes[str(wanted)]
         mistake = "" if wanted is None else f", and none is {wanted!r}"
         raise ValueError(
             f"{self.name} has dimensions ({sizes}){mistake}. Say which one holds the features, "
             + mention("with {feature_dim=...:read}.")
         )
 
-    def band_names(self, axis: int) -> tuple[str, ...]:
-        index = self.labelled.indexes.get(self.labelled.dims[axis])
-        return tuple(map(str, index)) if index is not None and index.is_unique else ()
+    def band_names(self, axis: int, options: ReadOptions) -> tuple[str, ...]:
+        """The coordinate along `axis`. GDAL's bands also have descriptions: either may be asked."""
+        index = self.labelled.indexes.get(dim := self.labelled.dims[axis])
+        labels = [] if index is None else list(index)
+        namings = [labels, _per_band(self.labelled, "long_name") if dim == "band" else []]
+        if self.band_dim and self.stored:
+            namings.reverse()
+        usable = [
+            tuple(name.decode() if isinstance(name, bytes) else str(name) for name in names)
+            for names in namings
+            if names and None not in names and len(set(names)) == len(names)
+        ]
+        asked = (options.schema and options.schema.columns) or options.columns or options.exclude
+        return max(usable, key=lambda names: len(set(names) & set(asked or ())), default=())
 
     def chosen_bands(self, dim: str, bands: Sequence[str], options: ReadOptions) -> tuple[str, ...]:
         if not bands and (options.columns or options.exclude):
@@ -98,22 +128,23 @@ class Raster(Source):
         if bands and options.schema and options.schema.columns:
             require_names(options.schema.columns, bands, self.name, "the model", dim)
             return options.schema.columns
-        excluded = options.exclude or ()
+        excluded, alpha = options.exclude or (), self.stored and self.stored.attrs.get("alpha")
         require_names(options.columns or (), bands, self.name, "columns", dim)
         require_names(excluded, bands, self.name, "exclude", dim)
-        chosen = tuple(band for band in options.columns or bands if band not in excluded)
+        offered = _without(bands, alpha) if alpha and self.band_dim == "band" else bands
+        chosen = tuple(band for band in options.columns or offered if band not in excluded)
         if bands and not chosen:
             raise ValueError(mention("{exclude} leaves no {} of {}. Keep one.", dim, self.name))
         return chosen
 
-    def rows(self, axis: int) -> tuple[DeviceArray, Chunks]:
-        """The `(n, d)` rows and, if they are lazy, the chunks of the other dimensions."""
+    def rows(self, axis: int, itemsize: int) -> tuple[DeviceArray, Chunks]:
+        """The stored `(n, d)` rows and, if they are lazy, the chunks of the other dimensions."""
         data, d = self.labelled.data, self.labelled.shape[axis]
         shape = _without(self.labelled.shape, axis)
         if not isinstance(data, da.Array):
             return np.moveaxis(data, axis, -1).reshape(math.prod(shape), d), ()
         grain = _without(self.stored.grain if self.stored else data.chunksize, axis)
-        strips = _strips(shape, grain, chunks.rows_per_chunk(d * data.dtype.itemsize))
+        strips = _strips(shape, grain, chunks.rows_per_chunk(d * itemsize))
         layout = (*strips[:axis], (d,), *strips[axis:])
         data = lazy_array(self.stored, layout) if self.stored else data.rechunk(layout)
         # Block by block, as Dask's reshape would rechunk.
@@ -128,22 +159,24 @@ class RasterPoints(Points):
         self._raster, axis = source.labelled, source.feature_axis(options)
         self._dims = _without(self._raster.dims, axis)  # of the pixels, as is the shape
         self._shape = _without(self._raster.shape, axis)
-        dim, bands = str(self._raster.dims[axis]), source.band_names(axis)
+        dim, bands = str(self._raster.dims[axis]), source.band_names(axis, options)
         chosen = source.chosen_bands(dim, bands, options)
-        rows, self._strips = source.rows(axis)
-        if chosen != bands:
-            rows = rows[:, [bands.index(band) for band in chosen]]
-        value, overrides = nodata.choose(options, source.fill)
-        rows = nodata.blank_out(checked_rows(rows), value)
+        places = [bands.index(band) for band in chosen] if chosen != bands else None
+        markers = source.markers
+        if places and len(markers) > 1:
+            markers = tuple(markers[place] for place in places)
+        decoder = RowDecoder.of(options, markers)
+        rows, self._strips = source.rows(axis, decoder.dtype(self._raster.dtype).itemsize)
+        rows = decoder(checked_rows(rows[:, places] if places else rows))
 
         d = int(rows.shape[1])
-        schema = Schema(d, chosen or None, None, source.variable, dim, value, overrides)
+        schema = decoder.recorded_in(Schema(d, chosen or None, None, source.variable, dim))
         within = source.name if source.variable is None else f"{source.variable!r} in {source.name}"
         summary = (
             f"Using {listing(chosen) or f'all {d:,} values'} along {dim!r} of {within}. "
             f"Left out: {listing(band for band in bands if band not in chosen) or 'none'}."
         )
-        super().__init__(source, options, rows, schema, summary + nodata.describe(value))
+        super().__init__(source, options, rows, schema, summary + decoder.summary)
         self._locate_row = partial(_pixel, source.name, self._dims, self._shape)
 
     def labels_like(self, labels: DeviceArray) -> xr.DataArray:
@@ -173,6 +206,45 @@ class RasterPoints(Points):
         for found, kept in (raster.attrs, labelled.attrs), (raster.encoding, labelled.encoding):
             kept.update({key: found[key] for key in ("grid_mapping", "crs") if key in found})
         return labelled
+
+
+def _markers(array: xr.DataArray) -> tuple[tuple[Markers, ...], str | None]:
+    """Those in its attributes, and "band" if rioxarray found a scale or an offset for each."""
+    own = {"scale_factor": _per_band(array, "scales"), "add_offset": _per_band(array, "offsets")}
+    if not (own := {name: values for name, values in own.items() if values}):
+        return (Markers.of(array.attrs, array.dtype),), None
+    bands = (dict(zip(own, values, strict=True)) for values in zip(*own.values(), strict=True))
+    markers = tuple(Markers.of({**array.attrs, **band}, array.dtype) for band in bands)
+    return markers, "band" if "band" in array.dims else None
+
+
+def _per_band(array: xr.DataArray, attribute: str) -> list[Any]:
+    """Of an attribute with a value for each of a GDAL file's bands, those of the array's bands."""
+    values, numbers = array.attrs.get(attribute, ()), np.ravel(array.coords.get("band", []))
+    if np.ndim(values) != 1 or not set(numbers) <= set(range(1, len(values) + 1)):
+        return []
+    return [values[int(number) - 1] for number in numbers]
+
+
+def _georeference(array: xr.DataArray) -> dict[str, Any]:
+    found = {**array.encoding, **array.attrs}
+    return {key: found[key] for key in ("grid_mapping", "crs") if key in found}
+
+
+def _decoded(name: str, stored: Stored) -> xr.Variable:
+    """A coordinate, as xarray gives it. One that is as large as a band stays in its file."""
+    if len(stored.shape) > 1 and stored.dtype.kind in "iuf":
+        most = chunks.rows_per_chunk(stored.dtype.itemsize)
+        values: Any = lazy_array(stored, _strips(stored.shape, stored.grain, most))
+    else:
+        values = np.asarray(stored.whole())
+        values = values.astype(object) if values.dtype.kind == "T" else values
+    attrs = {key: value for key, value in stored.attrs.items() if key not in _REFERENCES}
+    raw = xr.Dataset({name: (stored.dims or (), values, attrs)})
+    try:
+        return xr.decode_cf(raw, decode_timedelta=False)[name].variable
+    except ValueError:  # of a calendar that it does not know, the numbers and their units remain
+        return xr.decode_cf(raw, decode_times=False)[name].variable
 
 
 def _pixel(name: str, dims: Sequence[str], shape: Sequence[int], row: int) -> str:

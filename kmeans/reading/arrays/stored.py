@@ -12,17 +12,18 @@ import dask.array as da
 import numpy as np
 
 from kmeans.reading import chunks
-from kmeans.reading.arrays.plain import Array
-from kmeans.reading.options import ReadOptions, listing, require_names
-from kmeans.reading.points import in_files
-from kmeans.wording import mention
+from kmeans.reading.arrays.markers import Markers, RowDecoder
+from kmeans.reading.options import ReadOptions
+from kmeans.reading.points import Points, Source, in_files
+from kmeans.reading.schema import Schema
+from kmeans.reading.validation import checked_rows
 
 Index = tuple[slice, ...]
 
 
 @dataclass(frozen=True, eq=False)
 class Stored:
-    """An array in a file: what its header says, and how to read a slice."""
+    """An array in a file: what its header says, and how to read a slice as it is stored."""
 
     name: str
     shape: tuple[int, ...]
@@ -30,36 +31,31 @@ class Stored:
     read: Callable[[Index], np.ndarray]  # small, as it travels with every task
     chunk_shape: tuple[int, ...] | None = None
     variable: str | None = None
-    fill: float | None = None
     dims: tuple[str, ...] | None = None
-    coords: Mapping[Any, Any] | None = None
     attrs: Mapping[Any, Any] = field(default_factory=dict)
+    unwritten: Any = None  # the value of cells that were never written
+    coords: Mapping[str, Stored] = field(default_factory=dict)
+    feature_dim: str | None = None  # if the format says which it is
+    band_markers: tuple[Markers, ...] = ()  # if each band along it has its own
+    format: str | None = None
 
     @property
     def grain(self) -> tuple[int, ...]:
         """The shape that the file decodes at once. Slices at its multiples decode nothing twice."""
         return self.chunk_shape or (1,) * len(self.shape)
 
+    @property
+    def markers(self) -> tuple[Markers, ...]:
+        return self.band_markers or (Markers.of(self.attrs, self.dtype, self.unwritten),)
 
-def choose_variable(
-    arrays: Sequence[str], options: ReadOptions, source: str, hint: str = ""
-) -> str:
-    if options.variable is not None:
-        wanted = options.variable.strip("/")
-        require_names([wanted], arrays, source, "variable", "array of two or more dimensions named")
-        return wanted
-    if options.schema and options.schema.variable in arrays:
-        return str(options.schema.variable)
-    if not arrays:
-        raise ValueError(f"{source} has no array of two or more dimensions. Save one as (n, d).")
-    if len(arrays) > 1:
-        remedy = mention("Choose one with {variable=}.", arrays[0]) + hint
-        raise ValueError(f"{source} has several arrays: {listing(arrays)}. " + remedy)
-    return arrays[0]
+    def whole(self) -> np.ndarray:
+        return self.read(tuple(slice(0, size) for size in self.shape))
 
 
-def _read(read: Callable[[Index], np.ndarray], index: Index, dtype: np.dtype) -> np.ndarray:
-    return np.ascontiguousarray(read(index), dtype)
+def coordinate(dim: str | None, values: Any, **attrs: Any) -> Stored:
+    """A coordinate along `dim`, or a scalar one, that a file implies but holds no array of."""
+    array, dims = np.asarray(values), (dim,) if dim else ()
+    return Stored("", array.shape, array.dtype, array.__getitem__, dims=dims, attrs=attrs)
 
 
 def lazy_array(stored: Stored, layout: tuple[tuple[int, ...], ...]) -> da.Array:
@@ -69,30 +65,48 @@ def lazy_array(stored: Stored, layout: tuple[tuple[int, ...], ...]) -> da.Array:
     return chunks.from_calls("read", readers, layout, np.empty(0, dtype))
 
 
-class Stacked(Array):
+def _read(read: Callable[[Index], np.ndarray], index: Index, dtype: np.dtype) -> np.ndarray:
+    return read(index).astype(dtype, order="C", copy=False)
+
+
+class Stacked(Source):
     """2-D arrays in files, one below the other."""
 
     def __init__(self, shards: Sequence[Stored], name: str) -> None:
-        first = shards[0]
         for shard in shards:
-            _check_shard(shard, first)
+            _check_shard(shard, shards[0])
         sizes = tuple(shard.shape[0] for shard in shards)
         if not sum(sizes):
             raise ValueError(f"{name} has no rows. Give a file that holds the points.")
+        self._shards, self.name = shards, name
+        self.locate = partial(in_files, [shard.name for shard in shards], sizes)
 
-        d, dtype = first.shape[1], np.result_type(*{shard.dtype.type for shard in shards})
+    def points(self, options: ReadOptions) -> Points:
+        options.allow_only(["nodata"], self.name)
+        decoders = {shard: RowDecoder.of(options, shard.markers) for shard in self._shards}
+        dtype = np.result_type(*{each.dtype(shard.dtype).type for shard, each in decoders.items()})
+        first, d = self._shards[0], self._shards[0].shape[1]
         most = chunks.rows_per_chunk(d * dtype.itemsize)
         parts = [
             (shard, rows)
-            for shard in shards
+            for shard in self._shards
             for rows in chunks.slices(chunks.even_sizes(shard.shape[0], most, shard.grain[0]))
             if rows.stop
         ]
-        readers = (partial(_read, s.read, (rows, slice(0, d)), dtype) for s, rows in parts)
+        readers = (
+            partial(_read, partial(_decoded, shard.read, decoders[shard]), (at, slice(0, d)), dtype)
+            for shard, at in parts
+        )
         layout = ([rows.stop - rows.start for _, rows in parts], [d])
-        super().__init__(chunks.from_calls("read", readers, layout, np.empty(0, dtype)))
-        self.name, self.variable, self.fill = name, first.variable, first.fill
-        self.locate = partial(in_files, [shard.name for shard in shards], sizes)
+        rows = checked_rows(chunks.from_calls("read", readers, layout, np.empty(0, dtype)))
+        schema = decoders[first].recorded_in(Schema(d, variable=first.variable))
+        within = "" if first.variable is None else f"{first.variable!r} in "
+        summary = f"Using all {d:,} columns of {within}{self.name}.{decoders[first].summary}"
+        return Points(self, options, rows, schema, summary)
+
+
+def _decoded(read: Callable[[Index], np.ndarray], decoder: RowDecoder, index: Index) -> np.ndarray:
+    return np.asanyarray(decoder(read(index)))
 
 
 def _check_shard(shard: Stored, first: Stored) -> None:
@@ -105,9 +119,4 @@ def _check_shard(shard: Stored, first: Stored) -> None:
         raise ValueError(
             f"{shard.name} has {shard.shape[1]} columns, but {first.name} has {first.shape[1]}. "
             "Give shards of one width."
-        )
-    if shard.fill != first.fill:
-        raise ValueError(
-            f"{shard.name} has the fill value {shard.fill}, but {first.name} has {first.fill}. "
-            "Give shards that agree."
         )
