@@ -94,6 +94,17 @@ def test_each_figure_says_which_rows_it_covers(client):
         assert tab.console == []
 
 
+def test_one_long_epoch_does_not_flatten_the_others(bare):
+    with reporting(bare) as fit:
+        for index, seconds in enumerate([0.5, 40, 0.5, 0.5], 2):
+            fit.epoch(epoch(index, seconds), COUNTS, Profile())
+    with browser.opened(url(bare, "kmeans")) as tab:
+        card = tab.locator("[data-key='Epoch time']")
+        expect(card).to_contain_text("cut off, the longest took 40 s")
+        *usual, longest = sorted(bar.bounding_box()["height"] for bar in card.locator("g").all())
+        assert longest / 2 < min(usual) < longest < card.locator("svg").bounding_box()["height"]
+
+
 def test_users_text_stays_text(bare):
     text = '</script><img src=x onerror="console.log(1)">&amp; \\ "'
     profile = Profile({text: Phase(1, 0.1)}, {text: Load(text, 1, 100, 0.1)})
@@ -132,6 +143,7 @@ def test_a_cluster_that_falls_apart(monkeypatch):
             expect(health).to_contain_text(re.compile(r"These figures are ([5-9]|\d\d) s old"))
             expect(tab.locator("tr", has_text=names[first.pid])).to_contain_text("silent")
             expect(state).to_have_text("waiting")
+            expect(tab).to_have_title("Fit 1: waiting · k-means")
             expect(figure(tab, "Time left").first).to_have_text("unknown")
 
             first.kill()

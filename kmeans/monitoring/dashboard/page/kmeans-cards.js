@@ -31,13 +31,22 @@ function changedCard({ epochs, job }) {
   return card("Rows changed", `logarithmic, ${byEpoch(job)}`, chart);
 }
 
+// The longest time that is not far out. One epoch that compiled or stalled would flatten the rest.
+function longestUsual(times) {
+  const sorted = times.toSorted((a, b) => a - b);
+  const usual = sorted[Math.floor(0.9 * (sorted.length - 1))];
+  return sorted.findLast((time) => time <= 5 * usual);
+}
+
 function timeCard({ epochs, job }) {
   const seen = new Set(epochs.flatMap((epoch) => Object.keys(epoch.phases)));
   seen.delete("checkpoint"); // it is written beside an epoch, and adds nothing to its length
   const phases = [...seen];
   const series = [...phases.map((_, i) => `series-${i % 5}`), "rest"];
   const names = [...phases, "other"];
-  const [factor, unit] = epochs.every((epoch) => epoch.seconds < 1) ? [1000, " ms"] : [1, " s"];
+  const lengths = epochs.map((epoch) => epoch.seconds);
+  const [high, longest] = [longestUsual(lengths), Math.max(...lengths)];
+  const [factor, unit] = high < 1 ? [1000, " ms"] : [1, " s"];
   const points = epochs.map((epoch) => {
     const times = phases.map((phase) => epoch.phases[phase] ?? 0);
     times.push(Math.max(epoch.seconds - total(times), 0));
@@ -46,7 +55,8 @@ function timeCard({ epochs, job }) {
   });
   const keys = names.map((name, i) => element("span", {}, element("i", { class: `key ${series[i]}` }), name));
   const legend = element("p", { class: "note legend" }, ...keys);
-  return card("Epoch time", byEpoch(job), bars("Epoch time by phase", points, { unit }), legend);
+  const note = byEpoch(job) + (longest > high ? `; cut off, the longest took ${duration(longest)}` : "");
+  return card("Epoch time", note, bars("Epoch time by phase", points, { high: high * factor, unit }), legend);
 }
 
 function sizesCard({ sizes, job, n_empty, has_model }) {
@@ -55,8 +65,8 @@ function sizesCard({ sizes, job, n_empty, has_model }) {
     return { label: rank, tip: `Rank ${rank}: ${counted(size, "row")}`, parts: [["series-1", size]] };
   });
   const note = `${has_model ? "the model's" : "newest epoch"}, ${coverage(job, has_model)}`;
-  const range = `${whole(sizes[0])} to ${counted(sizes.at(-1), "row")}, ${whole(n_empty)} empty`;
-  const chart = bars("Cluster sizes", points, { whole: true });
+  const range = `${whole(sizes.at(-1))} to ${counted(sizes[0], "row")}, ${whole(n_empty)} empty`;
+  const chart = bars("Cluster sizes", points, { high: sizes[0], whole: true });
   return card("Cluster sizes, by rank", note, chart, element("p", { class: "note legend" }, range));
 }
 

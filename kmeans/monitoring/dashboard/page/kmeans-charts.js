@@ -64,19 +64,20 @@ export function curve(name, points, { logarithmic = false, series }) {
   return frame(name, points, x, ticks, y, "", [marks]);
 }
 
-// `parts` are [series, height] pairs, from the ground up.
-export function bars(name, points, { unit = "", whole = false }) {
-  const totals = points.map((point) => point.parts.reduce((sum, [, height]) => sum + height, 0));
-  const ticks = roundTicks(0, Math.max(...totals), whole ? 1 : 0);
-  const y = scale(0, ticks.at(-1), BOTTOM, TOP);
+// `parts` are [series, height] pairs, from the ground up. The scale reaches `high`, and bars end with it.
+export function bars(name, points, { high, unit = "", whole = false }) {
+  const ticks = roundTicks(0, high, whole ? 1 : 0);
+  const up = scale(0, ticks.at(-1), BOTTOM, TOP);
+  const y = (value) => Math.max(up(value), TOP);
   const slot = 100 / points.length;
   const width = Math.min(slot > 1 ? slot * 0.8 : slot, 10);
   const x = (_, i) => (i + 0.5) * slot;
   const marks = points.map((point, i) => {
     let top = 0;
     const boxes = point.parts.map(([series, part]) => {
+      const height = y(top) - y(top + part);
       top += part;
-      const box = { x: percent(x(point, i) - width / 2), y: y(top), width: percent(width), height: y(0) - y(part) };
+      const box = { x: percent(x(point, i) - width / 2), y: y(top), width: percent(width), height };
       return shape("rect", { class: series, ...box });
     });
     return shape("g", {}, shape("title", {}, point.tip), ...boxes);

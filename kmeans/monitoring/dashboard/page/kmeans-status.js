@@ -5,7 +5,7 @@ import { NONE, age, counted, coverage, duration, moment, short, shown, whole } f
 
 const HOLDUPS = {
   workers: "Waiting for workers: the cluster has none that can run a task.",
-  answer: "Waiting for a worker that is silent or paused.",
+  answer: "Waiting for a worker that is silent or paused. If that lasts, others take over its rows.",
   placement: "Placing the rows again on the remaining workers, to repeat the pass.",
   client: "Its client has stopped reporting. It may be frozen, asleep or cut off.",
 };
@@ -25,7 +25,7 @@ const TROUBLES = {
 
 export const badge = (state) => element("span", { class: `state ${state}` }, state);
 
-const condition = (fit) => badge(fit.waiting_for ? "waiting" : fit.state);
+export const condition = (fit) => (fit.waiting_for ? "waiting" : fit.state);
 const elapsed = ({ state, seconds }) => (state === "running" ? age(seconds) : duration(seconds));
 const problem = (job) => (job ? `${whole(job.n_all)} × ${whole(job.d)}, k = ${whole(job.k)}` : "Reading the points");
 
@@ -33,7 +33,7 @@ export function listed(fit, isChosen) {
   return element(
     "a",
     { "data-key": fit.number, href: `#${fit.number}`, "aria-current": isChosen },
-    element("div", { class: "spread" }, element("b", {}, `Fit ${fit.number}`), condition(fit)),
+    element("div", { class: "spread" }, element("b", {}, `Fit ${fit.number}`), badge(condition(fit))),
     element("small", { class: "source" }, fit.source),
     element("small", {}, problem(fit.job)),
     element("small", {}, `Started ${moment(fit.started)}`),
@@ -105,7 +105,7 @@ export function summary(fit) {
   return element(
     "section",
     {},
-    element("div", { class: "spread" }, element("h1", {}, `Fit ${fit.number}: ${problem(job)}`), condition(fit)),
+    element("div", { class: "spread" }, element("h1", {}, `Fit ${fit.number}: ${problem(job)}`), badge(condition(fit))),
     element("p", { class: "note" }, facts.filter(Boolean).join(" · ")),
     health(fit),
     element("dl", {}, ...figures(fit).map(figure)),

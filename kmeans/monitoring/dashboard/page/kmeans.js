@@ -2,7 +2,7 @@
 
 import { cards } from "./kmeans-cards.js";
 import { element, update } from "./kmeans-dom.js";
-import { listed, summary } from "./kmeans-status.js";
+import { condition, listed, summary } from "./kmeans-status.js";
 import { age } from "./kmeans-text.js";
 
 const POLL_MS = 1000;
@@ -23,29 +23,28 @@ function outdated(known) {
   return { ...known, state, waiting_for: null, troubles: [], age: known.age + secondsSince(arrived.fit) };
 }
 
-function details(isCurrent) {
-  if (fit) {
-    const known = isCurrent ? fit : outdated(fit);
-    return [element("article", { "data-key": fit.id }, summary(known), ...cards(known))];
-  }
+function details(known) {
+  if (known) return [element("article", { "data-key": known.id }, summary(known), ...cards(known))];
   if (!fits) return [];
   return [element("section", {}, fits.length ? "Choose a fit from the list." : "No fit has run on this cluster yet.")];
 }
 
 function draw() {
   const isGone = fits && chosen && !fits.some(({ number }) => `${number}` === chosen);
+  const known = fit && (isAnswering && !isGone ? fit : outdated(fit));
   const links = (fits ?? [])
     .toSorted((a, b) => b.number - a.number) // by state, they would swap places
     .map((each) => listed(isAnswering ? each : outdated(each), `${each.number}` === chosen));
   const held = [
     update(document.getElementById("fits"), links),
-    update(document.getElementById("fit"), details(isAnswering && !isGone)),
+    update(document.getElementById("fit"), details(known)),
   ];
   const notices = [
     !isAnswering && `The scheduler has not answered for ${age(secondsSince(arrived.fits))}. It is frozen, gone or cut off.`,
     isAnswering && isGone && `The scheduler does not have fit ${chosen}.`,
     held.includes(true) && "Selected text is not updated.",
   ];
+  document.title = known ? `Fit ${known.number}: ${condition(known)} · k-means` : "k-means";
   document.getElementById("notice").textContent = notices.filter(Boolean).join(" ");
 }
 
