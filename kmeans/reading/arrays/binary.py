@@ -57,7 +57,7 @@ def open_vecs(file: InputFile) -> Stored:
 
 
 def open_bin(file: InputFile) -> Stored:
-    """An .fbin file or its kin: n and d as little-endian uint32, then values of the suffix's type."""
+    """An .fbin file or its kin: n and d as little-endian uint32, then values of that type."""
     suffixes = reversed(PurePosixPath(file.name.partition("::")[0].lower()).suffixes)
     dtype = np.dtype(next((_BIN_DTYPES[each] for each in suffixes if each in _BIN_DTYPES), "<f4"))
     with readable(file.name), file.open() as stream:
