@@ -86,6 +86,17 @@ def number(value: float, digits: int = 4) -> str:
     return text.replace("-", "−")
 
 
+def percent(share: float) -> str:
+    """`share` with the decimals that keep it from reading as all or none, unless it is."""
+    if share in (0, 1):
+        return f"{share:.0%}"
+    if (rest := min(share, 1 - share)) < 1e-6:
+        return "<0.0001%" if share < 0.5 else ">99.9999%"
+    # Two digits of a small share, and one of what a large one leaves.
+    decimals = -math.floor(math.log10(round(100 * rest, 10))) + (share < 0.5)
+    return number(round(100 * share, max(decimals, 0)), 6) + "%"
+
+
 def shortened(text: str, most: int = 120) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
 

@@ -9,6 +9,7 @@ import jinja2
 import numpy as np
 
 from kmeans.charts import axes
+from kmeans.charts.names import short_names
 
 
 def render(package: str, template: str, model: Any, **values: Any) -> str:
@@ -30,7 +31,12 @@ def _templates(package: str) -> jinja2.Environment:
         lstrip_blocks=True,
     )
     templates.filters.update(
-        number=axes.number, colour=axes.colour, shortened=axes.shortened, whole="{:,}".format
+        number=axes.number,
+        percent=axes.percent,
+        colour=axes.colour,
+        shortened=axes.shortened,
+        short_names=short_names,
+        whole="{:,}".format,
     )
     templates.globals.update(chart_over=axes.Chart.over, thinned=axes.thinned)
     return templates

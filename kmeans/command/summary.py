@@ -7,7 +7,8 @@ from dataclasses import asdict
 from typing import Any
 
 import kmeans
-from kmeans.charts.axes import number, shortened
+from kmeans.charts.axes import number
+from kmeans.charts.names import short_names
 from kmeans.command.messages import printable
 from kmeans.command.writing.folder import OutputFolder
 from kmeans.model import Model
@@ -70,7 +71,7 @@ def centroids(model: Model) -> str:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    names = [printable(shortened(" ".join(name.split()), 24)) for name in header]
+    names = list(map(printable, short_names([" ".join(name.split()) for name in header], 24)))
     lines = [names, *([cell.replace("−", "-") for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n" + "".join("  ".join(map(str.rjust, line, widths)) + "\n" for line in lines)

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
-from kmeans.charts.axes import number
+from kmeans.charts.axes import number, percent
+from kmeans.charts.names import short_names
 from kmeans.model import Model
+from kmeans.report.bands import bands
 from kmeans.report.row_sample import Neighbour, RowSample, RowSampler
 
 N_TRAITS = 3
 GRID_CLUSTERS = 20
 GRID_COLUMNS = 14
+
+# In characters: the width of paper, and those at which a heading and a text wrap.
+_PAPER, _HEADING, _TEXT = 92, 12, 28
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,38 @@ class Trait:
     column: int
     value: float  # the centroid's
     contrast: float
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column of the table of a cluster's nearest rows."""
+
+    name: str
+    cells: list[str]
+    is_text: bool = False
+
+    @property
+    def width(self) -> int:
+        return max(min(len(self.name), _HEADING), min(_widest(self.cells), _TEXT))
+
+
+@dataclass(frozen=True)
+class GridEntry:
+    """A cluster in the grid: its centroid as text, and its contrasts, in each column shown."""
+
+    index: int
+    cells: list[str]
+    contrasts: list[float]
+
+
+@dataclass(frozen=True)
+class FeatureGrid:
+    """The largest clusters, in the columns that set them apart most."""
+
+    columns: list[int]
+    name_width: int
+    means: list[str]
+    bands: list[list[GridEntry]]
 
 
 @dataclass(frozen=True)
@@ -57,9 +93,11 @@ class ClusterSummary:
         self._deviation = np.where(self._varies, deviation, 1)
         self._mean_distances = sample.distance_sums / np.maximum(model.counts, 1)
         self.listed = np.argsort(-model.counts, kind="stable")[: sampler.is_listed.sum()]
-
-    def name(self, column: int) -> str:
-        return self.model.columns[column] if self.model.columns else f"[{column}]"
+        columns = model.columns or [f"[{column}]" for column in range(len(self.mean))]
+        every = list(dict.fromkeys([*columns, *sample.kept_names]))
+        short = dict(zip(every, short_names(every), strict=True))
+        self.full_names, self.names = columns, [short[name] for name in columns]
+        self._kept_names = [short[name] for name in sample.kept_names]
 
     def spelled(self, value: float, column: int) -> str:
         """`value` as text, with the digits that tell the column's rows apart."""
@@ -79,13 +117,35 @@ class ClusterSummary:
         """The entries of the listed clusters, largest first."""
         return list(map(self._cluster, self.listed.tolist()))
 
-    @cached_property
-    def grid(self) -> tuple[list[int], list[int], np.ndarray]:
-        """The largest clusters, the columns that set them apart most, and their contrasts."""
+    def nearest_rows(self, cluster: ClusterEntry) -> list[list[Column]]:
+        """The table of the rows nearest a centroid, in bands."""
+        rows = cluster.nearest
+        kept = zip(self._kept_names, *(row.kept for row in rows), strict=True)
+        features = enumerate(zip(*(row.features for row in rows), strict=True))
+        columns = [
+            Column("Distance", [number(row.distance, 3) for row in rows]),
+            *(Column(name, texts, is_text=True) for name, *texts in kept),
+            *(Column(self.names[i], [number(v, 6) for v in values]) for i, values in features),
+        ]
+        return bands(columns, [column.width for column in columns], _PAPER)
+
+    def grid(self) -> FeatureGrid:
         clusters = self.listed[:GRID_CLUSTERS].tolist()
         contrasts = np.stack(list(map(self.contrasts, clusters)))
         columns = np.sort(np.argsort(-np.abs(contrasts).max(axis=0), kind="stable")[:GRID_COLUMNS])
-        return clusters, columns.tolist(), contrasts[:, columns]
+
+        def cells(row: np.ndarray) -> list[str]:
+            return [self.spelled(row[column], column) for column in columns]
+
+        entries = [
+            GridEntry(cluster, cells(self.model.centroids[cluster]), of_it[columns].tolist())
+            for cluster, of_it in zip(clusters, contrasts, strict=True)
+        ]
+        means = cells(self.mean)
+        width = max(5, _widest(means), *(_widest(entry.cells) for entry in entries))
+        name_width = min(_widest(["Feature", *(self.names[i] for i in columns)]), _TEXT) + 3
+        parts = bands(entries, [width] * len(entries), _PAPER - name_width - width)
+        return FeatureGrid(columns.tolist(), name_width, means, parts)
 
     def projection(self) -> Projection:
         """The sample and the centroids, on the two axes along which the sample varies most."""
@@ -95,17 +155,17 @@ class ClusterSummary:
         rows = np.where(np.isnan(rows), self._offset, rows) + self.sampler.centre
         centroids = self.model.centroids.astype(np.float64)
         if d == 2:
-            return Projection(rows, labels, centroids, (self.name(0), self.name(1)))
+            return Projection(rows, labels, centroids, (self.names[0], self.names[1]))
         if d == 1:
             spread = np.random.default_rng(0).uniform(-1, 1, rows.shape)
             rows, centroids = np.hstack([rows, spread]), np.pad(centroids, ((0, 0), (0, 1)))
-            return Projection(rows, labels, centroids, (self.name(0), "spread at random"))
+            return Projection(rows, labels, centroids, (self.names[0], "spread at random"))
 
         scale = 1 if self.model.scale is None else self.model.scale
         rows, centroids = (rows - self.mean) / scale, (centroids - self.mean) / scale
         axes, shares = _principal_axes(rows)
         first, second = (
-            f"principal axis {rank}: {share:.0%} of the variance"
+            f"principal axis {rank}: {percent(share)} of the variance"
             for rank, share in enumerate(shares, 1)
         )
         return Projection(rows @ axes, labels, centroids @ axes, (first, second))
@@ -121,6 +181,10 @@ class ClusterSummary:
         return ClusterEntry(index, count, distance, traits, self.sample.nearest.get(index, []))
 
 
+def _widest(cells: list[str]) -> int:
+    return max(map(len, cells))
+
+
 def _principal_axes(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The two principal axes as columns, and their shares of the variance, by subspace iteration.
 
@@ -134,4 +198,8 @@ def _principal_axes(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         basis = np.linalg.qr(rows.T @ (rows @ basis)).Q
     within = rows @ basis
     variances, turns = np.linalg.eigh(within.T @ within)
-    return basis @ turns[:, :-3:-1], np.maximum(variances[:-3:-1], 0) / np.vdot(rows, rows)
+    shares = variances[:-3:-1] / np.vdot(rows, rows)
+    # Beside a huge column, rounding alone can make the others' share none.
+    several_vary = np.count_nonzero(np.ptp(rows, axis=0)) > 1
+    shares = shares.clip(1e-15, 1 - 1e-15) if several_vary else shares.round().clip(0, 1)
+    return basis @ turns[:, :-3:-1], shares

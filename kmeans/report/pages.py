@@ -9,6 +9,7 @@ from importlib.metadata import version
 import numpy as np
 
 from kmeans.charts import axes
+from kmeans.charts.marks import marks
 from kmeans.charts.rendering import render
 from kmeans.report.cluster_summary import ClusterSummary
 from kmeans.sweeping import Sweep
@@ -32,8 +33,8 @@ def fit_html(summary: ClusterSummary, source: str, locate: Callable[[int], str])
         label: chart.places(*projection.rows[projection.labels == label].T)
         for label in np.unique(projection.labels).tolist()
     }
-    marks = zip(marked.tolist(), chart.places(*projection.centroids[marked].T), strict=True)
-    scatter = {"chart": chart, "dots": dots, "marks": list(marks), "axes": projection.axes}
+    centroids = marks(chart, marked.tolist(), chart.places(*projection.centroids[marked].T))
+    scatter = {"chart": chart, "dots": dots, "marks": centroids, "axes": projection.axes}
     values = {"summary": summary, "source": source, "locate": locate, "scatter": scatter}
     return _render("fit.html", summary.model, n_sampled=len(projection.rows), **values)
 
