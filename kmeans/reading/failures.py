@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +12,13 @@ from zipfile import BadZipFile
 
 from kmeans.wording import mention
 
-_DAMAGE = (OSError, EOFError, ValueError, RuntimeError, zlib.error, LZMAError, BadZipFile)
+if sys.version_info >= (3, 14):
+    from compression.zstd import ZstdError
+else:
+    from backports.zstd import ZstdError
+
+_UNPACKING = (zlib.error, LZMAError, BadZipFile, ZstdError)
+_DAMAGE = (OSError, EOFError, ValueError, RuntimeError, *_UNPACKING)
 
 
 def require(module: str, extra: str, needer: str) -> None:
@@ -24,8 +31,9 @@ def require(module: str, extra: str, needer: str) -> None:
 
 
 @contextmanager
-def readable(name: str) -> Iterator[None]:
+def readable(name: str, *own_errors: type[Exception]) -> Iterator[None]:
     """Turn a library's failure to read the file `name` into a ValueError that explains it."""
+    damage: tuple[type[Exception], ...] = (*_DAMAGE, *own_errors)
     try:
         yield
     except UnicodeError as error:
@@ -39,7 +47,7 @@ def readable(name: str) -> Iterator[None]:
         ) from error
     except (ConnectionError, TimeoutError):
         raise  # no fault of the file
-    except _DAMAGE as error:
+    except damage as error:
         raise ValueError(
             f"{name} cannot be read: {str(error).rstrip('.')}. It may be truncated, damaged or of "
             + mention("another format. Copy or write it again, or name its {format}.")

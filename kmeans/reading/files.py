@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -10,15 +11,18 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any, TypeVar
+from urllib.parse import unquote
 
 import fsspec
 from fsspec.core import OpenFile, has_magic, split_protocol
 from fsspec.implementations.local import LocalFileSystem
+from fsspec.implementations.zip import ZipFileSystem
 from fsspec.utils import infer_compression
 
-from kmeans.reading.failures import require
+from kmeans.reading import chunks, lakes
+from kmeans.reading.failures import readable, require
 from kmeans.reading.options import listing
-from kmeans.wording import mention, must_be
+from kmeans.wording import counted, mention, must_be, warn
 
 SUFFIXES = {
     "npy": (".npy",),
@@ -29,12 +33,19 @@ SUFFIXES = {
     "fvecs": (".fvecs",),
     "bvecs": (".bvecs",),
     "fbin": (".fbin", ".f16bin", ".u8bin", ".i8bin", ".ibin"),
+    "arrow": (".arrow", ".arrows", ".feather", ".ipc"),
+    "jsonl": (".jsonl", ".ndjson", ".json"),
+    "excel": (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),
+    "words": (".vec",),
+    "libsvm": (".libsvm", ".svm", ".svmlight"),
     "geotiff": (".tif", ".tiff"),
     "netcdf": (".nc", ".nc4", ".cdf"),
     "png": (".png",),
     "jpeg": (".jpg", ".jpeg"),
 }
 _FORMATS = {suffix: format for format, suffixes in SUFFIXES.items() for suffix in suffixes}
+# In a folder, these outrank the likes of a plot, a model or a workbook that lie beside them.
+_USUAL_SHARDS = ("npy", "zarr", "parquet", "hdf5", "csv", "fvecs", "bvecs")
 _ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
 _PROTOCOLS = {"s3": ("s3fs", "s3"), "http": ("aiohttp", "http"), "https": ("aiohttp", "http")}
 
@@ -54,7 +65,21 @@ class InputFile:
     def compression(self) -> Any:
         return infer_compression(self.name.partition("::")[0])
 
+    @property
+    def text_part_size(self) -> int:
+        """A compressed file unpacks only from its start, so each part pays for those above it."""
+        is_packed = self.compression or isinstance(self.fs, ZipFileSystem)
+        return chunks.CHUNK_BYTES * 2 if is_packed else chunks.CHUNK_BYTES // 2
+
+    @property
+    def keys(self) -> dict[str, str | None]:
+        """What Hive folders such as `year=2024` say of all its rows."""
+        folders = re.split(r"[/\\]", self.name.partition("::")[0])[:-1]
+        pairs = (map(unquote, folder.split("=", 1)) for folder in folders if "=" in folder[1:])
+        return {key: None if text == "__HIVE_DEFAULT_PARTITION__" else text for key, text in pairs}
+
     def open(self, mode: str = "rb", **text_options: Any) -> OpenFile:
+        self.fs.invalidate_cache(self.path)  # a worker may remember an earlier file's size
         return OpenFile(self.fs, self.path, mode, self.compression, **text_options)
 
     def path_or_stream(self) -> AbstractContextManager[Any]:
@@ -78,7 +103,14 @@ def find(
     if format is not None and format not in SUFFIXES:
         raise ValueError(must_be("format", f"one of {listing(SUFFIXES)}", format))
     options = storage_options or {}
-    files = [file for path in paths for file in _expand(os.fspath(path), format, options)]
+    files, named = [], []
+    for path in (os.fspath(given) for given in paths):
+        found = _expand(path, format, options)
+        is_named = found[0].name == shown(path)
+        named += found * is_named
+        files += found if is_named else _live(found, shown(path))
+    if len(named) > 1:
+        _warn_of_removed(named)
     for file in files:
         if file.format is None:
             raise ValueError(
@@ -105,16 +137,43 @@ def shown(url: str) -> str:
     return url.partition("?")[0] if re.search("https?://", url) else url
 
 
+def _removed(files: Sequence[InputFile]) -> set[str]:
+    # A web server may answer for any path, so its folders tell nothing.
+    shards = (file for file in files if file.format == "parquet" and "http" not in file.fs.protocol)
+    groups = itertools.groupby(shards, lambda file: file.fs)
+    return {path for fs, group in groups for path in lakes.removed(fs, [f.path for f in group])}
+
+
+def _live(files: Sequence[InputFile], name: str) -> list[InputFile]:
+    removed = _removed(files)
+    if live := [file for file in files if file.path not in removed]:
+        return live
+    raise ValueError(f"{name} has no rows: its Delta Lake table's log lists none of its files.")
+
+
+def _warn_of_removed(files: Sequence[InputFile]) -> None:
+    """Files that are named one by one are read, as they may be an earlier version's."""
+    try:
+        if removed := _removed(files):
+            warn(
+                f"Reading {listing(sorted(removed), 3)}, which the Delta Lake table's log does not "
+                "list. For the live rows, give the table's folder."
+            )
+    except lakes.UnknownRowsError as error:
+        warn(str(error))
+
+
 def _expand(given: str, format: str | None, options: Mapping[str, Any]) -> list[InputFile]:
     protocol, name = split_protocol(given)[0], shown(given)
     if protocol in _PROTOCOLS:
         require(*_PROTOCOLS[protocol], f"Reading {name}")
     fs, path = fsspec.url_to_fs(given, **options)
+    fs.invalidate_cache()  # another program may have written since the last listing
     # To fsspec, every web page is a folder of its links.
     if protocol in ("http", "https") and "*" not in name and fs.isfile(path):
         found = InputFile(fs, path, name, format or _format_of(name))
         if found.format != "zarr":
-            return [found]
+            return _unzipped(found)
     if given and (fs.exists(path) or _is_zarr(fs, path)):
         return _within(fs, path, name, format)
     if not has_magic(name):
@@ -140,23 +199,58 @@ def _within(
     """`path` itself, or the data files below that folder."""
     format_of_path = format or _format_of(name)
     if format_of_path != "zarr" and fs.isfile(path):
-        return [InputFile(fs, path, name, format_of_path)]
+        return _unzipped(InputFile(fs, path, name, format_of_path))
     if format_of_path == "zarr" or _is_zarr(fs, path):
         return [InputFile(fs, path, name, "zarr")]
-    root = path.rstrip("/") + "/"
+    return _in_folder(fs, path, name, format)
+
+
+def _in_folder(
+    fs: fsspec.AbstractFileSystem, path: str, name: str, format: str | None
+) -> list[InputFile]:
+    root = path and path.rstrip("/") + "/"
     below = sorted((found.removeprefix(root) for found in fs.find(path)), key=natural_key)
     visible = [file for file in below if not _is_hidden(file)]
     known = [file for file in visible if (own := _format_of(file)) and format in (None, own)]
-    chosen = visible if format and not known else known
+    chosen = known or visible if format else _foremost(known, name)
     if not chosen:
         raise ValueError(
             f"The folder {name} has no file with a known suffix. Check the path, give a glob, or "
             + mention("name the files' format with {format}.")
         )
-    return [
+    files = (
         InputFile(fs, root + file, f"{name.rstrip('/')}/{file}", format or _format_of(file))
         for file in chosen
-    ]
+    )
+    return [member for file in files for member in _unzipped(file)]
+
+
+def _foremost(files: list[str], folder: str) -> list[str]:
+    """A folder's `files`, without the notes and by-products that may lie beside its data."""
+    files = [file for file in files if not file.endswith(_ZARR_MARKERS)]
+    data = [file for file in files if not file.endswith(".json")] or files
+    usual = [file for file in data if _format_of(file) in _USUAL_SHARDS] or data
+    if others := sorted(set(data) - set(usual)):
+        warn(
+            f"Left out {listing(others, 3)} of {folder}, beside {counted(len(usual), 'file')} such "
+            + mention("as {!r}. Choose with a glob, or with {format}.", usual[0])
+        )
+    return usual
+
+
+def _unzipped(file: InputFile) -> list[InputFile]:
+    """`file`, or if it is a zip archive its members, which are taken as a folder's files are."""
+    is_archive = file.name.partition("::")[0].lower().endswith(".zip")
+    if not is_archive or file.format == "zarr":
+        return [file]
+    with readable(file.name):
+        archive = ZipFileSystem(OpenFile(file.fs, file.path))
+    if file.format and len(archive.zip.namelist()) == 1:
+        return [file]  # which fsspec unpacks, with no archive held open
+    tops = archive.ls("", detail=False)
+    if _is_zarr(archive, "") or (len(tops) == 1 and _is_zarr(archive, tops[0])):
+        return [InputFile(file.fs, file.path, file.name, "zarr")]
+    return _in_folder(archive, "", file.name.partition("::")[0], file.format)
 
 
 def _is_zarr(fs: fsspec.AbstractFileSystem, path: str) -> bool:
@@ -165,7 +259,8 @@ def _is_zarr(fs: fsspec.AbstractFileSystem, path: str) -> bool:
 
 def _is_hidden(relative: str) -> bool:
     """Whether it is a by-product of writing shards, such as `_SUCCESS` or `.part-0.crc`."""
-    return any(piece.startswith((".", "_")) and "=" not in piece for piece in relative.split("/"))
+    pieces = relative.split("/")
+    return any(piece.startswith((".", "_", "~$")) and "=" not in piece for piece in pieces)
 
 
 def _format_of(name: str) -> str | None:

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from kmeans.engine.arrays import first_rows
 from kmeans.reading import chunks
+from kmeans.reading.files import InputFile
 from kmeans.reading.options import ReadOptions
 from kmeans.reading.points import Points
 from kmeans.reading.tables.matrix import Matrix, is_text
@@ -24,6 +25,9 @@ from kmeans.reading.tables.selection import Selection, Table
 
 class FilePart(Protocol):
     """Consecutive rows of one file. It is small, as it travels with a task."""
+
+    @property
+    def file(self) -> InputFile: ...
 
     @property
     def n_rows(self) -> int: ...

@@ -2,23 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from kmeans.reading.files import InputFile
 from kmeans.reading.options import TEXT_OPTIONS, ReadOptions
 from kmeans.reading.points import Source
 
-NAMES = ("csv", "parquet")
+NAMES = ("csv", "parquet", "arrow", "jsonl", "excel", "words", "libsvm")
 
 
 def open_files(found: Sequence[InputFile], name: str, options: ReadOptions) -> Source:
     """Files of one format, as one source."""
-    options.refuse(["variable"], name)
-    if found[0].format == "csv":
-        from kmeans.reading.tables.text import TextTable
+    # These load Arrow and pandas, which arrays do without.
+    from kmeans.reading.tables import dialects, excel, ipc, json_lines, keys, libsvm, parquet, words
+    from kmeans.reading.tables.text import TextTable
 
-        return TextTable(found, name, options)
-    options.refuse(TEXT_OPTIONS, name)
-    from kmeans.reading.tables.parquet import ParquetTable
-
-    return ParquetTable(found, name)
+    readers: dict[str | None, Callable[..., Any]] = {
+        "csv": TextTable,
+        "parquet": parquet.open_table,
+        "arrow": ipc.open_table,
+        "jsonl": json_lines.open_table,
+        "excel": excel.open_table,
+        "words": words.open_table,
+        "libsvm": libsvm.open_table,
+    }
+    format = found[0].format
+    if format == "csv":
+        format = dialects.format_of(found[0], options)
+    if format != "excel":
+        options.refuse(["variable"], name)
+    if format not in ("csv", "excel"):
+        options.refuse([it for it in TEXT_OPTIONS if (format, it) != ("words", "encoding")], name)
+    return keys.with_keys(readers[format](found, name, options), found)

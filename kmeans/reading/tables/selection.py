@@ -98,7 +98,8 @@ class Table(Source, ABC):
     def select(self, options: ReadOptions) -> Selection:
         options.allow_only(["columns", "exclude", "keep", "sample_weight"], self.name)
         kept = () if options.keep in (None, "all") else options.keep or ()
-        kept = tuple(dict.fromkeys([*self.always_kept, *kept]))
+        unasked = (name for name in self.always_kept if name not in (options.exclude or ()))
+        kept = tuple(dict.fromkeys([*unasked, *kept]))
         weight = () if options.sample_weight is None else (options.sample_weight,)
         roles = {"exclude": options.exclude or (), "keep": kept, "sample_weight": weight}
         for option, names in roles.items():

@@ -13,10 +13,10 @@ from typing import TextIO
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
-from kmeans.reading import chunks
 from kmeans.reading.failures import readable
 from kmeans.reading.files import InputFile
 from kmeans.reading.options import ReadOptions
+from kmeans.reading.tables.numerals import is_number
 from kmeans.reading.tables.text_layout import Layout, TextRow, csv, find_layout, split_rows
 from kmeans.wording import counted, mention
 
@@ -97,7 +97,7 @@ class TextPart:
         if width == 1 or len(odd) < 2 or not any(f'{mark}"' in mark + line for line in odd):
             return True
         rows = split_rows(lines, mark, self.layout.padded, quotechar=None)
-        return any(len(row.cells) != width for row in rows)
+        return any(len(cells) != width or not any(map(is_number, cells)) for *_, cells in rows)
 
     def _rows(self, text: str) -> Iterator[TextRow]:
         layout, lines, last_line = self.layout, io.StringIO(text, newline=""), self.lines_above
@@ -144,8 +144,7 @@ def cut(file: InputFile, options: ReadOptions) -> list[TextPart]:
             + mention("{encoding='utf-16-le'}; if not, its {format}.")
         )
     layout = find_layout(head, file.name, options)
-    # A compressed file unpacks only from its start, so each part pays for those above it.
-    size = chunks.CHUNK_BYTES * 2 if file.compression else chunks.CHUNK_BYTES // 2
+    size = file.text_part_size
     parts, position, lines_above = [], 0, layout.lines_above
     with _open(file, encoding, skip_lines := lines_above) as stream:
         while True:

@@ -7,7 +7,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 WIDEST = 10_000
-_SPARK_FIELDS = {"type", "size", "indices", "values"}
+SPARK = pa.struct(
+    {
+        "type": pa.int8(),
+        "size": pa.int32(),
+        "indices": pa.list_(pa.int32()),
+        "values": pa.list_(pa.float64()),
+    }
+)
 
 
 def refuse_wide(width: int, source: str) -> None:
@@ -19,7 +26,16 @@ def refuse_wide(width: int, source: str) -> None:
 
 
 def is_spark(kind: pa.DataType) -> bool:
-    return pa.types.is_struct(kind) and {field.name for field in kind} == _SPARK_FIELDS
+    return pa.types.is_struct(kind) and {field.name for field in kind} == set(SPARK.names)
+
+
+def as_spark(starts: np.ndarray, indices: np.ndarray, values: np.ndarray, width: int) -> pa.Array:
+    """Compressed sparse rows as Spark's vectors, which become dense only a chunk at a time."""
+    n, offsets = len(starts) - 1, starts.astype(np.int32)
+    lists = (pa.ListArray.from_arrays(offsets, items) for items in (indices.astype("i4"), values))
+    return pa.StructArray.from_arrays(
+        [np.zeros(n, "i1"), np.full(n, width, "i4"), *lists], type=SPARK
+    )
 
 
 def from_spark(cells: pa.Array, column: str) -> pa.Array:
