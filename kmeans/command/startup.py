@@ -113,7 +113,7 @@ def _in_its_own_order(points: Points, options: argparse.Namespace) -> Points:
     if not isinstance(table := points.source, Table) or options.columns:
         return points
     others = {
-        *table.indexes,
+        *table.aside,
         *(options.exclude or ()),
         *(options.keep or ()),
         options.sample_weight,
