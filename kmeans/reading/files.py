@@ -33,6 +33,7 @@ SUFFIXES = {
     "fvecs": (".fvecs",),
     "bvecs": (".bvecs",),
     "fbin": (".fbin", ".f16bin", ".u8bin", ".i8bin", ".ibin"),
+    "npz": (".npz",),
     "arrow": (".arrow", ".arrows", ".feather", ".ipc"),
     "jsonl": (".jsonl", ".ndjson", ".json"),
     "excel": (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),

@@ -1,4 +1,4 @@
-"""Arrow IPC, JSON Lines, workbooks, word vectors and libsvm."""
+"""Arrow IPC, JSON Lines, workbooks, word vectors, libsvm and .npz."""
 
 import datetime
 import gzip
@@ -12,6 +12,7 @@ import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pytest
+import scipy.sparse
 from numpy.testing import assert_array_equal
 from sklearn.datasets import dump_svmlight_file
 
@@ -201,10 +202,37 @@ def test_times_of_day_are_not_libsvm():
     assert rows_of(write("1.5 9:30 17:00\n2.5 10:15 18:45\n", "a.txt")).tolist() == [[1.5], [2.5]]
 
 
+@pytest.mark.parametrize("form", ["csr", "csc", "coo", "bsr"])
+def test_scipy_npz(form, small_chunks):
+    scipy.sparse.save_npz("a.npz", scipy.sparse.coo_array(SPARSE.astype("f4")).asformat(form))
+    assert_array_equal(rows_of("a.npz"), SPARSE.astype("f4"), strict=True)
+    scipy.sparse.save_npz("a.npz", scipy.sparse.coo_array((5, 2**20)).asformat(form))
+    with pytest.raises(ValueError, match="sparse rows of 1,048,576 features"):
+        read("a.npz")
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_numpy_npz(save, small_chunks):
+    save("a.npz", x=POINTS, y=np.arange(40))
+    assert_array_equal(rows_of("a.npz"), POINTS)
+    save("a.npz", train=POINTS, test=SPARSE)
+    with pytest.raises(ValueError, match="several arrays: 'test', 'train'"):
+        read("a.npz")
+    assert_array_equal(rows_of("a.npz", variable="test"), SPARSE)
+
+
+def test_a_model_is_not_taken_for_points():
+    model = Path(__file__).parents[1] / "fixtures" / "model-v1.npz"
+    with pytest.raises(ValueError, match="is a model, not points"):
+        read(model)
+    assert_array_equal(rows_of(model, variable="centroids"), np.load(model)["centroids"])
+
+
 def of_each_format():
+    np.savez("a.npz", POINTS)
     save_libsvm("a.svm", POINTS), save_workbook("a.xlsx", Data=[list("xyz"), *POINTS.tolist()])
     arrow = save_arrow("a.arrow"), save_arrow("a.feather")
-    return *arrow, save_json("a.jsonl"), "a.xlsx", save_words("a.vec"), "a.svm"
+    return *arrow, save_json("a.jsonl"), "a.xlsx", "a.npz", save_words("a.vec"), "a.svm"
 
 
 def test_truncated_files_are_named():

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from kmeans.reading import files
-from kmeans.reading.arrays import binary, geotiff, hdf5, netcdf, photos, zarr_stores
+from kmeans.reading.arrays import binary, geotiff, hdf5, netcdf, npz, photos, zarr_stores
 from kmeans.reading.arrays.stored import Stacked, Stored
 from kmeans.reading.failures import require
 from kmeans.reading.options import TEXT_OPTIONS, ReadOptions
@@ -27,6 +27,7 @@ _NAMED_ARRAYS: dict[str | None, Callable[..., Stored]] = {
     "zarr": zarr_stores.open_zarr,
     "hdf5": hdf5.open_hdf5,
     "netcdf": netcdf.open_netcdf,
+    "npz": npz.open_npz,
 }
 
 
