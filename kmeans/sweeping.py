@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from kmeans.algorithms.seeding.growth import grown, growth_sample
 from kmeans.algorithms.selection.scorer import Scorer
-from kmeans.algorithms.selection.suggestion import Scores, suggest
+from kmeans.algorithms.selection.suggestion import Evidence, Scores, suggest
 from kmeans.engine.placement import Persist
 from kmeans.job import Job, checked_settings
 from kmeans.kernels.devices import Device
@@ -36,13 +36,16 @@ class Sweep:
     best_k : int or None
         None when no k stands out.
     rule : str
-        Why that k, or why none.
+        Why that k, or why none, with the figures and their thresholds.
+    evidence : "strong", "weak" or None
+        For `best_k`: strong if its clusters have gaps between them, weak if they are only tight.
     """
 
     models: dict[int, Model]
     scores: pd.DataFrame
     best_k: int | None
     rule: str
+    evidence: Evidence | None = None
 
     def __repr__(self) -> str:
         return f"{self.scores}\n\n{self.rule}"
@@ -87,7 +90,8 @@ def sweep(
                 state = job.run(replace(settings, k=k, init=start))
             models[k] = model = job.model(state)
             scores[k] = scorer.scores(state.centroids, model.counts, model.inertia)
-    return Sweep(models, _table(scores), *suggest(scores))
+    suggestion = suggest(scores, lambda k: scorer.tightness(models[k]._prepared_centroids))
+    return Sweep(models, _table(scores), *suggestion)
 
 
 def _table(scores: dict[int, Scores]) -> pd.DataFrame:

@@ -236,8 +236,10 @@ def test_sweep(command):
         saved = kmeans.load(f"kmeans-out/k={k}/model.npz")
         np.testing.assert_array_equal(saved.centroids, model.centroids)
     assert (summary["best_k"], summary["k"], summary["counts"]) == (3, 3, [40, 40, 40])
-    assert summary["scores"][0]["silhouette"] is None
+    assert (summary["evidence"], summary["scores"][0]["silhouette"]) == ("strong", None)
 
+    result = command("sweep", "points.npy", "-k", "2:4", "--out", "text")
+    assert "Suggested: k=3, on strong evidence." in result.out
     result = command("sweep", "points.npy", "-k", "1", "--out", "one")
     assert "needs a range" in result.out
 

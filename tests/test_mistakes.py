@@ -68,5 +68,5 @@ def test_the_estimator_names_the_column(cell):
 
 def test_a_sweep_without_a_suggestion_says_what_it_found():
     scores = {k: Scores(1, score, 1, 0, 0) for k, score in {2: 5, 3: 9, 4: 7}.items()}
-    assert suggest(scores)[1].endswith("peaks at k=3.")
-    assert "needs a range" in suggest({3: scores[3]})[1]
+    assert "peaks at k=3," in suggest(scores, lambda k: 9).rule
+    assert "needs a range" in suggest({3: scores[3]}, lambda k: 9).rule

@@ -95,7 +95,7 @@ def test_the_sweeps_report_marks_its_suggestion(tmp_path):
     page = shown(pages.sweep_html(sweep, MARKUP), tmp_path)
 
     assert page.texts[page.texts.index("Suggested k") + 1] == "3"
-    assert {MARKUP, sweep.rule} <= set(page.texts)
+    assert {MARKUP, sweep.rule, "Strong", "threshold: 3"} <= set(page.texts)
     curves = [line["points"].split() for line in page.find("polyline")]
     assert list(map(len, curves)) == [scores.count() for _, scores in sweep.scores.items()]
     marks = [path["d"] for path in page.find("path") if path.get("class") == "marked"]

@@ -2,8 +2,11 @@ import dask.array as da
 import numpy as np
 import pytest
 from sklearn import metrics
+from sklearn.datasets import load_wine
 
 import kmeans
+from kmeans.algorithms.selection.tightness import tightness
+from kmeans.kernels.partials import Sample
 from tests import emulator, reference
 
 POINTS = reference.blobs(700, 4, 5, dtype=np.float64)
@@ -56,14 +59,40 @@ def test_weights_count_as_repeated_rows():
 def test_it_suggests_the_true_k(k):
     points = grid_of_blobs(k)
     sweep = kmeans.sweep(points, range(1, k + 4), effort=0.5)
-    assert sweep.best_k == k
+    assert (sweep.best_k, sweep.evidence) == (k, "strong")
     assert f"k={k} has the highest Calinski-Harabasz" in repr(sweep)
     assert sweep.scores.loc[1].isna().tolist() == [False, True, True, True, True]
     assert sweep.models[k].inertia == pytest.approx(kmeans.fit(points, k).inertia, rel=1e-3)
 
 
-@pytest.mark.parametrize("shape", [(1000, 1), (1000, 2), (80, 400)])
-@pytest.mark.parametrize("kind", ["uniform", "normal", "exponential"])
+def test_tight_clusters_without_clear_gaps_are_weak_evidence():
+    wine = load_wine().data
+    sweep = kmeans.sweep(wine, range(2, 7), standardize=True)
+    assert (sweep.best_k, sweep.evidence) == (3, "weak")
+    assert f"is {sweep.scores.separation[3]:.2f}, and the threshold for gaps is 3." in sweep.rule
+
+    for seed in range(3):  # the same columns, with nothing between them
+        shuffled = np.random.default_rng(seed).permuted(wine, axis=0)
+        sweep = kmeans.sweep(shuffled, range(2, 7), standardize=True, effort=0)
+        assert (sweep.best_k, sweep.evidence) == (None, None)
+
+
+def test_tightness_ignores_units_and_redundant_columns():
+    rng, labels = np.random.default_rng(0), np.arange(300) % 2
+    rows = rng.normal(size=(300, 3)) + 3 * labels[:, np.newaxis]
+
+    def of(rows):
+        return tightness(Sample(rows, np.ones(300)), labels)
+
+    assert of(rows) > 3
+    mixed = rows @ rng.normal(size=(3, 5)) * [1e-9, 1, 1e9, 1, 1]
+    assert of(np.column_stack([mixed, np.full(300, 7)])) == pytest.approx(of(rows))
+    assert np.isnan(of(np.column_stack([rows, labels])))
+    assert np.isnan(of(rng.normal(size=(300, 100))))
+
+
+@pytest.mark.parametrize("shape", [(1000, 1), (1000, 2), (80, 400), (30, 2), (178, 13)])
+@pytest.mark.parametrize("kind", ["uniform", "normal", "exponential", "lognormal"])
 def test_one_cloud_gets_no_suggestion(kind, shape):
     points = getattr(np.random.default_rng(0), kind)(size=shape)
     sweep = kmeans.sweep(points, range(2, 7), effort=0)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 import re
+import textwrap
 from collections.abc import Sequence
 
 import kmeans
@@ -59,6 +60,7 @@ def run(options: argparse.Namespace) -> int:
         **({} if sweep.best_k else dict.fromkeys(_OF_THE_BEST)),
         "best_k": sweep.best_k,
         "rule": sweep.rule,
+        "evidence": sweep.evidence,
         "scores": scores.astype(object).where(scores.abs() < float("inf"), None).to_dict("records"),
         "outputs": folder.names,
     }
@@ -67,7 +69,9 @@ def run(options: argparse.Namespace) -> int:
         return 0
     print(f"{summary.headline('Clustered', result)}.")
     print(summary.table(scores.columns, scores.map(number).to_numpy().tolist()))
-    print(f"Suggested: {sweep.rule}" if sweep.best_k else sweep.rule)
+    if sweep.best_k:
+        print(f"Suggested: k={sweep.best_k}, on {sweep.evidence} evidence.")
+    print(textwrap.fill(sweep.rule, 80, break_on_hyphens=False), end="\n\n")
     print(summary.wrote(folder, ["k=*/model.npz", *names[-2:]]))
     return 0
 

@@ -8,18 +8,19 @@ from importlib.metadata import version
 
 import numpy as np
 
+from kmeans.algorithms.selection.suggestion import THRESHOLD
 from kmeans.charts import axes
 from kmeans.charts.marks import marks
 from kmeans.charts.rendering import render
 from kmeans.report.cluster_summary import ClusterSummary
 from kmeans.sweeping import Sweep
 
-SCORES = {
-    "inertia": ("Inertia", "Falls as k grows: look for a bend."),
-    "silhouette": ("Silhouette", "Of a sample. Higher is better."),
-    "calinski_harabasz": ("Calinski-Harabasz", "Higher is better."),
-    "davies_bouldin": ("Davies-Bouldin", "Lower is better."),
-    "separation": ("Separation", "Of the gaps between clusters. Higher is better."),
+SCORES = {  # each with a title, advice and any threshold
+    "inertia": ("Inertia", "Falls as k grows: look for a bend.", None),
+    "silhouette": ("Silhouette", "Of a sample. Higher is better.", None),
+    "calinski_harabasz": ("Calinski-Harabasz", "Higher is better.", None),
+    "davies_bouldin": ("Davies-Bouldin", "Lower is better.", None),
+    "separation": ("Separation", "Above the threshold, the clusters have gaps.", THRESHOLD),
 }
 _render = partial(render, "kmeans.report", version=version("dask-kmeans"))
 

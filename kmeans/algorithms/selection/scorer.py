@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from kmeans.algorithms.selection.suggestion import Scores
-from kmeans.algorithms.selection.validity import Clusters, Silhouette, separation
+from kmeans.algorithms.selection.tightness import tightness
+from kmeans.algorithms.selection.validity import Clusters, Silhouette, nearest, separation
 from kmeans.algorithms.totals import Totals
 from kmeans.engine.points import PointSet
 from kmeans.kernels.exact.integer_sums import as_float
@@ -23,7 +24,8 @@ class Scorer:
     def __init__(self, points: PointSet, seed: int) -> None:
         self._points, picks = points, points.draw(None, SEPARATION_ROWS + 1, Stream(seed, _STREAM))
         self._sample = Sample.of(picks, SEPARATION_ROWS)
-        self._silhouette = Silhouette(Sample.of(picks, SILHOUETTE_ROWS))
+        self._smaller = Sample.of(picks, SILHOUETTE_ROWS)
+        self._silhouette = Silhouette(self._smaller)
 
     def scores(self, centroids: np.ndarray, counts: np.ndarray, inertia: float) -> Scores:
         """About the clusters' means, from which centroids may still be a last step away."""
@@ -40,3 +42,6 @@ class Scorer:
             self._silhouette.of(centroids),
             separation(self._sample, centroids, counts),
         )
+
+    def tightness(self, centroids: np.ndarray) -> float:
+        return tightness(self._smaller, nearest(self._smaller.rows, centroids))

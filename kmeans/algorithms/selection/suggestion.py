@@ -1,15 +1,22 @@
-"""Suggest a k, or say why none stands out."""
+"""Suggest a k, with the strength of the evidence, or say why none stands out.
+
+Every classical score has a best k even on noise, so the rule asks for more. Gaps between the
+clusters are strong evidence, but it takes many rows to show them. Short of that, clusters that are
+tight are weak evidence, unless their borders are crowded. One test alone would not do: an even
+cloud has borders as dense as its centres, and a skewed one can be cut into tight pieces.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeAlias
 
-_STANDARD_ERRORS = 3
-_GAPS = (
-    "clusters with gaps between them (clearly fewer rows at their borders than at their centres)"
-)
+Evidence: TypeAlias = Literal["strong", "weak"]
+
+THRESHOLD = 3  # in standard errors, for both the separation and the tightness
+_GAPS = "gaps between the clusters"
 
 
 @dataclass(frozen=True)
@@ -23,20 +30,51 @@ class Scores:
     separation: float
 
 
-def suggest(scores: Mapping[int, Scores]) -> tuple[int | None, str]:
-    """The k, and the rule in words. Every score has a best k even on noise, so gaps come first."""
+class Suggestion(NamedTuple):
+    k: int | None
+    rule: str
+    evidence: Evidence | None = None
+
+
+def suggest(scores: Mapping[int, Scores], tightness: Callable[[int], float]) -> Suggestion:
+    """`tightness` is asked for one k at most, and only if none has gaps."""
     if len(scores) == 1:
-        return None, f"Only k={min(scores)} was tried. A suggestion needs a range of k to compare."
+        only = f"Only k={min(scores)} was tried. A suggestion needs a range of k to compare."
+        return Suggestion(None, only)
     scored = [k for k, of_k in scores.items() if not math.isnan(of_k.calinski_harabasz)]
-    parted = [k for k in scored if scores[k].separation > _STANDARD_ERRORS]
-    if not parted:
-        peak = max(scored, key=lambda k: scores[k].calinski_harabasz, default=None)
-        hint = "" if peak is None else f" The Calinski-Harabasz score peaks at k={peak}."
-        return None, f"No k stands out: none of those tried gives {_GAPS}.{hint}"
-    best = max(parted, key=lambda k: scores[k].calinski_harabasz)
-    reason = f"k={best} has the highest Calinski-Harabasz score of those that give {_GAPS}"
+    parted = [k for k in scored if scores[k].separation > THRESHOLD]
+    none = f"No k stands out: none of those tried has {_GAPS} (a separation above {THRESHOLD})."
+    if not scored:
+        return Suggestion(None, none)
+    best = max(parted or scored, key=lambda k: scores[k].calinski_harabasz)
+    separation = scores[best].separation
+    reason = f"k={best} has the highest Calinski-Harabasz score"
+    grounds = f"its separation is {_figure(separation)}, and the threshold for gaps is {THRESHOLD}."
+
+    if parted:
+        reason += f" of those with {_GAPS}"
+    elif (tight := tightness(best)) > THRESHOLD and separation > 0:
+        grounds += (
+            " Still, the separation is above 0, and the clusters are tighter than the pieces of one"
+            f" cloud: their tightness is {_figure(tight)}, and its threshold is {THRESHOLD}."
+        )
+    else:
+        return Suggestion(
+            None,
+            f"{none} The Calinski-Harabasz score peaks at k={best}, where the separation is"
+            f" {_figure(separation)} and the tightness {_figure(tight)}. Even weak evidence takes a"
+            f" separation above 0 and a tightness above {THRESHOLD}.",
+        )
+
     if best == max(scores) and scores[best].inertia > 0:
-        return None, f"No k stands out: {reason}, but it is the largest tried. Try larger ones."
-    if best == min(scores) > 2:
-        return None, f"No k stands out: {reason}, but it is the smallest tried. Try smaller ones."
-    return best, f"{reason}."
+        edge = "largest tried. Try larger ones."
+    elif best == min(scores) > 2:
+        edge = "smallest tried. Try smaller ones."
+    else:
+        evidence: Evidence = "strong" if parted else "weak"
+        return Suggestion(best, f"{reason}. The evidence is {evidence}: {grounds}", evidence)
+    return Suggestion(None, f"No k stands out: {reason}, but it is the {edge}")
+
+
+def _figure(value: float) -> str:
+    return "unknown" if math.isnan(value) else f"{value:.2f}"

@@ -57,8 +57,8 @@ class Silhouette:
         self._distances = np.sqrt(_all_squares(self._rows, self._rows.astype(np.float64)))
 
     def of(self, centroids: np.ndarray) -> float:
-        nearest = _all_squares(self._rows, centroids).argmin(axis=1)
-        _, labels, counts = np.unique(nearest, return_inverse=True, return_counts=True)
+        labels = nearest(self._rows, centroids)
+        _, labels, counts = np.unique(labels, return_inverse=True, return_counts=True)
         weights, rows = self._weights, np.arange(len(labels))
         if not 1 < len(counts) < len(rows):
             return math.nan
@@ -101,6 +101,11 @@ def separation(sample: Sample, centroids: np.ndarray, counts: np.ndarray) -> flo
     outer = math.fsum(weights[places < _WINDOW])
     typical = math.fsum(np.square(weights)) / math.fsum(weights)
     return (inner - outer) / math.sqrt(typical * (inner + outer)) if inner + outer else 0.0
+
+
+def nearest(rows: np.ndarray, centroids: np.ndarray) -> np.ndarray:
+    labels: np.ndarray = _all_squares(rows, centroids).argmin(axis=1)
+    return labels
 
 
 def _all_squares(rows: np.ndarray, centroids: np.ndarray) -> np.ndarray:
