@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Sequence
+from itertools import pairwise
 from statistics import fmean
 
 from kmeans.algorithms.epoch import Epoch
@@ -30,9 +32,10 @@ class Forecast:
             self._seeding = max(self._seeding, now - epoch.seconds - self._seeding_since)
         self._seeding_since, self._later_epochs = None, self._max_iter - epoch.index
         self._recent.append((now, epoch.seconds))
+        arrivals, lengths = zip(*self._recent, strict=True)
+        gaps = [later - earlier for earlier, later in pairwise(arrivals)]
         # An epoch's own time leaves out callbacks, and short epochs arrive many at once.
-        between = (now - self._recent[0][0]) / max(len(self._recent) - 1, 1)
-        self._pace = max(between, fmean(seconds for _, seconds in self._recent))
+        self._pace = max(_usual(gaps), _usual(lengths))
 
     @property
     def seconds(self) -> float | None:
@@ -42,3 +45,8 @@ class Forecast:
         n_epochs = self._later_epochs + self._later_restarts * self._max_iter
         n_seedings = self._later_restarts + (self._seeding_since is not None)
         return n_epochs * self._pace + n_seedings * self._seeding
+
+
+def _usual(times: Sequence[float]) -> float:
+    """The mean without the longest, which may have compiled or waited for a worker."""
+    return fmean(sorted(times)[:-1] or times or [0])
