@@ -64,8 +64,3 @@ def render(url):
     parser.handle_data = lambda text: text.strip() and page.texts.append(text.strip())
     parser.feed(page.html)
     return page
-
-
-def screenshot(url, path, size=(1280, 800)):
-    with opened(url, viewport=dict(zip(("width", "height"), size, strict=True))) as tab:
-        tab.screenshot(path=path)

@@ -24,6 +24,12 @@ from tests import clusters
 POINTS = np.random.default_rng(0).normal(size=(4000, 4)).astype(np.float32)
 PROFILE = Profile({"assign": Phase(1, 0.25)}, {"worker": Load("cpu", 1, 100, 0.2)})
 COUNTS = np.array([0, 70, 30])
+# The path that a proxy adds, and the scheduler's own prefix.
+PATHS = {
+    "dashboard prefix": ("", "/team/a"),
+    "jupyter-server-proxy": ("/user/name/proxy/8787", ""),
+    "ingress that strips a path": ("/clusters/kmeans", "/team"),
+}
 
 
 def job(k=3, **others):

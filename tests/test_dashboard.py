@@ -2,8 +2,10 @@
 
 import json
 import logging
+import re
 import subprocess
 import time
+from urllib.parse import urljoin
 
 import dask.config
 import numpy as np
@@ -21,15 +23,17 @@ from kmeans.monitoring.profile import Load, Profile
 from tests import clusters
 from tests.dashboards import (
     COUNTS,
+    PATHS,
     POINTS,
     PROFILE,
     bare_client,
     epoch,
     figures,
     gauges,
-    get,
     job,
     paused_fit,
+    proxy,
+    read,
     report_fit,
     reporting,
     url,
@@ -167,6 +171,14 @@ def test_the_time_left_counts_every_epoch_and_restart_that_may_come():
     assert forecast.seconds == 7 * 1
 
 
+@pytest.mark.parametrize("lengths", [(80, 1, 1, 1), (1, 1, 80, 1), (1, 1, 1, 80)])
+def test_one_epoch_that_compiled_or_stalled_does_not_set_the_pace(lengths):
+    forecast = Forecast(max_iter=10, n_init=1)
+    for index, seconds in enumerate(lengths, 1):
+        forecast.epoch(epoch(index, seconds), now=sum(lengths[:index]))
+    assert forecast.seconds == 6
+
+
 @pytest.mark.cluster
 def test_only_the_fits_own_workers_hold_it_up():
     def troubles(fit):
@@ -248,11 +260,23 @@ def test_each_k_of_a_sweep_is_a_fit(bare):
 
 
 @pytest.mark.cluster
-def test_the_page_is_below_a_dashboard_prefix_too():
-    with bare_client(scheduler_kwargs={"http_prefix": "/team"}) as client:
+@pytest.mark.parametrize(("added", "prefix"), PATHS.values(), ids=PATHS)
+def test_the_page_and_all_that_it_loads_are_below_a_path(added, prefix):
+    with (
+        bare_client(scheduler_kwargs={"http_prefix": prefix}) as client,
+        proxy(client, added) as origin,
+    ):
         report_fit(client)
-        assert "kmeans.js" in get(client, "team/kmeans/")
-        assert json.loads(get(client, "team/kmeans.json"))["fit"]["saved"] == 1
+        page = f"{origin}{added}{prefix}/kmeans"
+        html = read(page)
+        assert read(f"{origin}{added}/kmeans/") == html  # a client's link lacks the prefix
+        links = re.findall(r'(?:href|src)="(?!data:)(.+?)"', html)
+        loaded = {link: read(urljoin(page, link)) for link in links}
+        modules = re.findall(r'from "(.+)"', loaded["kmeans.js"])
+        assert {"export" in read(urljoin(page, module)) for module in modules} == {True}
+        assert 'href="kmeans"' in loaded["status"]
+        assert "dask_kmeans_inertia{" in loaded["metrics"]
+        assert json.loads(read(f"{page}.json"))["fit"]["saved"] == 1
 
 
 @pytest.mark.cluster
