@@ -21,7 +21,7 @@ import pytest
 import xarray as xr
 
 import kmeans
-from kmeans.command import connection, flags, main, sweep
+from kmeans.command import connection, flags, main, rescue, sweep
 from kmeans.command.writing import tables
 from kmeans.command.writing.folder import OutputFolder
 from kmeans.reading import chunks
@@ -218,8 +218,8 @@ def test_a_model_as_the_start_is_matched_by_name_and_its_labels_are_guarded(comm
     command("fit", "t.csv", "-k", 3, "--init", "start.npz", "--max-iter", 1)
     np.testing.assert_allclose(np.load("kmeans-out/centroids.npy")[:, ::-1], start.centroids)
 
-    refusal = command("predict", "start.npz", "t.csv", status=2).err
-    assert refusal.index("--out") < refusal.index("--overwrite") < refusal.index("summary.json")
+    refusal = command("predict", "kmeans-out", "t.csv", status=2).err
+    assert refusal.index("summary.json") < refusal.index("--out") < refusal.index("--overwrite")
     assert "model comes first" in command("predict", "t.csv", "start.npz", status=2).err
 
 
@@ -263,7 +263,47 @@ def test_bad_input_names_the_flag_and_leaves_nothing(command, arguments, message
     assert (result.out, tree()) == ("", before)
 
 
-def test_a_full_disk_leaves_the_earlier_outputs(command, monkeypatch):
+def test_predict_leaves_nothing_stale_in_a_fits_folder(command):
+    np.save("new.npy", POINTS[:7])
+    kmeans.fit(POINTS, 2).save("other.npz")
+    command("fit", "points.npy", "-k", 3, *QUICK)
+    before = tree()
+    assert (
+        "another fit's" in command("predict", "other.npz", "new.npy", "--overwrite", status=2).err
+    )
+    command("predict", "kmeans-out", "new.npy", "--labels", "none", "--overwrite")
+    assert tree() == before
+
+    command("predict", "kmeans-out", "new.npy", "--labels", "csv", "--overwrite")
+    assert entries("kmeans-out") == ["centroids.npy", "labels.csv", "model.npz"]
+    touch("kmeans-out/summary.json", "kmeans-out/report.html")  # not a fit's
+    command("predict", "kmeans-out", "new.npy", "--overwrite")
+    assert {"summary.json", "report.html"} < set(entries("kmeans-out"))
+
+
+def test_a_model_is_kept_elsewhere_if_its_folder_has_no_room(monkeypatch, capsys):
+    model, save = kmeans.fit(POINTS, 3), kmeans.Model.save
+
+    def save_unless_full(self, path):
+        if path.parent.name == "full":
+            raise OSError(errno.ENOSPC, "No space left on device")
+        save(self, path)
+
+    def interrupt():
+        with rescue.keeping(Path("full")) as finished:
+            finished.append(model)
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(kmeans.Model, "save", save_unless_full)
+    monkeypatch.setattr(rescue.tempfile, "tempdir", "elsewhere")
+    with pytest.raises(KeyboardInterrupt):
+        interrupt()
+    (kept,) = Path("elsewhere").iterdir()
+    assert f"kmeans predict {kept} " in capsys.readouterr().err
+    np.testing.assert_array_equal(kmeans.load(kept).centroids, model.centroids)
+
+
+def test_a_full_disk_leaves_the_earlier_outputs_and_the_model(command, monkeypatch):
     def fill_up(self):
         assert list(self.destination.scratch.glob("0"))  # the first block's piece
         raise OSError(errno.ENOSPC, "No space left on device")
@@ -273,7 +313,11 @@ def test_a_full_disk_leaves_the_earlier_outputs(command, monkeypatch):
     monkeypatch.setattr(tables.Csv, "joins", fill_up)
     before = tree()
     result = command("fit", "t.csv", "-k", 2, *QUICK, "--labels", "csv", "--overwrite", status=1)
-    assert "No space left" in result.err
+    assert "kmeans-out cannot grow (No space left on device)" in result.err.splitlines()[-1]
+    (kept,) = Path("kmeans-out").glob("kept-model-*.npz")
+    assert f"kmeans predict {kept} " in result.err
+    assert kmeans.load(kept).counts.sum() == 120
+    kept.unlink()
     assert tree() == before
     (warning,) = (line for line in result.err.splitlines() if "warning" in line)
     assert warning.startswith("kmeans fit: warning: Column 'id'")

@@ -13,7 +13,9 @@ from kmeans.wording import counted
 _EXAMPLES = """\
   kmeans fit 'shards/*.parquet' -k 1000 --metric cosine --keep id
   kmeans fit customers.csv -k 5 --standardize --keep customer_id --labels csv
-  kmeans fit scene.zarr -k 8 --feature-dim band --missing skip
+  kmeans fit scene.tif -k 8 --missing skip
+  kmeans fit ocean.nc -k 8 --variable sst --feature-dim time --missing skip
+  kmeans fit photo.jpg -k 16
 """
 _OUTPUTS = ["model.npz", "centroids.npy", "report.html", "summary.json"]
 
@@ -31,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     import numpy as np
 
-    from kmeans.command import holding, labelling, summary
+    from kmeans.command import holding, labelling, rescue, summary
     from kmeans.command.writing import formats
     from kmeans.preprocessing import checks
     from kmeans.report.cluster_summary import ClusterSummary
@@ -42,13 +44,17 @@ def run(options: argparse.Namespace) -> int:
     checks.whole_number("k", options.k, 1)
     folder = startup.output_folder(options, [*formats.asked_for(options), *_OUTPUTS], "labels*")
     keywords = startup.fit_keywords(options)
-    with startup.started(options, folder) as (client, stage):
+    with (
+        rescue.keeping(folder.path) as finished,
+        startup.started(options, folder) as (client, stage),
+    ):
         points = startup.points(options)
         writer = formats.writer_for(options, points, folder)
         holding.hold_if_room(options, client, points)
         if points.weights is not None:  # given their name, the fit would open the input again
             keywords["sample_weight"] = points.weights
         model = kmeans.fit(points, options.k, client=client, **keywords)
+        finished.append(model)
         model.save(stage / "model.npz")
         np.save(stage / "centroids.npy", model.centroids)
 

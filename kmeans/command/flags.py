@@ -48,10 +48,13 @@ READING = {
     "columns": _list("the features (default: a lone column of lists, else the numeric columns)"),
     "exclude": _list("columns that are not features"),
     "keep": _list("columns to carry to the labels, such as an id; or 'all'"),
-    "variable": _flag("the array within a Zarr or HDF5 store", "NAME"),
-    "feature_dim": _flag("the dimension of a raster that holds the features", "DIM"),
+    "variable": _flag("the array within a Zarr, HDF5 or NetCDF file", "NAME"),
+    "feature_dim": _flag(
+        "the dimension of a raster that holds the features, or 'variable' if each array is one",
+        "DIM",
+    ),
     "nodata": _flag(
-        "a pixel whose features all equal it is missing (default: the file's fill value)",
+        "a pixel whose features all equal it is missing (default: any cell that the file marks)",
         "NUMBER",
         type=number,
     ),
@@ -133,8 +136,9 @@ def add_outputs(parser: argparse.ArgumentParser, *, labels: bool) -> None:
     if labels:
         group.add_argument(
             "--labels",
-            choices=("parquet", "csv", "zarr", "none"),
-            help="labels/, labels.csv or labels.zarr (default: zarr for a raster, else parquet)",
+            choices=("parquet", "csv", "zarr", "geotiff", "netcdf", "png", "none"),
+            help="(default: geotiff, netcdf or png for input of that kind, zarr for another "
+            "raster, else parquet)",
         )
         group.add_argument(
             "--partition-by-cluster",

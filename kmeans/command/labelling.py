@@ -100,6 +100,7 @@ def label(
             total: Tally = reduce(add, rounds)
         finally:
             progress.closed(None)
+        writer.assemble(assigned, model, points)
         joins = (Task(None, destination.do_or_return, join) for join in writer.joins())
         for future in _submit(client, graph, _add(graph, "join", joins)):
             _finish(client, future)

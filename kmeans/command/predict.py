@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import argparse
 import json
+from pathlib import Path
 
+import kmeans
 from kmeans.command import connection, flags, startup
 
 _EXAMPLES = """\
@@ -32,6 +34,8 @@ def run(options: argparse.Namespace) -> int:
     model = startup.model(options.model)
     supersedes = None if options.labels == "none" else "labels*"
     folder = startup.output_folder(options, formats.asked_for(options), supersedes)
+    if supersedes:
+        _refuse_another_fit(folder.path, model)
     with startup.started(options, folder) as (client, stage):
         points = read_as(options.inputs, model._schema, **flags.given(options, flags.READING))
         writer = formats.writer_for(options, points, folder)
@@ -52,3 +56,16 @@ def run(options: argparse.Namespace) -> int:
     print(f"{summary.headline('Labelled', result)}: k={result['k']}, inertia {tally.inertia:.6g}.")
     print(summary.wrote(folder, folder.names))
     return 0
+
+
+def _refuse_another_fit(out: Path, model: kmeans.Model) -> None:
+    """Its model would pass for the one that gave the labels, and is too costly to delete."""
+    import numpy as np
+
+    if not all((out / name).is_file() for name in ("model.npz", "centroids.npy")):
+        return
+    if not np.array_equal(startup.model(str(out)).centroids, model.centroids):
+        raise ValueError(
+            f"{out} holds another fit's model.npz, which these labels would not agree with. "
+            "Name another folder with --out."
+        )

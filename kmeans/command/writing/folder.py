@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import errno
+import json
 import os
 import re
 import shutil
@@ -10,10 +12,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+# In the header of each raster file that we write.
+SIGNATURE = "Labels by dask-kmeans"
+_SIGNED = ("labels.tif", "labels.nc", "labels.png")
+# What GDAL leaves beside a file that it has shown: statistics and overviews of the earlier pixels.
+_SIDE_FILES = (".aux.xml", ".ovr")
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 # What the folders that we write hold. Any other file in one is someone else's.
 _CONTENTS = {
     r"labels": r"(cluster=-?\d+/)?part-\d+\.parquet",
-    r"labels\.zarr": r"(.+/)?zarr\.json|[^/]+/c(/\d+)*",
+    r"labels\.zarr": r"(.+/)?zarr\.json|[^/]+/c(/\d+)*"  # format 3
+    r"|(.+/)?\.z(array|attrs|group|metadata)|[^/]+/\d+(\.\d+)*|.+\.aux\.xml",
     r"k=\d+": r"model\.npz",
 }
 _CSV_HEADER = re.compile(rb"row,(.*,)?cluster,distance\r?\n")
@@ -67,6 +76,13 @@ class OutputFolder:
             (stage / "new").mkdir()
             yield stage / "new"
             self._commit(stage)
+        except OSError as error:
+            if error.errno not in _NO_ROOM:
+                raise
+            raise OSError(
+                f"The outputs in {self.path} cannot grow ({os.strerror(error.errno)}). "
+                "Make room, or name another folder with --out."
+            ) from error
         finally:
             shutil.rmtree(stage, ignore_errors=True)
             with suppress(OSError):  # it is not empty
@@ -116,19 +132,45 @@ class OutputFolder:
                     f"{entry} holds {stranger.name}, which kmeans did not write. "
                     "Move it away, or name another folder with --out."
                 )
-        if (replaced := superseded + taken) and not self._overwrite:
+        replaced = superseded + taken
+        if replaced or self._overwrite:
+            replaced = [
+                *(name for name in self._outdated(replaced) if name not in replaced),
+                *replaced,
+            ]
+        if replaced and not self._overwrite:
             more = f" and {len(replaced) - 5} more" if len(replaced) > 5 else ""
-            loss = "that for good"
-            if "summary.json" not in replaced and (self.path / "summary.json").exists():
-                loss += ", and leave a fit's summary.json that no longer describes the folder"
             raise ValueError(
                 f"{self.path} already holds {', '.join(replaced[:5])}{more}. "
-                f"Name another folder with --out. --overwrite would delete {loss}."
+                f"Name another folder with --out. --overwrite would delete that for good."
             )
         return replaced
 
+    def _outdated(self, replaced: Sequence[str]) -> list[str]:
+        """The files that describe earlier labels, once those are replaced."""
+        names = [name + suffix for name in replaced if name in _SIGNED for suffix in _SIDE_FILES]
+        if any(name.startswith("labels") for name in self.names):
+            names += _descriptions_in(self.path)
+        return [
+            name
+            for name in names
+            if (self.path / name).is_file() and self.path.resolve() / name not in self._protected
+        ]
+
+
+def _descriptions_in(folder: Path) -> list[str]:
+    """The report and the summary, if a fit wrote them."""
+    try:
+        outputs = json.loads((folder / "summary.json").read_bytes())["outputs"]
+        return [name for name in ("report.html", "summary.json") if name in outputs]
+    except (OSError, ValueError, KeyError, TypeError):
+        return []
+
 
 def _is_ours(entry: Path) -> bool:
+    if entry.name in _SIGNED and entry.is_file():
+        with entry.open("rb") as stream:
+            return SIGNATURE.encode() in stream.read(2**24)
     if entry.name == "labels.csv" and entry.is_file():
         with entry.open("rb") as stream:
             return bool(_CSV_HEADER.fullmatch(stream.readline(2**20)))

@@ -5,12 +5,16 @@ from __future__ import annotations
 import argparse
 
 from kmeans.command.writing.folder import OutputFolder
-from kmeans.command.writing.raster import Zarr
+from kmeans.command.writing.rasters.geotiff import GeoTiff
+from kmeans.command.writing.rasters.netcdf import NetCdf
+from kmeans.command.writing.rasters.png import Png
+from kmeans.command.writing.rasters.zarr_store import Zarr
 from kmeans.command.writing.tables import Csv, LabelWriter, Parquet, ParquetByCluster
 from kmeans.reading import Points
-from kmeans.reading.failures import require
 
-_WRITERS = {"parquet": Parquet, "csv": Csv, "zarr": Zarr, "none": LabelWriter}
+_FOR_RASTERS = {"zarr": Zarr, "geotiff": GeoTiff, "netcdf": NetCdf, "png": Png}
+_WRITERS = {"parquet": Parquet, "csv": Csv, **_FOR_RASTERS, "none": LabelWriter}
+_DEFAULTS = {"geotiff": "geotiff", "netcdf": "netcdf", "png": "png", "jpeg": "png"}
 
 
 def asked_for(options: argparse.Namespace) -> list[str]:
@@ -27,13 +31,15 @@ def writer_for(
     options: argparse.Namespace, points: Points, folder: OutputFolder
 ) -> type[LabelWriter]:
     """The labels' format. Its entry is added to `folder`."""
-    is_raster = points.schema.feature_dim is not None
-    if options.labels == "zarr" and not is_raster:
-        raise ValueError("--labels zarr is for rasters. Choose parquet or csv for these points.")
-    form = options.labels or ("zarr" if is_raster else "parquet")
-    kind = ParquetByCluster if options.partition_by_cluster else _WRITERS[form]
-    if kind is Zarr:
-        require("zarr", "zarr", "Writing labels.zarr")
+    default = "parquet"
+    if points.schema.feature_dim is not None:
+        default = _DEFAULTS.get(getattr(points, "format", ""), "zarr")
+    elif options.labels in _FOR_RASTERS:
+        raise ValueError(
+            f"--labels {options.labels} is for rasters. Choose parquet or csv for these points."
+        )
+    kind = ParquetByCluster if options.partition_by_cluster else _WRITERS[options.labels or default]
+    kind.check(points)
     if kind.name:
         folder.add(kind.name)
     return kind

@@ -40,6 +40,10 @@ class LabelWriter:
     def __init__(self, destination: Destination, n_blocks: int) -> None:
         self.destination, self.n_blocks = destination, n_blocks
 
+    @classmethod
+    def check(cls, points: Any) -> None:
+        """Refuse, before any work, labels of `points` that could not be written."""
+
     def part(self, index: int, table: pd.DataFrame) -> Any:
         """What a worker makes of a block's table. This writes its files, or returns that work."""
         return self.destination.write_or_return(self._files(index, table))
@@ -51,6 +55,9 @@ class LabelWriter:
     def joins(self) -> Iterable[Work]:
         """What is left to do in the folder once all the parts are there."""
         return ()
+
+    def assemble(self, assigned: Any, model: Any, points: Any) -> None:
+        """Of that, what only the command's own process can do."""
 
     def _files(self, index: int, table: pd.DataFrame) -> Files:
         return {}

@@ -40,7 +40,10 @@ def open_files(found: Sequence[files.InputFile], name: str, options: ReadOptions
     else:
         options.refuse(["variable"], name)
         if len(found) > 1 and format in ("geotiff", "png", "jpeg"):
-            raise ValueError(f"{name} are rasters. Read them one at a time.")
+            raise ValueError(
+                f"{name} are rasters. Read them one at a time. If they are the bands or the tiles "
+                "of one scene, merge them first, as gdal_merge does."
+            )
         shards = files.each(_ONE_ARRAY[format], found)
     return _open_arrays([replace(shard, format=format) for shard in shards], name, options)
 

@@ -110,7 +110,7 @@ class RowDecoder:
     def summary(self) -> str:
         said = ""
         if fills := dict.fromkeys(fill for each in self.markers for fill in each.fills):
-            said += f" A value of {' or '.join(map(str, fills))} is missing."
+            said += f" A value of {' or '.join(map(_spelled, fills))} is missing."
         if self.nodata is not None:
             said += f" A point whose features are all {self.nodata} is missing."
         if any(each.packing.keys() & _NO_PACKING for each in self.markers):
@@ -160,6 +160,10 @@ def stacked(bands: Sequence[DeviceArray], stack: Any) -> DeviceArray:
         return stack(bands)
     values, holes = (stack(list(map(part, bands))) for part in (np.ma.getdata, np.ma.getmaskarray))
     return with_holes(values, holes)
+
+
+def _spelled(fill: float) -> str:
+    return str(fill).removesuffix(".0")
 
 
 def _equals(values: DeviceArray, number: float) -> DeviceArray:

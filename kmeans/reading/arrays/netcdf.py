@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -18,6 +19,11 @@ from kmeans.reading.options import ReadOptions
 
 # What NetCDF puts in unwritten floats. Those of integers, such as 255, are also used as data.
 _DEFAULT_FILL = 9.969209968386869e36
+# One by one, since open_groups ignores decode_cf=False.
+_AS_STORED: dict[str, Any] = dict.fromkeys(
+    ("mask_and_scale", "decode_times", "decode_timedelta", "decode_coords", "concat_characters"),
+    False,
+)
 
 
 def open_netcdf(file: InputFile, options: ReadOptions) -> Stored:
@@ -53,10 +59,12 @@ def _variables(file: InputFile, is_classic: bool) -> Iterator[dict[str, Any]]:
 
     with readable(file.name), file.path_or_stream() as opened, ExitStack() as stack:
         if not is_classic:
-            groups = xr.open_groups(opened, engine="h5netcdf", decode_cf=False, phony_dims="sort")
+            groups = xr.open_groups(opened, engine="h5netcdf", phony_dims="sort", **_AS_STORED)
         else:
+            # The values are copied, but a profiler such as Dask's may still hold a view of them.
+            warnings.filterwarnings("ignore", "Cannot close a netcdf_file opened with mmap=True")
             try:
-                groups = {"/": xr.open_dataset(opened, engine="scipy", decode_cf=False)}
+                groups = {"/": xr.open_dataset(opened, engine="scipy", **_AS_STORED)}
             except (TypeError, IndexError) as error:  # how SciPy meets a header that is cut short
                 raise EOFError("its header is incomplete") from error
         yield {

@@ -178,6 +178,15 @@ class RasterPoints(Points):
         )
         super().__init__(source, options, rows, schema, summary + decoder.summary)
         self._locate_row = partial(_pixel, source.name, self._dims, self._shape)
+        # What the input's file says of itself, for an output of its kind.
+        stored = source.stored
+        self.format = stored.format if stored else None
+        self.attrs = stored.attrs if stored and self.format in ("geotiff", "png", "jpeg") else {}
+
+    @property
+    def grid(self) -> xr.DataArray:
+        """The pixels' dimensions and coordinates, around values that mean nothing."""
+        return self._unflattened(np.broadcast_to(np.int8(0), math.prod(self._shape)))
 
     def labels_like(self, labels: DeviceArray) -> xr.DataArray:
         result = self._unflattened(labels).rename("cluster")

@@ -13,8 +13,10 @@ import numpy as np
 import pandas as pd
 from dask.task_spec import Task, TaskRef
 
+from kmeans.command.writing.rasters.datasets import portable, regular
 from kmeans.command.writing.tables import LabelWriter
 from kmeans.engine.arrays import fresh_name
+from kmeans.reading.failures import require
 
 _NAMES = ("cluster", "distance")
 
@@ -24,6 +26,10 @@ class Zarr(LabelWriter):
 
     name = "labels.zarr"
 
+    @classmethod
+    def check(cls, points: Any) -> None:
+        require("zarr", "zarr", f"Writing {cls.name}")
+
     def part(self, index: int, table: pd.DataFrame) -> np.ndarray:
         return np.asarray(table[list(_NAMES)].to_records(index=False))
 
@@ -32,10 +38,10 @@ class Zarr(LabelWriter):
         like, name = assigned["cluster"].data, fresh_name("strip")
         strips = zip(np.ndindex(like.numblocks), parts, product(*like.chunks), strict=True)
         layer = {(name, *at): Task(None, np.reshape, part, shape) for at, part, shape in strips}
-        records = _regular(da.Array(layer, name, like.chunks, meta=like))
+        records = regular(da.Array(layer, name, like.chunks, meta=like))
         graph.update(records.dask)
         store = self.destination.folder / self.name
-        metadata = {name: (store / name / "zarr.json").read_text() for name in _NAMES}
+        metadata = {name: (store / name / ".zarray").read_text() for name in _NAMES}
         for at in np.ndindex(records.numblocks):
             yield Task(None, self._write_chunk, metadata, at, TaskRef((records.name, *at)))
 
@@ -50,20 +56,20 @@ class Zarr(LabelWriter):
         return self.destination.write_or_return({k: v.to_bytes() for k, v in encoded.items()})
 
     def _write_all_but_values(self, assigned: Any) -> None:
-        # Codecs and chunks of the input's store may not suit this one.
-        template = assigned.copy()
+        from numcodecs import Zstd
+
+        template = portable(assigned)
         for variable in template.variables.values():
-            kept = variable.encoding.keys() & {"units", "calendar", "grid_mapping"}
-            variable.encoding = {key: variable.encoding[key] for key in kept}
-            if variable.chunks:
-                variable.data = _regular(variable.data)
+            variable.encoding["compressors"] = [Zstd(1)]  # GDAL is often built without Blosc
+        for name in _NAMES:
+            array = template[name]
+            mapping = template.coords.get({**array.encoding, **array.attrs}.get("grid_mapping"))
+            if mapping is not None and "crs_wkt" in mapping.attrs:
+                array.attrs["_CRS"] = {"wkt": mapping.attrs["crs_wkt"]}  # for GDAL before 3.9
         path = self.destination.folder / self.name
-        options = {"zarr_format": 3, "consolidated": False}
-        template.to_zarr(path, compute=False, **options)
-        if lazy := [name for name, coordinate in template.coords.items() if coordinate.chunks]:
-            with dask.config.set(scheduler="threads"):  # the workers may not see the folder
+        # GDAL reads format 3 only from version 3.11.
+        options: dict[str, Any] = {"zarr_format": 2, "consolidated": True}
+        with dask.config.set(scheduler="threads"):  # the workers may not see the folder
+            template.to_zarr(path, compute=False, **options)
+            if lazy := [name for name, each in template.coords.items() if each.chunks]:
                 template[lazy].to_zarr(path, mode="r+", **options)
-
-
-def _regular(array: da.Array) -> da.Array:
-    return array.rechunk(array.chunksize)

@@ -1,0 +1,43 @@
+"""A finished model outlives a failure to write its outputs."""
+
+from __future__ import annotations
+
+import shlex
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from kmeans.command import messages
+from kmeans.model import Model
+
+
+@contextmanager
+def keeping(out: Path) -> Iterator[list[Model]]:
+    """A list for the model, which is saved under a new name if the block does not end well.
+
+    By then the unfinished outputs are gone, so even a disk that they filled may have room.
+    """
+    finished: list[Model] = []
+    try:
+        yield finished
+    except BaseException:
+        for model in finished:
+            messages.say(_kept(model, out))
+        raise
+
+
+def _kept(model: Model, out: Path) -> str:
+    for folder in out, Path(tempfile.gettempdir()):
+        file = folder / f"kept-model-{uuid.uuid4().hex[:8]}.npz"
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            model.save(file)
+        except OSError:
+            continue
+        return (
+            f"The fit had finished, and its model is kept. For the labels, run: "
+            f"kmeans predict {shlex.quote(str(file))} INPUT --out DIR"
+        )
+    return f"The fit had finished, but its model could be saved neither in {out} nor in {folder}."

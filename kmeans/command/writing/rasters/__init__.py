@@ -1,0 +1,1 @@
+"""A raster's labels, on its own grid."""

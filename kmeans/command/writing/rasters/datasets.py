@@ -1,0 +1,25 @@
+"""What the formats that xarray writes share."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import dask.array as da
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def portable(results: xr.Dataset) -> xr.Dataset:
+    """`results` in regular chunks, without the input's codecs, which may not suit the output."""
+    results = results.copy()
+    for variable in results.variables.values():
+        kept = variable.encoding.keys() & {"units", "calendar", "grid_mapping"}
+        variable.encoding = {key: variable.encoding[key] for key in kept}
+        if variable.chunks:
+            variable.data = regular(variable.data)
+    return results
+
+
+def regular(array: da.Array) -> da.Array:
+    return array.rechunk(array.chunksize)

@@ -1,0 +1,102 @@
+"""Formats that are one file with one writer: workers leave strips, which the command assembles."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import dask.config
+import numpy as np
+import pandas as pd
+
+from kmeans.command.writing.destination import Files
+from kmeans.command.writing.tables import LabelWriter
+from kmeans.model import Model
+from kmeans.reading import chunks
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from kmeans.reading.arrays.rasters import RasterPoints
+
+
+class StripWriter(LabelWriter):
+    """A format whose file `write` makes from lazy results, a few strips at a time."""
+
+    columns: tuple[str, ...] = ("cluster",)
+
+    def write(self, path: Path, results: xr.Dataset, model: Model, points: RasterPoints) -> None:
+        raise NotImplementedError
+
+    def assemble(self, assigned: Any, model: Model, points: Any) -> None:
+        results = assigned[list(self.columns)].copy()
+        for column in self.columns:
+            like = results[column].data
+            paths = (self.destination.folder / self._strip(i, column) for i in range(self.n_blocks))
+            shapes = product(*like.chunks)
+            loads = (
+                partial(_load, *strip, like.dtype) for strip in zip(paths, shapes, strict=True)
+            )
+            results[column].data = chunks.from_calls("strip", loads, like.chunks, like)
+        with dask.config.set(scheduler="synchronous"):  # the workers may not see the folder
+            self.write(self.destination.folder / self.name, results, model, points)
+
+    def _files(self, index: int, table: pd.DataFrame) -> Files:
+        files = {}
+        for column in self.columns:
+            values = table[column].to_numpy()
+            if values.dtype.kind == "i":
+                values = values.astype(np.min_scalar_type(-2 - int(values.max())))
+            np.save(sink := io.BytesIO(), values)
+            files[self._strip(index, column)] = sink.getvalue()
+        return files
+
+    def _strip(self, index: int, column: str) -> str:
+        return f"{self._piece(index)}.{column}"
+
+
+def _load(path: Path, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    return np.load(path).reshape(shape).astype(dtype, copy=False)
+
+
+class _QuietFile(io.FileIO):
+    """A file that notes why a write failed, and lets its writer believe that it did not."""
+
+    failure: OSError | None = None
+
+    def write(self, content: Any) -> int:
+        rest = memoryview(content).cast("B")
+        end = self.tell() + (size := len(rest))
+        try:
+            while rest and not self.failure:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.failure = error
+        self.seek(end)
+        return size
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.failure = self.failure or error
+            return size or 0
+
+
+@contextmanager
+def checked_file(path: Path) -> Iterator[io.FileIO]:
+    """A new file for a C library to write, whose first failure is raised after the block.
+
+    Told of a full disk while they close a file, GDAL only logs it, and HDF5 may crash.
+    """
+    with _QuietFile(path, "w+") as file:
+        try:
+            yield file
+        finally:
+            if file.failure:
+                raise file.failure
