@@ -132,6 +132,8 @@ def _open(given: Any, options: ReadOptions) -> tuple[Source, ReadOptions]:
         from kmeans.reading.tables.frames import FrameTable
 
         return FrameTable(given), options
+    if _is_a(given, "h5py", "Dataset") or _is_a(given, "zarr", "Array"):
+        return array_formats.open_handle(given, options), options
     has_dim = options.feature_dim is not None or (options.schema and options.schema.feature_dim)
     is_labelled = _is_a(given, "xarray", "DataArray") or _is_a(given, "xarray", "Dataset")
     if is_labelled or (has_dim and getattr(given, "ndim", 0) > 2):
