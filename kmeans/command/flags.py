@@ -58,9 +58,7 @@ READING = {
         "NUMBER",
         type=number,
     ),
-    "format": _flag(
-        "npy, zarr, parquet, hdf5, csv, fvecs or bvecs (default: by the suffix)", "NAME"
-    ),
+    "format": _flag("such as csv, parquet, npy, words or geotiff (default: by the suffix)", "NAME"),
     "delimiter": _flag(r"between the cells of a text file; '\t' for tabs, ' ' for spaces", "CHAR"),
     "decimal": _flag("the decimal mark, '.' or ','", "CHAR"),
     "header": _flag("whether the table's first line holds the names", **_SWITCH),
@@ -119,7 +117,8 @@ def add_inputs(parser: argparse.ArgumentParser, examples: str) -> None:
         "inputs",
         nargs="+",
         metavar="INPUT",
-        help="files, folders, globs or URLs: Parquet, CSV, .npy, Zarr, HDF5, .fvecs or .bvecs",
+        help="files, folders, globs or URLs: tables (Parquet, CSV, Excel, Arrow, JSON Lines), "
+        "vectors (.npy, .fvecs, .fbin, .vec), Zarr, HDF5, NetCDF, GeoTIFF, PNG or JPEG",
     )
 
 
