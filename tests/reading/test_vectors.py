@@ -14,7 +14,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from kmeans.reading import read, read_as
-from tests.reading.common import results_for, rows_of, write
+from tests.reading.common import POINTS, results_for, rows_of, write
 
 pytestmark = pytest.mark.filterwarnings("ignore:Left out 'stars'", "ignore:.*PyTorch prints")
 
@@ -233,3 +233,14 @@ def test_quotes_that_would_join_whole_rows_are_text(delimiter):
     points = read(write("\n".join([delimiter.join("wxy"), *rows])), keep="w")
     assert_array_equal(points.array.compute(), X[:, :2])
     assert points.table(*results_for(points)).compute()["w"].tolist() == words
+
+
+@pytest.mark.parametrize("note", ["Room {}", "{} Jan 2024", "Jan {}, 2024", "v {}.1", "{}.5 kg"])
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_text_with_a_number_in_it_does_not_begin_or_end_a_vector(note, delimiter):
+    notes = [note.format(row) for row in range(40)]
+    for place, name in (0, "note"), (0, "the note"), (3, "the note"), (0, ""), (3, ""):
+        frame = pd.DataFrame(POINTS, columns=list("xyz"))
+        frame.insert(place, name, notes)
+        text = frame.to_csv(sep=delimiter, index=False, header=bool(name))
+        assert_array_equal(rows_of(write(text)), POINTS)

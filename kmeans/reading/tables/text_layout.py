@@ -107,7 +107,8 @@ def _delimiter(lines: Sequence[str], decimal: str | None) -> str:
         return sum(map(is_number, cells)), len(cells)
 
     rows_by = {mark: _filled_rows(lines, mark) for mark in (*DELIMITERS, SPACES) if mark != decimal}
-    if found := [mark for mark, rows in rows_by.items() if is_set_apart([r.cells for r in rows])]:
+    cells_by = {mark: [row.cells for row in rows] for mark, rows in rows_by.items()}
+    if found := [m for m in cells_by if is_set_apart(cells_by[m], DELIMITERS.partition(m)[0])]:
         return max(found, key=lambda mark: _usual_width(rows_by[mark]))
     scores = {mark: score(mark) for mark in DELIMITERS if mark != decimal}
     has_numbers = any(n_numbers for n_numbers, _ in scores.values())

@@ -65,10 +65,11 @@ def is_vector(cell: str) -> bool:
     return bool(_OTHER.match(cell[:1000]))
 
 
-def is_set_apart(rows: Sequence[Sequence[str]]) -> bool:
+def is_set_apart(rows: Sequence[Sequence[str]], rivals: str) -> bool:
     """Whether a text file's `rows` of cells have a column of vectors, and so the right delimiter.
 
-    Another delimiter would find more numbers, by cutting the vectors up.
+    Another delimiter would find more numbers, by cutting the vectors up. But if the `rivals`, which
+    are likelier delimiters, part the numbers, it may be this one that cuts `Room 12,1.5,2.5` up.
     """
     if not rows:
         return False
@@ -80,9 +81,17 @@ def is_set_apart(rows: Sequence[Sequence[str]]) -> bool:
         if not _BARE.fullmatch(cell):
             return is_vector(cell) and cell.endswith((")", "]", "}"))
         # A line of plain numbers is no vector, nor is the middle of 1,5;2;3;4,5.
-        return is_vector(cell) and sum(map(bool, row)) > 1 and ("." in cell or has_names)
+        if not is_vector(cell) or sum(map(bool, row)) < 2:
+            return False
+        if not (mark := next((mark for mark in rivals if mark in cell), "")):
+            return "." in cell or has_names
+        if "".join(row).count(mark) in {line.count(mark) for line in others}:  # as a header has
+            return False
+        first, *_, last = cell.split(mark)
+        return has_names or ("." in first and "." in last and not has_unit)
 
-    judged = full[-10:]
+    judged, others = full[-10:], ["".join(row) for row in rows if not any(map(is_vector, row))]
+    has_unit = any(len(set(column)) == 1 for column in zip(*judged, strict=True))
     counts = (sum(is_sure(row[index], row) for row in judged) for index in range(width))
     return any(2 * count >= len(judged) for count in counts)
 
