@@ -97,9 +97,16 @@ def test_json_lines_are_typed_by_all_their_rows(small_chunks):
         assert table["note"].dropna().to_dict() == {39: "last"}
 
 
+def test_nan_as_python_writes_it_in_json():
+    records = [{"note": 'a "NaN\\', "e": [np.nan, 1.5]}, {"note": "NaN", "e": [0.5, 2.5]}]
+    assert_array_equal(rows_of(save_json("a.jsonl", records)), [[np.nan, 1.5], [0.5, 2.5]])
+    assert read("a.jsonl").source.sample("note").to_pylist() == ['a "NaN\\', "NaN"]
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ('{"x": NaN}\n{"x": -Infinity}', r"Line 2 of a.json, .* with finite numbers"),
         ('{"x": 1.5}\n' * 30 + '{"x": 2', r"Line 31 of a.json, .* not a whole JSON object"),
         ('[{"x": 1.5}, {"x": 2}]', r"Line 1 of a.json.*lines=True"),
         ('{"x": 1.5}\n{"x": "a"}\n', r"a.json cannot be a table.*x"),
@@ -121,6 +128,16 @@ def test_a_sheet_with_a_title():
     table = labelled(name, keep=["id", "note", "day"])
     assert table.iloc[1, 1:4].tolist() == [1001, 'a, "b"\nc', "2024-01-02"]
     assert read(name, keep="id").locate(0) == "row 0 (line 5) of a.xlsx"
+
+
+def test_a_sheet_with_gaps_and_numbers_typed_as_text():
+    name = save_workbook(
+        "a.xlsx", Data=[["x", None, "y"], [1.234, None, "2,5"], [], [3, None, 0.5]]
+    )
+    with pytest.raises(ValueError, match=r"'2,5' at row 0 \(line 2\).*decimal="):
+        read(name)
+    assert rows_of(name, decimal=",").tolist() == [[1.234, 2.5], [3, 0.5]]
+    assert read(name, decimal=",").locate(1) == "row 1 (line 4) of a.xlsx"
 
 
 def test_one_of_several_sheets(monkeypatch):

@@ -28,10 +28,12 @@ class _Sheet(InputFile):
 
 
 def open_table(found: Sequence[InputFile], name: str, options: ReadOptions) -> TextTable:
-    options.refuse(["delimiter", "decimal", "encoding"], name)
+    options.refuse(["delimiter", "encoding"], name)
     require("python_calamine", "excel", f"Reading {name}")
-    sheets = [_Sheet(**vars(file), text=_as_csv(_rows(file, options.variable))) for file in found]
-    return TextTable(sheets, name, replace(options, delimiter=",", decimal="."))
+    decimal = options.decimal or "."  # of the numbers that were typed in as text
+    texts = (_as_csv(_rows(file, options.variable), decimal) for file in found)
+    sheets = [_Sheet(**vars(file), text=text) for file, text in zip(found, texts, strict=True)]
+    return TextTable(sheets, name, replace(options, delimiter=",", decimal=decimal))
 
 
 def _rows(file: InputFile, wanted: str | None) -> Rows:
@@ -56,14 +58,16 @@ def _has_numbers(rows: Rows) -> bool:
     return any(type(cell) in (int, float) for row in rows for cell in row)
 
 
-def _as_csv(rows: Rows) -> bytes:
+def _as_csv(rows: Rows, decimal: str) -> bytes:
+    """Empty columns and rows only space a sheet out. Blank lines keep the rows' numbers."""
     columns = (cells for cells in zip(*rows, strict=True) if any(cell != "" for cell in cells))
-    text = io.StringIO()
-    csv.writer(text).writerows(zip(*(map(_spelled, cells) for cells in columns), strict=True))
+    spelled = ([_spelled(cell, decimal) for cell in row] for row in zip(*columns, strict=True))
+    csv.writer(text := io.StringIO()).writerows(row if any(row) else () for row in spelled)
     return text.getvalue().encode()
 
 
-def _spelled(cell: Any) -> Any:
-    """A sheet holds every number as a float, an id too."""
-    is_whole = isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**63
-    return int(cell) if is_whole else cell
+def _spelled(cell: Any, decimal: str) -> str:
+    if not isinstance(cell, float):
+        return str(cell)
+    is_whole = cell.is_integer() and abs(cell) < 2**63  # a sheet holds even an id as a float
+    return str(int(cell)) if is_whole else str(cell).replace(".", decimal)

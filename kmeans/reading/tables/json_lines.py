@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -15,6 +16,9 @@ from kmeans.reading.files import InputFile
 from kmeans.reading.options import ReadOptions
 from kmeans.reading.tables import blocks
 from kmeans.reading.tables.shards import Shard, ShardedTable
+
+# Python writes NaN, which JSON and pyarrow do not have. The first group passes over strings.
+_NAN = re.compile(rb'("[^"\\]*(?:\\.[^"\\]*)*")|NaN')
 
 
 def open_table(found: Sequence[InputFile], name: str, options: ReadOptions) -> ShardedTable:
@@ -52,6 +56,8 @@ def _columns(file: InputFile, schema: pa.Schema, span: range, columns: Sequence[
 def _parse(file: InputFile, span: range, schema: pa.Schema | None = None) -> pa.Table:
     if not (data := blocks.read(file, span).strip()):
         return pa.table({})
+    if b"NaN" in data:
+        data = _NAN.sub(lambda match: match[1] or b"null", data)
     try:
         table = arrow_json.read_json(
             pa.BufferReader(data),
@@ -61,8 +67,8 @@ def _parse(file: InputFile, span: range, schema: pa.Schema | None = None) -> pa.
         table.validate(full=True)
     except pa.ArrowInvalid as error:
         fault = (
-            "a whole JSON object in UTF-8. Write one on each line, as pandas does with "
-            "to_json(orient='records', lines=True), or copy a truncated file again."
+            "a whole JSON object, in UTF-8 and with finite numbers. Write one on each line, as "
+            "pandas' to_json(orient='records', lines=True) does, or copy a truncated file again."
         )
         blocks.refuse_first(file, span, _is_object, fault)
         raise _mixed_types(file, error) from error
@@ -70,8 +76,8 @@ def _parse(file: InputFile, span: range, schema: pa.Schema | None = None) -> pa.
 
 
 def _is_object(line: bytes) -> bool:
-    with suppress(ValueError):
-        return isinstance(json.loads(line.decode()), dict)
+    with suppress(ValueError, KeyError):
+        return isinstance(json.loads(line.decode(), parse_constant={"NaN": None}.__getitem__), dict)
     return False
 
 
