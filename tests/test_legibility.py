@@ -108,6 +108,12 @@ def test_a_report_shows_lopsided_shares(scale, of_variance):
     assert re.findall(r"(\S+) of the variance", page) == of_variance
 
 
+def test_the_grid_shows_the_share_of_ones_in_a_column_of_zeros_and_ones():
+    flags = np.repeat([1, 0, 0], [997, 3, 1000])
+    page = page_of(np.column_stack([np.repeat([0, 100], 1000), flags]), 2, effort=0)
+    assert sorted(re.findall('σ">([^<]*)</td>', page)[2:]) == ["0.00", "0.997"]
+
+
 @pytest.mark.parametrize("spread", [0, 0.01, 0.2])
 @pytest.mark.parametrize("middle", [0, 0.5])
 def test_numbers_cover_neither_each_other_nor_a_centroid(middle, spread):

@@ -39,7 +39,8 @@ def _abridged(words: list[str], forks: set[int], most: int) -> str:
 
     def spelled(kept: set[int]) -> str:
         runs = itertools.groupby(range(len(words) - 1), kept.__contains__)
-        return "".join("".join(words[i] for i in run) if is_kept else "…" for is_kept, run in runs)
+        texts = (("".join(words[i] for i in run), is_kept) for is_kept, run in runs)
+        return "".join(text if is_kept or len(text) == 1 else "…" for text, is_kept in texts)
 
     if len(whole := "".join(words)) <= most:
         return whole

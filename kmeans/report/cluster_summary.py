@@ -91,6 +91,8 @@ class ClusterSummary:
         # The deviation of a constant column is rounding error.
         self._varies = deviation > 1e-7 * np.abs(self._offset)
         self._deviation = np.where(self._varies, deviation, 1)
+        # Only zeros and ones vary this much between 0 and 1, and their mean is a share.
+        self._is_flag = np.isclose(deviation**2, self.mean * (1 - self.mean), atol=0)
         self._mean_distances = sample.distance_sums / np.maximum(model.counts, 1)
         self.listed = np.argsort(-model.counts, kind="stable")[: sampler.is_listed.sum()]
         columns = model.columns or [f"[{column}]" for column in range(len(self.mean))]
@@ -104,6 +106,8 @@ class ClusterSummary:
         decimals = 1 - math.floor(math.log10(self._deviation[column]))
         if not self._varies[column] or decimals > 6 or abs(value) >= 1e12:
             return number(value)
+        if self._is_flag[column] and (rest := min(value, 1 - value)) > 1e-6:
+            decimals = max(decimals, -math.floor(math.log10(rest)))  # never all or none
         return f"{value:z,.{max(decimals, 0)}f}".replace("-", "−")
 
     def contrasts(self, cluster: int) -> np.ndarray:
