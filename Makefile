@@ -1,15 +1,26 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+LOWEST = .venv-lowest
 INSTALL ?= $(BIN)/python -m pip install --quiet
 
-.PHONY: demo test lint benchmark gpu-check
+.PHONY: demo test test-hosts test-slurm test-lowest lint benchmark gpu-check
 
 demo: $(VENV)/.has-core
 	$(BIN)/kmeans demo
 
 test: $(VENV)/.has-test
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+
+test-hosts: $(VENV)/.has-test
+	tests/isolated/run $(BIN)/pytest --require-programs tests/isolated/between_hosts.py $(ARGS)
+
+test-slurm: $(VENV)/.has-test
+	tests/isolated/run $(BIN)/pytest --require-programs tests/isolated/on_slurm.py $(ARGS)
+
+# Two versions of Numba would keep replacing each other's compiled kernels.
+test-lowest: $(LOWEST)/.has-test
+	NUMBA_CACHE_DIR=$(abspath $(LOWEST))/kernels $(MAKE) test VENV=$(LOWEST)
 
 lint: $(VENV)/.has-lint $(VENV)/.has-test
 	$(BIN)/ruff check .
@@ -28,4 +39,12 @@ $(BIN)/python:
 
 $(VENV)/.has-%: pyproject.toml | $(BIN)/python
 	$(INSTALL) --editable '.$(if $(filter core,$*),,[$*])'
+	touch $@
+
+# Every dependency that pyproject.toml names, at its lower bound.
+$(LOWEST)/.has-test: pyproject.toml
+	$(PYTHON) -m venv $(LOWEST)
+	$(LOWEST)/bin/python -m pip install --quiet uv
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --upgrade --resolution lowest-direct \
+		--editable '.[test]'
 	touch $@

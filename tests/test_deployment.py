@@ -3,29 +3,35 @@
 import json
 import os
 import shlex
-import shutil
 import socket
 import ssl
 import subprocess
 import sys
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import dask.config
 import distributed
 import numpy as np
-import psutil
 import pytest
 import yaml
-from distributed import Client, Security
+from distributed import Client
 from distributed.cli import dask_scheduler, dask_worker
 
 import kmeans
 from kmeans.command import main
 from tests import clusters
+from tests.deployments import (
+    CONFIGS,
+    ROOT,
+    make_certificates,
+    need,
+    running,
+    security,
+    tls_flags,
+    written_address,
+)
 
-ROOT = Path(__file__).parents[1]
-CONFIGS = ROOT / "cluster_configs"
 ANY_PORT = "--dashboard-address", "127.0.0.1:0"
 
 
@@ -38,11 +44,6 @@ def settings(tree, prefix=""):
 
 
 TUNED = dict(settings(yaml.safe_load((CONFIGS / "dask.yaml").read_text())))
-
-
-def need(program):
-    if shutil.which(program) is None:
-        pytest.skip(f"missing program: {program}")
 
 
 def write_program(path, script):
@@ -61,46 +62,9 @@ def _activated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@contextmanager
-def running(*commands):
-    """Start the commands, and yield a function that lists their processes and descendants."""
-
-    def family():
-        return [each for child in children for each in (child, *child.children(recursive=True))]
-
-    def end():
-        for member in family():
-            with suppress(psutil.NoSuchProcess):
-                member.kill()
-
-    with ExitStack() as stack:
-        children = [stack.enter_context(psutil.Popen(command)) for command in commands]
-        stack.callback(end)
-        yield family
-
-
-def make_certificates(folder):
-    need("openssl")
-    subprocess.run([CONFIGS / "tls/make-certificates.sh", folder], check=True, capture_output=True)
-    return folder
-
-
 @pytest.fixture
 def certificates(tmp_path):
     return make_certificates(tmp_path / "my certificates")
-
-
-def security(folder):
-    return Security(
-        tls_ca_file=str(folder / "ca.pem"),
-        tls_client_cert=str(folder / "client.pem"),
-        tls_client_key=str(folder / "client.key"),
-    )
-
-
-def written_address(file):
-    clusters.eventually(lambda: file.exists() and file.read_text().endswith("}"), 120)
-    return json.loads(file.read_text())["address"]
 
 
 def check_cluster(address, family, n_workers, security=None):
@@ -167,9 +131,7 @@ def test_tls(certificates, tmp_path, capsys):
     with running(*scheduler_and_worker(address, *wrapper)) as family:
         check_cluster(address, family, 1, security(certificates))
 
-        flags = {"ca-file": "ca.pem", "cert": "client.pem", "key": "client.key"}
-        flags = [f"--tls-{flag}={certificates / file}" for flag, file in flags.items()]
-        assert main(["doctor", "--json", "--scheduler", address, *flags]) == 0
+        assert main(["doctor", "--json", "--scheduler", address, *tls_flags(certificates)]) == 0
         [worker] = json.loads(capsys.readouterr().out)["workers"]
 
         for each in (port, int(worker.rpartition(":")[2])):
@@ -216,8 +178,11 @@ def fit_through_mpirun(folder):
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="SLURM and the interface lo are Linux's")
 def test_slurm_with_tls_and_a_stand_in_for_sbatch(certificates, tmp_path):
-    write_program(tmp_path / "bin/sbatch", 'cp "$1" job.part && mv job.part job.sh && echo 77')
-    write_program(tmp_path / "bin/scancel", 'echo "$1" >cancelled')
+    """`make test-slurm` has the real one."""
+    submit = '[ -f "$1" ] && cp "$1" job.part && mv job.part job.sh && echo 77 || echo 1'
+    write_program(tmp_path / "bin/sbatch", submit)
+    write_program(tmp_path / "bin/scancel", 'touch "cancelled-$1"')
+    write_program(tmp_path / "bin/squeue", "true")
     file, job = tmp_path / "scheduler.json", tmp_path / "job.sh"
     wrapper = CONFIGS / "tls/with-certificates.sh", certificates
     start = [sys.executable, CONFIGS / "slurm/start.py", "cpu", file, "--interface", "lo"]
@@ -228,7 +193,7 @@ def test_slurm_with_tls_and_a_stand_in_for_sbatch(certificates, tmp_path):
             address = written_address(file)
             check_cluster(address, lambda: login() + node(), 1, security(certificates))
             login()[0].terminate()
-            clusters.eventually((tmp_path / "cancelled").exists)
+            clusters.eventually((tmp_path / "cancelled-77").exists)
 
 
 @pytest.mark.parametrize(
