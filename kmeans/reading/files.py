@@ -47,6 +47,7 @@ SUFFIXES = {
 _FORMATS = {suffix: format for format, suffixes in SUFFIXES.items() for suffix in suffixes}
 # In a folder, these outrank the likes of a plot, a model or a workbook that lie beside them.
 _USUAL_SHARDS = ("npy", "zarr", "parquet", "hdf5", "csv", "fvecs", "bvecs")
+_NOTES = re.compile(r"(?i)(^|/)(readme|licen[cs]e)(\.\w+)?$")
 _ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
 _PROTOCOLS = {"s3": ("s3fs", "s3"), "http": ("aiohttp", "http"), "https": ("aiohttp", "http")}
 
@@ -212,11 +213,12 @@ def _in_folder(
     root = path and path.rstrip("/") + "/"
     below = sorted((found.removeprefix(root) for found in fs.find(path)), key=natural_key)
     visible = [file for file in below if not _is_hidden(file)]
-    known = [file for file in visible if (own := _format_of(file)) and format in (None, own)]
-    chosen = known or visible if format else _foremost(known, name)
+    visible = [file for file in visible if not _NOTES.search(file)] or visible
+    known = [file for file in visible if _format_of(file) == format]
+    chosen = (known or visible) if format else _foremost(visible, name)
     if not chosen:
         raise ValueError(
-            f"The folder {name} has no file with a known suffix. Check the path, give a glob, or "
+            f"{name} has no file with a known suffix. Check the path, give a glob, or "
             + mention("name the files' format with {format}.")
         )
     files = (
@@ -227,11 +229,14 @@ def _in_folder(
 
 
 def _foremost(files: list[str], folder: str) -> list[str]:
-    """A folder's `files`, without the notes and by-products that may lie beside its data."""
-    files = [file for file in files if not file.endswith(_ZARR_MARKERS)]
-    data = [file for file in files if not file.endswith(".json")] or files
+    """A folder's `files` of known formats, without the by-products that may lie beside its data."""
+    known = [file for file in files if _format_of(file) and not file.endswith(_ZARR_MARKERS)]
+    data = [file for file in known if not file.endswith(".json")] or known
     usual = [file for file in data if _format_of(file) in _USUAL_SHARDS] or data
-    if others := sorted(set(data) - set(usual)):
+    # Beside other formats, a .json file is their metadata. Beside JSON Lines it may be a shard.
+    maybe = known if "jsonl" in map(_format_of, usual) else data
+    archives = [file for file in files if file.lower().endswith(".zip")]
+    if usual and (others := sorted({*maybe, *archives} - set(usual))):
         warn(
             f"Left out {listing(others, 3)} of {folder}, beside {counted(len(usual), 'file')} such "
             + mention("as {!r}. Choose with a glob, or with {format}.", usual[0])

@@ -173,7 +173,7 @@ def test_paths_that_lead_nowhere():
         "part-*.npy": r"No file matches 'part-\*\.npy'",
         "absent.csv": "'absent.csv' does not exist",
         "": "does not exist",
-        "empty": "folder empty has no file",
+        "empty": "empty has no file",
         write("1,2", "points.bin"): "points.bin does not tell its format",
         (saved("npy"), saved("csv")): "different formats",
     }.items():

@@ -39,7 +39,7 @@ def zipped(name, **members):
 def test_every_member_of_an_archive(name, small_chunks):
     Path("all").mkdir()
     first, second = FRAME[:25].to_csv(index=False), FRAME[25:].to_csv(index=False)
-    members = {"d/10.csv": second, "d/2.csv": first, "__MACOSX/._2.csv": "\0", "README.md": "Hi"}
+    members = {"d/10.csv": second, "d/2.csv": first, "__MACOSX/._2.csv": "\0", "README.txt": "Hi"}
     zipped(name, **members)
     for source in [name, "all/*.zip"] + ["all"] * name.endswith(".csv.zip"):
         points = read(source)
@@ -76,6 +76,11 @@ def test_what_lies_beside_the_shards():
     save("data/a.parquet"), write("{}", "data/info.json"), write("", "data/plot.png")
     with pytest.warns(UserWarning, match=r"Left out 'plot.png' of data, beside 1 file"):
         assert_array_equal(rows_of("data"), POINTS)
+    Path("lines").mkdir()
+    FRAME.to_json("lines/a.jsonl", orient="records", lines=True)
+    write("{}", "lines/b.json"), write("", "lines/c.zip"), write("Part 1", "lines/LICENSE.txt")
+    with pytest.warns(UserWarning, match=r"Left out 'b.json', 'c.zip' of lines, beside 1 file"):
+        assert len(rows_of("lines")) == 40
 
 
 @pytest.mark.parametrize("suffix", ["parquet", "csv"])

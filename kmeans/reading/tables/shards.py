@@ -136,8 +136,8 @@ class ShardedTable(FileTable):
         return sum(chunks.on_workers("check", counts), Census())
 
     def parts(self, selection: Selection) -> Sequence[_ShardPart]:
+        wanted = dict.fromkeys([*selection.numeric, *selection.kept])
         for shard in self._shards:
-            wanted = [*selection.numeric, *selection.kept]
             require_names(wanted, list(shard.types), shard.file.name, "the reading of its shards")
         most = chunks.rows_per_chunk(selection.features.width * selection.features.dtype.itemsize)
         largest = max(max(shard.groups) for shard in self._shards)
