@@ -238,6 +238,13 @@ def test_numpy_npz(save, small_chunks):
     assert_array_equal(rows_of("a.npz", variable="test"), SPARSE)
 
 
+def test_a_damaged_npz():
+    np.savez("a.npz", x=POINTS)
+    data, value = Path("a.npz").read_bytes(), POINTS[20, 0]
+    with pytest.raises(ValueError, match=r"a.npz cannot be read: x.npy has a wrong checksum"):
+        read(write(data.replace(value.tobytes(), (value + 1).tobytes()), "a.npz"))
+
+
 def test_a_model_is_not_taken_for_points():
     model = Path(__file__).parents[1] / "fixtures" / "model-v1.npz"
     with pytest.raises(ValueError, match="is a model, not points"):

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
+from zipfile import ZIP_STORED, BadZipFile
 
 import numpy as np
 from fsspec.implementations.zip import ZipFileSystem
@@ -19,13 +23,34 @@ from kmeans.reading.tables.vectors.sparse import refuse_wide
 from kmeans.wording import mention
 
 
+@dataclass(frozen=True)
+class _PlainMember(InputFile):
+    """An array that is not compressed. `zipfile` would seek in it by reading all that is above."""
+
+    header_offset: int
+
+    @contextmanager
+    def open(self, mode: str = "rb", **text_options: Any) -> Iterator[Any]:
+        with super().open() as stream:
+            stream.seek(self.header_offset)
+            n_name, n_extra = struct.unpack("<26xHH", stream.read(30))
+            stream.read(n_name + n_extra)
+            yield stream
+
+
 def open_npz(file: InputFile, options: ReadOptions) -> Stored:
     with readable(file.name):
         archive = ZipFileSystem(file.open())
+        if damaged := archive.zip.testzip():
+            raise BadZipFile(f"{damaged} has a wrong checksum")
     members = {
-        path.removesuffix(".npy"): InputFile(archive, path, file.name, "npy")
-        for path in archive.find("")
-        if path.endswith(".npy")
+        member.filename.removesuffix(".npy"): (
+            _PlainMember(**vars(file), header_offset=member.header_offset)
+            if member.compress_type == ZIP_STORED
+            else InputFile(archive, member.filename, file.name, "npy")
+        )
+        for member in archive.zip.infolist()
+        if member.filename.endswith(".npy")
     }
     if {"data", "shape"} <= set(members) and {"format", "indptr", "row"} & set(members):
         options.refuse(["variable"], f"{file.name}, which is one sparse matrix")
