@@ -2,144 +2,161 @@
 
 import argparse
 import faulthandler
+import io
 import logging
 import random
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections import Counter
-from contextlib import contextmanager, suppress
+from contextlib import closing, redirect_stderr, redirect_stdout
+from pathlib import Path
 
 import dask
 import dask.array as da
-import psutil
-from distributed import Status
+import numpy as np
+import pandas as pd
 
 import kmeans
+from benchmarks.fleet import Fleet
 from benchmarks.measuring import workers
 from benchmarks.workloads import Generated
+from kmeans.command import main as command
 
-LOOPBACK = "--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0"
-POINTS = Generated(20_000, 24, 0).load()
-JOB_SECONDS = 180  # a job that takes longer is taken to hang
+JOB_SECONDS = 300  # a job that takes longer is taken to hang
+EVENTS = Fleet.kill, Fleet.kill, Fleet.freeze, Fleet.pause, Fleet.retire, Fleet.add
+HALTS = 0.5, 2, 8, 40  # seconds; the longest outlasts the engine's patience
+MOST_WORKERS = 4
+
+
+class Jobs:
+    """Each call that users make. A job takes the points and a client, and returns its bits."""
+
+    NAMES = "fit", "seeding", "restarts", "sweep", "predict", "transform", "assign", "command"
+
+    def __init__(self, folder):
+        self.points = points = Generated(20_000, 24, 0).load()
+        self.weights = np.arange(len(points)) % 3 + 0.5
+        self.model, self.folder = kmeans.fit(points, 100, init="random", max_iter=2), folder
+        (folder / "in").mkdir()
+        for number, part in enumerate(np.split(points, 8)):
+            pd.DataFrame(part).add_prefix("x").to_parquet(folder / "in" / f"{number}.parquet")
+
+    def fit(self, points, **where):
+        return _bits(kmeans.fit(points, 60, effort=0.2, tol=0, **where))
+
+    def seeding(self, points, **where):
+        return _bits(kmeans.fit(points, 40, init="k-means||", sample_weight=self.weights, **where))
+
+    def restarts(self, points, **where):
+        options = {"init": "random", "n_init": 2, "max_iter": 15, "callback": lambda epoch: None}
+        return _bits(kmeans.fit(points, 150, **options, **where))
+
+    def sweep(self, points, **where):
+        return kmeans.sweep(points, [3, 5, 8], **where).scores.to_csv()
+
+    def predict(self, points, client=None, persist=None):
+        return np.asarray(self.model.predict(points, client=client)).tobytes()
+
+    def transform(self, points, client=None, persist=None):
+        return np.asarray(self.model.transform(points, client=client)).tobytes()
+
+    def assign(self, points, client=None, persist=None):
+        (table,) = dask.compute(self.model.assign(points, client=client))
+        return table["cluster"].to_numpy().tobytes(), table["distance"].to_numpy().tobytes()
+
+    def command(self, points, client=None, persist=True):
+        out = self.folder / "out"
+        if client is None:  # it would start a cluster
+            model = kmeans.fit(self.folder / "in", 20, max_iter=10)
+            return _bits(model)[:3], model.predict(self.points).tobytes()
+        arguments = ["fit", self.folder / "in", "-k", 20, "--max-iter", 10, "--out", out]
+        arguments += ["--overwrite", "--scheduler", client.scheduler.address]
+        with redirect_stdout(io.StringIO()), redirect_stderr(said := io.StringIO()):
+            status = command([*map(str, arguments), *["--no-persist"] * (not persist)])
+        if status:
+            raise subprocess.CalledProcessError(status, said.getvalue())
+        labels = pd.read_parquet(next(out.glob("labels*")))["cluster"].to_numpy(np.int32)
+        return _bits(kmeans.load(out / "model.npz"))[:3], labels.tobytes()
 
 
 def _bits(model):
     return model.centroids.tobytes(), model.counts.tobytes(), model.inertia, model.history
 
 
-JOBS = {
-    "fit": lambda points, **where: _bits(kmeans.fit(points, 60, effort=0.2, tol=0, **where)),
-    "k-means||": lambda points, **where: _bits(kmeans.fit(points, 40, init="k-means||", **where)),
-    "restarts": lambda points, **where: _bits(
-        kmeans.fit(points, 150, init="random", n_init=2, callback=lambda epoch: None, **where)
-    ),
-    "sweep": lambda points, **where: kmeans.sweep(points, [3, 5, 8], **where).scores.to_csv(),
-}
-
-
-def _set_status(status, dask_worker):
-    dask_worker.memory_manager.memory_pause_fraction = False  # or it would resume by itself
-    if dask_worker.status in (Status.running, Status.paused):
-        dask_worker.status = status
-
-
-class Fleet:
-    """Worker processes, and what can happen to one of them."""
-
-    def __init__(self, client, seed):
-        self.client, self.random, self.events = client, random.Random(seed), Counter()
-        self.processes = {}  # by the worker's name
-
-    def add(self):
-        name, threads = f"worker-{len(self.processes)}", self.random.choice("12")
-        command = "dask", "worker", self.client.scheduler.address, "--no-nanny", *LOOPBACK
-        arguments = sys.executable, "-m", *command, "--name", name, "--nthreads", threads
-        self.processes[name] = psutil.Popen(arguments, stderr=subprocess.DEVNULL)
-
-    def kill(self, name, address):
-        self.processes[name].kill()
-
-    def freeze(self, name, address):
-        self.processes[name].suspend()
-        time.sleep(self.random.uniform(0.5, 3))
-        self.processes[name].resume()
-
-    def pause(self, name, address):
-        for status, seconds in (Status.paused, self.random.uniform(1, 8)), (Status.running, 0):
-            self.client.run(_set_status, status, workers=[address], on_error="ignore")
-            time.sleep(seconds)
-
-    def retire(self, name, address):
-        self.client.retire_workers([address], close_workers=True)
-
-    def trouble(self, is_over, mean_seconds):
-        while not is_over.wait(self.random.expovariate(1 / mean_seconds)):
-            known = self.client.scheduler_info(n_workers=-1)["workers"]
-            if known:
-                address = self.random.choice(sorted(known))
-                event = self.random.choice(
-                    [self.kill, self.kill, self.freeze, self.pause, self.retire]
-                )
-                self.events[event.__name__] += 1
-                with suppress(psutil.NoSuchProcess):
-                    event(known[address]["name"], address)
-            n_alive = sum(process.poll() is None for process in self.processes.values())
-            for _ in range(self.random.randint(1, 3) - n_alive):
-                self.events["add"] += 1
-                self.add()
-
-
-@contextmanager
-def troubled(client, seed, mean_seconds):
-    fleet, is_over = Fleet(client, seed), threading.Event()
-    thread = threading.Thread(target=fleet.trouble, args=(is_over, mean_seconds))
-    try:
-        fleet.add()
-        fleet.add()
-        thread.start()
-        yield fleet
-    finally:
-        is_over.set()
+def _trouble(fleet, choices, seconds, is_over, events):
+    """One to three events at random moments of a job that takes `seconds` when left alone."""
+    threads = []
+    for moment in np.diff([0, *sorted(choices.random() for _ in range(choices.randint(1, 3)))]):
+        if is_over.wait(moment * seconds):
+            break
+        event, well = choices.choice(EVENTS), sorted(fleet.addresses().items())
+        if event is not Fleet.add and well:
+            threads.append(fleet.befall(event, *choices.choice(well), choices.choice(HALTS)))
+            events[event.__name__] += 1
+        if not fleet.count() or (event is Fleet.add and fleet.count() < MOST_WORKERS):
+            fleet.add(choices.randint(1, 2))
+            events["add"] += 1
+    is_over.wait()
+    fleet.relief.set()
+    for thread in threads:
         thread.join()
-        for process in fleet.processes.values():
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
+    fleet.relief.clear()
 
 
-def soak(n_jobs, seed, mean_seconds):
+def _outcome(job, points, expected, **where):
+    """What went wrong, if anything did."""
+    faulthandler.dump_traceback_later(JOB_SECONDS, file=sys.__stderr__)
+    try:
+        return None if job(points, **where) == expected else "other bits"
+    except Exception as error:
+        return repr(error)
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+
+
+def soak(n_jobs, seed):
     """The jobs that failed, and the events that all of them met."""
-    expected = {name: job(POINTS) for name, job in JOBS.items()}
-    choices, failures = random.Random(seed), []
-    with workers(0) as client, troubled(client, seed, mean_seconds) as fleet:
-        for number in range(n_jobs):
-            name, is_lazy = choices.choice(list(JOBS)), choices.random() < 0.5
-            fuse_below, persist = choices.choice(["250ms", "250ms", 0]), choices.random() < 0.8
-            points = da.from_array(POINTS, (2500, -1)) + 0 if is_lazy else POINTS
-            faulthandler.dump_traceback_later(JOB_SECONDS)
-            try:
-                with dask.config.set({"kmeans.fuse-below": fuse_below}):
-                    is_same = JOBS[name](points, client=client, persist=persist) == expected[name]
-                outcome = None if is_same else "other bits"
-            except Exception as error:
-                outcome = repr(error)
-            faulthandler.cancel_dump_traceback_later()
-            print(f"Job {number}, {name}: {outcome or 'the same bits'}", flush=True)
-            failures += [(number, outcome)] * bool(outcome)
-    return failures, fleet.events
+    failures, events, seconds = [], Counter(), {}
+    with tempfile.TemporaryDirectory() as folder:
+        jobs = Jobs(Path(folder))
+        expected = {name: getattr(jobs, name)(jobs.points) for name in Jobs.NAMES}
+        with workers(0) as client, closing(Fleet(client)) as fleet:
+            for number in range(n_jobs):
+                choices, name = random.Random(f"{seed}/{number}"), Jobs.NAMES[number % 8]
+                for _ in range(choices.randint(1, 3) - fleet.count()):
+                    fleet.add(choices.randint(1, 2))
+                is_lazy, persist = choices.random() < 0.5, choices.random() < 0.8
+                points = da.from_array(jobs.points, (2500, -1)) + 0 if is_lazy else jobs.points
+                fusing = {"kmeans.fuse-below": choices.choice(["250ms", "250ms", 0])}
+                kind, is_over, began = (name, is_lazy), threading.Event(), time.monotonic()
+                arguments = fleet, choices, seconds.get(kind, 1), is_over, events
+                (trouble := threading.Thread(target=_trouble, args=arguments, daemon=True)).start()
+                with dask.config.set(fusing):
+                    where = {"client": client, "persist": persist}
+                    outcome = _outcome(getattr(jobs, name), points, expected[name], **where)
+                taken = time.monotonic() - began
+                seconds[kind] = min(seconds.get(kind, taken), taken)
+                is_over.set()
+                trouble.join()
+                print(
+                    f"Job {number}, {name}, {taken:.1f} s: {outcome or 'the same bits'}", flush=True
+                )
+                failures += [(number, outcome)] * bool(outcome)
+    return failures, events
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.soak", description=__doc__)
-    parser.add_argument("--jobs", type=int, default=50)
+    parser.add_argument("--jobs", type=int, default=300)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--every", type=float, default=5, help="mean seconds between two events")
     options = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the workers are ended too
     logging.getLogger("kmeans").setLevel(logging.ERROR)
-    failures, events = soak(options.jobs, options.seed, options.every)
+    failures, events = soak(options.jobs, options.seed)
     print(f"{len(failures)} of {options.jobs} jobs failed, under {dict(events)}")
     return bool(failures)
 

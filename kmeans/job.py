@@ -16,7 +16,7 @@ from kmeans.algorithms.restarts import Progress, restarts
 from kmeans.algorithms.settings import Settings
 from kmeans.engine.placement import Placement
 from kmeans.engine.points import PointSet
-from kmeans.engine.schedulers import scheduler_for
+from kmeans.engine.schedulers import following, scheduler_for
 from kmeans.engine.timing import Timing
 from kmeans.kernels.exact.integer_sums import as_float
 from kmeans.kernels.scan import check_magnitude
@@ -62,10 +62,14 @@ class Job:
         self, given: Given, k: int, seed: int, max_samples: Any = None, fingerprinted: bool = False
     ) -> Iterator[PointSet]:
         """Place the points, or `max_samples` of them, for fits of up to `k` clusters."""
-        scheduler, self._seed, self._schema = self._scheduler, seed, given.points.schema
+        self._seed, self._schema = seed, given.points.schema
         self._last_k, source = k, getattr(given.points.source, "name", None)
-        watched = listening(self._progress, scheduler.client, source)
-        with watched as self.listener, scheduler.span("kmeans"):
+        with (
+            following(self._scheduler, given.rows, given.weights) as scheduler,
+            listening(self._progress, scheduler.client, source) as self.listener,
+            scheduler.span("kmeans"),
+        ):
+            self._scheduler = scheduler
             self.listener.stage("Reading the points")
             self._prepared = prepared = Prepared(given, k, scheduler)
             arrays, n = prepared.arrays, len(prepared.rows)

@@ -202,8 +202,8 @@ def test_a_worker_with_another_version_is_named_before_it_is_sent_a_task(client,
     def version(name, home=os.getpid()):  # noqa: B008
         return "2.0" if os.getpid() == home else "1.0"
 
-    monkeypatch.setattr("kmeans.engine.cluster.version", version)
-    monkeypatch.setattr("kmeans.engine.cluster._checked", set())
+    monkeypatch.setattr("kmeans.engine.admission.version", version)
+    monkeypatch.setattr("kmeans.engine.admission._checked", {})
     with pytest.raises(RuntimeError, match=r"has dask-kmeans 1\.0, and this process 2\.0"):
         kmeans.fit(POINTS, 5, client=client)
 

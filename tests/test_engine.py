@@ -87,7 +87,9 @@ def traffic(monkeypatch):
     sizes, to_frames, from_frames = [], tcp.to_frames, tcp.from_frames
 
     def count(message, frames):
-        if "heartbeat" not in str(type(message) is dict and (message.get("op"), *message)):
+        # Heartbeats and lists of the workers go by the clock, and so by this machine's load.
+        words = str(type(message) is dict and (message.get("op"), *message))
+        if not any(word in words for word in ("heartbeat", "identity", "n_workers")):
             sizes.append(sum(memoryview(frame).nbytes for frame in frames))
 
     async def sending(message, **options):

@@ -129,7 +129,7 @@ def pause(is_paused, dask_worker):
 @pytest.mark.cluster
 @pytest.mark.slow
 def test_a_paused_worker_is_left_out(fleet, undisturbed, monkeypatch):
-    monkeypatch.setattr("kmeans.engine.watchdog.PAUSE_SECONDS", 0.5)
+    monkeypatch.setattr("kmeans.engine.roster.PAUSE_SECONDS", 0.5)
     paused, other = fleet.workers()
     try:
         model = fleet.fit(POINTS, lambda: fleet.client.run(pause, True, workers=[paused]))
@@ -186,7 +186,7 @@ def pause_while_reading(rows, block_id):
 @pytest.mark.cluster
 @pytest.mark.slow
 def test_a_worker_that_pauses_within_its_task_may_finish_it(fleet, monkeypatch):
-    monkeypatch.setattr("kmeans.engine.watchdog.PAUSE_SECONDS", 2)
+    monkeypatch.setattr("kmeans.engine.roster.PAUSE_SECONDS", 2)
     lazy = da.from_array(POINTS, 3000).map_blocks(pause_while_reading, meta=POINTS[:0])
     with Placement([lazy], scheduler_for(fleet.client), "cpu", persist=False) as placement:
         graphs = placement.graphs()

@@ -22,7 +22,9 @@ def hold_if_room(options: argparse.Namespace, client: Client, points: Points) ->
 
 def _has_room(options: argparse.Namespace, client: Client, points: Points) -> bool:
     rows, scheduler = points.array, scheduler_for(client)
-    n_threads = sum(scheduler.threads().values())
+    if len(threads := scheduler.threads()) < len(client.nthreads()):
+        return False  # Dask would put chunks on the workers that are left out, too
+    n_threads = sum(threads.values())
     converts = options.metric == "cosine" or options.standardize or options.missing == "mean"
     # The fit holds a copy of its own if it converts, leaves out, merges or cuts up the chunks.
     recuts = rows.npartitions < n_threads or rows.nbytes < rows.npartitions * SMALL_CHUNK_BYTES

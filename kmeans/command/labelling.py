@@ -27,10 +27,11 @@ from distributed import Client, Future
 from toolz import partition_all
 
 from kmeans.command import flags
-from kmeans.command.writing.destination import destination_in
+from kmeans.command.writing.destination import Work, destination_in
 from kmeans.command.writing.tables import LabelWriter
-from kmeans.engine import watchdog
 from kmeans.engine.arrays import first_rows, fresh_name
+from kmeans.engine.interface import Scheduler
+from kmeans.engine.recovery import computed
 from kmeans.engine.schedulers import scheduler_for
 from kmeans.kernels.devices import Device, kernels_for
 from kmeans.model import Model
@@ -96,14 +97,13 @@ def label(
         writes = _add(graph, "write", writer.writes(parts, assigned, graph))
         progress = progress_display(options.progress is not False)
         try:
-            rounds = _in_rounds(client, graph, writes, tallies, n_rounds, progress)
+            rounds = _in_rounds(scheduler, graph, writes, tallies, n_rounds, progress)
             total: Tally = reduce(add, rounds)
         finally:
             progress.closed(None)
         writer.assemble(assigned, model, points)
         joins = (Task(None, destination.do_or_return, join) for join in writer.joins())
-        for future in _submit(client, graph, _add(graph, "join", joins)):
-            _finish(client, future)
+        _compute(scheduler, graph, _add(graph, "join", joins), _finish)
     return total
 
 
@@ -130,7 +130,7 @@ def _fused(steps: Graph, last: List, keys: list[Any], *values: Any) -> Any:
 
 
 def _in_rounds(
-    client: Client,
+    scheduler: Scheduler,
     graph: Graph,
     writes: Sequence[TaskRef],
     tallies: Sequence[TaskRef],
@@ -138,10 +138,16 @@ def _in_rounds(
     progress: Listener,
 ) -> Iterator[Tally]:
     """Compute a share of the `writes` at a time, and yield the sum of that share of `tallies`."""
-    # The centroids and the sampler travel once, however many rounds there are.
-    constants = [TaskRef(key) for key, node in graph.items() if isinstance(node, DataNode)]
-    graph.update({future.key: future for future in _submit(client, graph, constants)})
-    done = itertools.count()
+    done = itertools.count(1)
+
+    def finish(result: Work | Tally | None) -> Tally | None:
+        if isinstance(result, Tally):
+            return result
+        _finish(result)
+        progress.stage("Labelling the rows", next(done), len(writes))
+        return None
+
+    progress.stage("Labelling the rows", 0, len(writes))
     for turn in range(n_rounds):
         own_writes, level = (
             refs[len(refs) * turn // n_rounds : len(refs) * (turn + 1) // n_rounds]
@@ -150,12 +156,7 @@ def _in_rounds(
         while len(level) > 1:
             groups = partition_all(_FAN_IN, level)
             level = _add(graph, "sum", (Task(None, _total, *group) for group in groups))
-        *futures, total = _submit(client, graph, [*own_writes, *level])
-        for future in futures:
-            progress.stage("Labelling the rows", next(done), len(writes))
-            _finish(client, future)
-        yield _result(client, total)
-    progress.stage("Labelling the rows", len(writes), len(writes))
+        yield _compute(scheduler, graph, [*own_writes, *level], finish)[-1]
 
 
 def _add(graph: Graph, step: str, tasks: Iterable[Any]) -> list[TaskRef]:
@@ -164,11 +165,13 @@ def _add(graph: Graph, step: str, tasks: Iterable[Any]) -> list[TaskRef]:
     return list(map(TaskRef, layer))
 
 
-def _submit(client: Client, graph: Graph, wanted: Sequence[TaskRef]) -> list[Future]:
+def _compute(
+    scheduler: Scheduler, graph: Graph, wanted: Sequence[TaskRef], take: Callable[[Any], Any]
+) -> list[Any]:
     keys = [reference.key for reference in wanted]
     with dask.annotate(priority=_priority):
         needed = HighLevelGraph.from_collections(fresh_name("label"), cull(graph, keys)[0])
-    return list(client.get(needed, keys, sync=False))
+    return computed(scheduler, needed, keys, take)
 
 
 def _priority(key: Any) -> int:
@@ -176,15 +179,9 @@ def _priority(key: Any) -> int:
     return -int(key[1]) if key[0].startswith("kmeans-label") else 0
 
 
-def _result(client: Client, future: Future) -> Any:
-    result = watchdog.wait(client, partial(client.gather, future))
-    future.release()
-    return result
-
-
-def _finish(client: Client, future: Future) -> None:
-    """Wait for a task that writes, and do its writing if it could not."""
-    if work := _result(client, future):
+def _finish(work: Work | None) -> None:
+    """Do the writing that a task could not."""
+    if work:
         work()
 
 

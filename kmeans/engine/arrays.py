@@ -13,10 +13,26 @@ from dask.task_spec import Alias, DataNode, Task
 
 from kmeans.kernels.arrays import DeviceArray
 
+_serial_numbers = itertools.count()
+
 
 def fresh_name(step: str) -> str:
     """A name for the dashboard that no other task has. Hashing the data would cost a pass."""
     return f"kmeans-{step}-{uuid.uuid4().hex}"
+
+
+def fresh_key(name: str) -> tuple[str, int]:
+    """A key that no other task has, in a group that may last: the scheduler remembers each."""
+    return name, next(_serial_numbers)
+
+
+def check_task_graphs() -> None:
+    """Lazy rows are built from task graphs, which Dask's experimental arrays do not take."""
+    if da.array_expr_enabled():
+        raise ValueError(
+            "Files and Dask collections cannot be clustered under the Dask setting "
+            "array.query-planning. Turn it off before dask.array is first imported."
+        )
 
 
 def has_unknown_rows(array: DeviceArray | da.Array) -> bool:
@@ -42,6 +58,7 @@ def is_computed(array: DeviceArray | da.Array) -> bool:
     """Whether `array` takes no further memory to hold: it is not lazy, or is persisted."""
     if not isinstance(array, da.Array):
         return True
+    check_task_graphs()
     chunks = array.dask.layers[array.name]
     return chunks.is_materialized() and not any(
         isinstance(chunk, tuple | Task | Alias) for chunk in chunks.values()
@@ -50,5 +67,6 @@ def is_computed(array: DeviceArray | da.Array) -> bool:
 
 def shared(name: str, value: object) -> da.Array:
     """A value, or a graph's node, as an array that `map_blocks` hands to every block's task."""
+    check_task_graphs()
     node = value if isinstance(value, Alias | DataNode) else DataNode((name,), value)
     return da.Array({(name,): node}, name, (), meta=np.empty((), object))

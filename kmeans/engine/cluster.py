@@ -3,159 +3,132 @@
 from __future__ import annotations
 
 import asyncio
+import copy
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
-from importlib.metadata import version
 from typing import Any
-from weakref import WeakSet
 
 import dask
 import dask.array as da
 import distributed
+from dask.array.utils import meta_from_array
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Alias, DataNode
 from distributed import Client, Future
 from distributed.protocol.pickle import dumps
 
-from kmeans.engine import leases, masks, watchdog
-from kmeans.engine.arrays import fresh_name, is_computed, views
+from kmeans.engine import leases, masks
+from kmeans.engine.admission import Admission
+from kmeans.engine.arrays import fresh_name, is_computed
 from kmeans.engine.interface import BlocksLostError, Memory, Scheduler
-from kmeans.kernels.arrays import DeviceArray
+from kmeans.engine.watchdog import Watchdog, check_scheduler, ignore_outcome
+from kmeans.kernels import gpu
+from kmeans.kernels.arrays import DeviceArray, is_cupy, to_host
 
 _USABLE_MEMORY = 0.7  # of its limit; there a worker starts to spill
 _TIDY_SECONDS, _TIDY_RESULTS = 0.25, 20  # whichever comes first
 _SMALL_ARGUMENT, _LARGE_ARGUMENT = 2**15, 2**22  # the most bytes in each of several tasks, or one
-
-_checked: WeakSet[Client] = WeakSet()
+_TELLING_SECONDS = 2.0  # for a message that can be late, such as the last one after Ctrl-C
+_SENDING_SECONDS = 30.0  # for a paused worker to resume and take what is sent to it
 
 
 class Cluster(Scheduler):
-    """A Dask cluster's workers. A held block is a future."""
+    """A Dask cluster's workers. A held block is a future.
+
+    Futures are released by hand: a traceback that someone keeps must not keep the blocks.
+    """
 
     least_work = 0  # whoever starts workers expects to see them work
 
-    def __init__(self, client: Client, roster: watchdog.Roster | None = None) -> None:
+    def __init__(self, client: Client) -> None:
         if client.asynchronous or client.status != "running":
             state = "asynchronous" if client.asynchronous else client.status
             raise ValueError(f"client is {state}. Pass an open, ordinary distributed.Client.")
         self.client: Any = client
         self.name = f"the cluster at {client.scheduler.address}"
-        self._wait = partial(watchdog.wait, client)
-        # Futures are released by hand: a traceback that someone keeps must not keep the blocks.
-        self._held: list[Future] = []
+        self._watchdog = watchdog = Watchdog(client)
+        self._wait, self._roster = watchdog.wait, watchdog.roster
+        self._admission = Admission(client, watchdog.roster)
         # Elsewhere a firewall may stand between client and workers, so the client's setting holds.
         self._direct = True if isinstance(client.cluster, distributed.LocalCluster) else None
+        self._spans: dict[str, Any] = {}
+        self._begin()
+        if self._admission.knows_nobody:
+            self._wait(watchdog.look)
+            self._admission.examine(self._run)
+
+    def _begin(self) -> None:
         self._running: list[Future] = []  # one graph runs at a time
+        # With the last graph's tasks, the scheduler keeps their groups rather than make new ones.
+        self._last: list[Future] = []
         self._spent: list[Future] = []
-        self._roster = roster or watchdog.Roster(client)
+        self._confinements: set[frozenset[str]] = set()
         self._next_tidying = 0.0
-        if client not in _checked:
-            self._check_versions()
+
+    def another(self) -> Cluster:
+        check_scheduler(self.client)
+        other = copy.copy(self)
+        other._begin()
+        return other
+
+    # The workers
 
     def threads(self) -> dict[str, int]:
-        async def once_there_are_any() -> Any:
-            while not (threads := await self._roster.refresh()):
-                await asyncio.sleep(watchdog.CHECK_SECONDS)
-            return threads
+        async def once_there_are_any() -> None:
+            while not await self._watchdog.look():
+                await asyncio.sleep(self._watchdog.interval)
 
-        watchdog.check_scheduler(self.client)
-        return self._roster.threads or self._wait(once_there_are_any)
+        check_scheduler(self.client)
+        is_stale = time.monotonic() > self._watchdog.looked_at + 4 * self._watchdog.interval
+        if is_stale or not self._roster.threads:
+            self._wait(once_there_are_any)
+        while self._admission.examine(self._run):
+            self._wait(once_there_are_any)
+        return self._roster.threads
 
     def memory(self) -> dict[str, Memory]:
-        workers = self._wait(lambda: self.client.scheduler.identity(n_workers=-1))["workers"]
-        limits = {address: w["memory_limit"] or math.inf for address, w in workers.items()}
-        return {
-            w: Memory(_USABLE_MEMORY * limit - workers[w]["metrics"].get("memory", 0), limit)
-            for w, limit in limits.items()
-        }
+        self._wait(self._watchdog.look)
+        memory = {}
+        for address in self.threads():
+            worker = self._roster.workers[address]
+            limit, used = worker["memory_limit"] or math.inf, worker["metrics"].get("memory", 0)
+            managed = worker["metrics"].get("managed_bytes", 0)
+            memory[address] = Memory(_USABLE_MEMORY * limit - used, limit, max(used - managed, 0))
+        return memory
 
-    def held(self, array: da.Array) -> list[Any] | None:
-        if not is_computed(array):
-            return None
-        chunks = [array.dask[array.name, i, 0] for i in range(array.numblocks[0])]
-        if not all(isinstance(chunk, Future) and chunk.client is self.client for chunk in chunks):
-            return None
-        self._before_moving(array)
-        return self._computed([Future(chunk.key, self.client) for chunk in chunks])
+    def prepare_for(self, array: DeviceArray | da.Array) -> None:
+        if masks.may_be_affected(array.dtype):
+            masks.repair_serializer()
+            self._admission.require(masks.repair_serializer)
+        if isinstance(array, da.Array) and is_cupy(meta_from_array(array)):
+            self._admission.require(_lack_of_gpu)
 
-    def hold(self, array: da.Array) -> list[Any]:
-        self._before_moving(array)
-        chunks = self.client.persist(array).dask
-        return self._computed([chunks[array.name, i, 0] for i in range(array.numblocks[0])])
-
-    def send(self, array: DeviceArray, sizes: Sequence[int], owners: Sequence[str]) -> list[Any]:
-        self._before_moving(array)
-        name = fresh_name("block")
-        # One at a time: the scheduler relays each, and must not have to hold them all.
-        for index, (view, owner) in enumerate(zip(views(array, sizes), owners, strict=True)):
-            self._held.append(self._scatter((name, index), view, owner))
-        return self._held[-len(sizes) :]
-
-    def holders(self, blocks: Sequence[Any]) -> list[str | None]:
-        who_has = self._wait(partial(self.client.who_has, blocks))
-        return [next(iter(who_has[block.key]), None) for block in blocks]
-
-    def move(self, blocks: Sequence[Any], owners: Sequence[str]) -> list[Any]:
-        name, moved = fresh_name("block"), list(blocks)
-        for index, (holder, owner) in enumerate(zip(self.holders(blocks), owners, strict=True)):
-            if holder != owner:
-                # A strict restriction would wait for ever on a worker that has died.
-                where = {"workers": [owner], "allow_other_workers": True}
-                moved[index] = self.client.submit(_same, blocks[index], key=(name, index), **where)
-                blocks[index].release()
-        return self._computed(moved)
-
-    def argument(self, value: Any, workers: Sequence[str]) -> Any:
-        buffers: list[Any] = []
-        size = len(dumps(value, buffer_callback=buffers.append))
-        size += sum(buffer.raw().nbytes for buffer in buffers)
-        if size < (_SMALL_ARGUMENT if len(workers) > 1 else _LARGE_ARGUMENT):
-            return DataNode(None, value)
-        # The scheduler would send each task a copy. This way the workers pass it on themselves.
-        self._running.append(self._scatter(fresh_name("centroids"), value, workers[0]))
-        return Alias(self._running[-1].key)
-
-    def release(self) -> None:
-        for futures in (self._held, self._running, self._spent):
-            _release(futures)
-        self._roster.threads, self._next_tidying = {}, 0.0
-
-    def start(
-        self, graph: Mapping[Any, Any], keys: list[Any], pins: Mapping[Any, str]
-    ) -> Callable[[], list[Any]]:
-        with dask.annotate(workers=partial(_pin, pins), allow_other_workers=False):
-            # As a layer, the graph is not hashed, which would take longer than sending it.
-            layered = HighLevelGraph.from_collections(fresh_name("pass"), graph)
-            futures = self.client.get(layered, keys, sync=False)
-        self._running += futures
-
-        async def gather() -> Any:
-            await self._tidy()
-            await _settled(futures)  # unlike gather, this can be cancelled without a traceback
-            return await self.client.gather(futures, direct=self._direct)
-
-        def results() -> list[Any]:
-            try:
-                values = self._wait(gather, partial(self._roster.watch, pins.values()))
-            except BaseException:
-                _release(self._running)
-                raise
-            self._spent += self._running
-            self._running = []
-            return list(values)
-
-        return results
+    def expect(self, seconds: float) -> None:
+        self._watchdog.demand.expect(seconds)
 
     def everywhere(self, function: Callable[..., Any], *args: Any) -> dict[str, Any]:
-        results = self._wait(partial(self.client.run, function, *args, on_error="return"))
+        results = self._run(partial(function, *args), self.threads())
         for result in results.values():
-            # A worker that has just died has no answer to give, and needs none.
-            if isinstance(result, Exception) and not isinstance(result, OSError):
+            if isinstance(result, Exception):
                 raise result
-        return {worker: r for worker, r in results.items() if not isinstance(r, OSError)}
+        return results
+
+    def tell(self, function: Callable[..., Any], *args: Any) -> None:
+        async def telling() -> None:
+            usable = set(self._roster.threads)
+            others = self._roster.workers.keys() - usable - self._roster.barred.keys()
+            runs = [
+                asyncio.ensure_future(self.client.run(function, *args, workers=list(workers)))
+                for workers in (usable, others)
+            ]
+            for run in runs:
+                run.add_done_callback(ignore_outcome)
+            await asyncio.wait(runs[:1], timeout=_TELLING_SECONDS)
+
+        self._wait(telling)
 
     @contextmanager
     def leasing(self, name: str) -> Iterator[None]:
@@ -171,14 +144,126 @@ class Cluster(Scheduler):
             yield
         finally:
             renewals.cancel()
-            self.everywhere(leases.end, name)
+            self.tell(leases.end, name)
 
-    def span(self, name: str) -> AbstractContextManager[Any]:
-        return distributed.span(name)
+    # Blocks
 
-    def another(self) -> Cluster:
-        watchdog.check_scheduler(self.client)
-        return Cluster(self.client, self._roster)
+    def held(self, array: da.Array) -> list[Any] | None:
+        if not is_computed(array):
+            return None
+        chunks = [array.dask[array.name, i, 0] for i in range(array.numblocks[0])]
+        if not all(isinstance(chunk, Future) and chunk.client is self.client for chunk in chunks):
+            return None
+        self._wait(partial(_settled, chunks))
+        return [Future(chunk.key, self.client) for chunk in chunks]
+
+    def hold(self, graph: Mapping[Any, Any], keys: list[Any], pins: Mapping[Any, str]) -> list[Any]:
+        if confinement := self._roster.confinement():
+            self._confinements.add(frozenset(confinement))
+        return self._submit(graph, keys, pins)
+
+    def settle(self, blocks: Sequence[Any], owners: Collection[str] = ()) -> None:
+        self._watching(owners, is_free=not owners)(partial(_settled, blocks))
+
+    def send(self, block: DeviceArray, owner: str) -> Any:
+        # The owner may have no GPU, and would then never finish receiving a CuPy array.
+        return self._scatter(fresh_name("block"), to_host(block), owner)
+
+    def holders(self, blocks: Sequence[Any]) -> list[str | None]:
+        keys, roster = [block.key for block in blocks], self._roster
+        who_has = self._wait(partial(self.client.scheduler.who_has, keys=keys))  # lost ones too
+        awake = ([w for w in who_has[key] if not roster.is_silent(w)] for key in keys)
+        return [max(workers, key=roster.threads.__contains__, default=None) for workers in awake]
+
+    def is_stranded(self) -> bool:
+        if any(workers.isdisjoint(self.threads()) for workers in self._confinements):
+            self._confinements.clear()
+            return True
+        return False
+
+    def drop(self, blocks: Iterable[Any]) -> None:
+        _release(list(blocks))
+
+    # Graphs
+
+    def argument(self, value: Any, workers: Sequence[str]) -> Any:
+        buffers: list[Any] = []
+        size = len(dumps(value, buffer_callback=buffers.append))
+        size += sum(buffer.raw().nbytes for buffer in buffers)
+        if size < (_SMALL_ARGUMENT if len(workers) > 1 else _LARGE_ARGUMENT):
+            return DataNode(None, value)
+        # The scheduler would send each task a copy. This way the workers pass it on themselves.
+        self._running.append(self._scatter(fresh_name("centroids"), value, workers[0]))
+        return Alias(self._running[-1].key)
+
+    def start(
+        self, graph: Mapping[Any, Any], keys: list[Any], pins: Mapping[Any, str]
+    ) -> Callable[[], list[Any]]:
+        futures = self._submit(graph, keys, pins)
+        wait = self._watching(pins.values(), is_free=len(pins) < len(graph))
+        self._running += futures
+
+        async def gather() -> Any:
+            await self._tidy()
+            return await self._gathered(futures)
+
+        def results() -> list[Any]:
+            try:
+                values = wait(gather)
+            except BaseException:
+                _release(self._running)
+                raise
+            self._spent += self._last
+            self._last, self._running = self._running, []
+            return list(values)
+
+        return results
+
+    def results(self, graph: Mapping[Any, Any], keys: list[Any]) -> Generator[Any]:
+        futures, wait = self._submit(graph, keys, {}), self._watching((), is_free=True)
+        try:
+            for future in futures:
+                yield wait(partial(self._gathered, [future]))[0]
+                future.release()
+        finally:
+            _release(futures)
+
+    def release(self) -> None:
+        for futures in (self._running, self._last, self._spent):
+            _release(futures)
+        self._watchdog.looked_at, self._next_tidying = -math.inf, 0.0
+
+    def close(self) -> None:
+        self.release()
+        self._watchdog.demand.withdraw()
+
+    @contextmanager
+    def span(self, name: str) -> Iterator[None]:
+        if name not in self._spans:  # the scheduler never forgets a span
+            with distributed.span(name):
+                self._spans[name] = dask.get_annotations()["span"]
+        with dask.annotate(span=self._spans[name]):
+            yield
+
+    def _submit(self, graph: Mapping[Any, Any], keys: list[Any], pins: Mapping[Any, str]) -> Any:
+        confinement = self._roster.confinement()
+        workers = partial(_pin, pins, confinement) if pins else confinement
+        with dask.annotate(
+            **({"workers": workers, "allow_other_workers": False} if workers else {})
+        ):
+            if not isinstance(graph, HighLevelGraph):
+                # As a layer, the graph is not hashed, which would take longer than sending it.
+                graph = HighLevelGraph.from_collections(fresh_name("pass"), graph)
+            return list(self.client.get(graph, keys, sync=False))
+
+    def _watching(self, pinned: Iterable[str], is_free: bool) -> Callable[[Any], Any]:
+        """A way to wait for the tasks just submitted, of which some may be free of pins."""
+        needed = {*pinned, *(self._roster.confinement() if is_free else ())}
+        return partial(self._wait, needed=needed, used=set(self._roster.threads if is_free else ()))
+
+    async def _gathered(self, futures: list[Future]) -> Any:
+        await _settled(futures)  # unlike gather, this can be cancelled without a traceback
+        return await self.client.gather(futures, direct=self._direct)
 
     async def _tidy(self) -> None:
         """While the workers are busy, release earlier results and see who has joined or left.
@@ -186,40 +271,33 @@ class Cluster(Scheduler):
         Short passes share one such round: each message holds the next graph back by up to 10 ms.
         """
         if time.monotonic() >= self._next_tidying or len(self._spent) >= _TIDY_RESULTS:
-            self._next_tidying = time.monotonic() + _TIDY_SECONDS
+            self._next_tidying = time.monotonic() + max(_TIDY_SECONDS, self._watchdog.interval)
             _release(self._spent)
-            await self._roster.refresh()
+            await self._watchdog.look()
 
-    def _check_versions(self) -> None:
-        """A task from another version would kill the worker that tried to unpickle it."""
-        own, asking = version("dask-kmeans"), partial(self.client.run, on_error="return")
-        for worker, theirs in self._wait(partial(asking, version, "dask-kmeans")).items():
-            if theirs != own and not isinstance(theirs, OSError):
-                found = f"dask-kmeans {theirs}" if isinstance(theirs, str) else "no dask-kmeans"
-                raise RuntimeError(
-                    f"The worker {worker} has {found}, and this process {own}. "
-                    "Install the same version on every machine, and restart the workers."
-                )
-        _checked.add(self.client)
+    def _run(self, function: Callable[[], Any], workers: Collection[str]) -> dict[str, Any]:
+        """Each worker's result or error. One that is lost meanwhile has none, and needs none."""
+        while workers := [worker for worker in workers if worker in self._roster.threads]:
+            with suppress(BlocksLostError):
+                run = partial(self.client.run, function, workers=workers, on_error="return")
+                results = self._wait(run, needed=workers)
+                return {
+                    w: result for w, result in results.items() if not isinstance(result, OSError)
+                }
+        return {}
 
-    def _scatter(self, key: Any, value: Any, worker: str) -> Any:
-        scatter = partial(self.client.scatter, {key: value}, [worker], timeout=600)
-        try:
-            return self._wait(scatter, partial(self._roster.watch, [worker]))[key]
-        except (OSError, KeyError) as error:  # the scheduler does not know a worker that has left
-            if worker in self._wait(self._roster.refresh):
-                raise
-            raise BlocksLostError(f"{worker} has gone") from error
+    def _scatter(self, key: str, value: Any, worker: str) -> Any:
+        async def scatter() -> Any:
+            sending = self.client.scatter({key: value}, [worker], timeout=_SENDING_SECONDS)
+            # If it arrives after all, only its future can release it.
+            (sending := asyncio.ensure_future(sending)).add_done_callback(ignore_outcome)
+            try:
+                return (await asyncio.shield(sending))[key]
+            except (OSError, KeyError) as error:  # the scheduler forgets a worker that has left
+                check_scheduler(self.client)
+                raise BlocksLostError(f"{worker} did not take what was sent: {error!r}") from error
 
-    def _before_moving(self, array: DeviceArray | da.Array) -> None:
-        if masks.may_be_affected(array.dtype):
-            masks.repair_serializer()
-            self.everywhere(masks.repair_serializer)
-
-    def _computed(self, blocks: list[Future]) -> list[Future]:
-        self._held += blocks
-        self._wait(partial(_settled, blocks))
-        return blocks
+        return self._wait(scatter, needed=[worker])
 
 
 async def _settled(futures: Sequence[Any]) -> None:
@@ -237,9 +315,10 @@ def _release(futures: list[Future]) -> None:
         futures.pop().release()
 
 
-def _pin(pins: Mapping[Any, str], key: Any) -> list[str]:
-    return [pins[key]] if key in pins else []
+def _pin(pins: Mapping[Any, str], others: list[str], key: Any) -> list[str]:
+    return [pins[key]] if key in pins else others
 
 
-def _same(block: DeviceArray) -> DeviceArray:
-    return block
+def _lack_of_gpu() -> str | None:
+    reason = gpu.unavailable_reason()
+    return reason and f"cannot hold the input's CuPy chunks: {reason}"

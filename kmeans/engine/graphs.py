@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import dask
@@ -18,7 +18,7 @@ from dask.task_spec import Alias, List, Task, TaskRef
 from toolz import groupby
 
 from kmeans.engine import replicas
-from kmeans.engine.arrays import fresh_name, shared
+from kmeans.engine.arrays import fresh_key, fresh_name, shared
 from kmeans.engine.interface import Scheduler
 from kmeans.engine.reduction import Graph, unless_cancelled
 from kmeans.engine.shares import Share, Terms
@@ -43,6 +43,7 @@ class PassGraphs:
         With the workers' `threads`, all of a worker's blocks are one share. Else each is its own.
         """
         self.scheduler, self.lease, self.team = scheduler, terms.lease, [*dict.fromkeys(owners)]
+        self._name = cache(fresh_name)
         self._upstream: dict[Any, Any] = {}
         nodes = [held + self._readers(array, len(held)) for held, array in sources]
         blocks = [List(*arrays) for arrays in zip(*nodes, strict=True)]
@@ -59,8 +60,8 @@ class PassGraphs:
 
     def round(self, step: str, order: replicas.Order) -> Graph:
         """Map the replicas' pass over the shares, reduce, and update every replica."""
-        graph = self.mapped(step, replicas.map_share, order).reduced()
-        name, inputs = fresh_name("update"), (replace(order, algorithm=None), TaskRef(*graph.keys))
+        graph = self.summed(step, replicas.map_share, order)
+        name, inputs = self._name("update"), (replace(order, algorithm=None), TaskRef(*graph.keys))
         updates = [graph.add(name, worker, replicas.update, *inputs) for worker in self.team]
         return graph._replace(keys=updates)
 
@@ -68,16 +69,24 @@ class PassGraphs:
         """Several rounds as one task a worker. Each worker's blocks must be one share."""
         return self.mapped("assign-reduce-update", partial(replicas.fused_rounds, self.team), order)
 
+    def summed(
+        self, step: str, function: Callable[[Share, Any], Any], argument: Any, most: int = 1
+    ) -> Graph:
+        """`mapped`, with the results added up until at `most` so many are left."""
+        return self.mapped(step, function, argument).reduced(self._name("reduce"), most)
+
     def mapped(self, step: str, function: Callable[[Share, Any], Any], argument: Any) -> Graph:
         """``function(share, argument)`` for each share, on its owner."""
-        name, function = fresh_name(step), partial(unless_cancelled, function)
+        name, function = self._name(step), partial(unless_cancelled, function)
         node = self.scheduler.argument(argument, self.owners)
-        keys = [(name, index) for index in range(len(self._shares))]
-        if len(keys) == 1:  # building a Dask array would take as long as a small fit's epoch
-            tasks = [Task(keys[0], function, self._shares[0], node)]
+        keys = [fresh_key(name) for _ in self._shares]
+        # For one share, building a Dask array would take as long as a small fit's epoch.
+        if len(keys) == 1 or da.array_expr_enabled():
+            pairs = zip(keys, self._shares, strict=True)
+            tasks = [Task(key, function, share, node) for key, share in pairs]
         else:
             inputs = self._array, shared(fresh_name("centroids"), node)
-            tasks = _with_inputs(da.map_blocks(function, *inputs, name=name, meta=_OBJECTS))
+            tasks = _with_inputs(da.map_blocks(function, *inputs, name=name, meta=_OBJECTS), keys)
         graph = {**self._upstream, **dict(zip(keys, tasks, strict=True))}
         return Graph(graph, keys, dict(zip(keys, self.owners, strict=True)))
 
@@ -103,8 +112,11 @@ class PassGraphs:
         return readers
 
 
-def _with_inputs(mapped: da.Array) -> list[Task]:
+def _with_inputs(mapped: da.Array, keys: Sequence[Any]) -> list[Task]:
     """The tasks of a `map_blocks`, with their inputs inlined so that no worker stores a share."""
     graph = dict(mapped.dask)
     tasks = (graph[key] for key in mapped.__dask_keys__())
-    return [task.substitute({key: graph[key] for key in task.dependencies}) for task in tasks]
+    return [
+        task.substitute({needed: graph[needed] for needed in task.dependencies}, key)
+        for task, key in zip(tasks, keys, strict=True)
+    ]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -19,7 +19,11 @@ THIS_PROCESS = "this process"
 
 
 class BlocksLostError(RuntimeError):
-    """A worker has gone, or has lost something that Dask cannot rebuild."""
+    """A worker has gone or halted, or has lost something that Dask cannot rebuild."""
+
+    def __init__(self, cause: str, n_losses: int = 1) -> None:
+        super().__init__(cause)
+        self.n_losses = n_losses
 
 
 def setting_in_seconds(name: str, default: str) -> float:
@@ -38,6 +42,7 @@ class Memory(NamedTuple):
 
     spare: float  # what it can still take before it would spill
     limit: float  # infinite if it never spills
+    fixed: float = 0  # in use, and not Dask's to spill
 
 
 class Scheduler(Protocol):
@@ -47,29 +52,57 @@ class Scheduler(Protocol):
     client: Client | None
     least_work: int  # the multiply-adds that pay for a block of their own
 
+    def another(self) -> Scheduler:
+        """The same workers, for graphs that run and are released apart from these."""
+
+    # The workers
+
     def threads(self) -> dict[str, int]:
         """Each usable worker's threads. It waits until there is a worker."""
 
     def memory(self) -> dict[str, Memory]: ...
 
+    def prepare_for(self, array: DeviceArray | da.Array) -> None:
+        """From now on, use only workers that can receive and send the chunks of `array`."""
+
+    def expect(self, seconds: float) -> None:
+        """Say how long a pass would take one thread, in case more workers can be had."""
+
+    def everywhere(self, function: Callable[..., Any], *args: Any) -> dict[str, Any]:
+        """Call `function` in each process that runs tasks."""
+
+    def tell(self, function: Callable[..., Any], *args: Any) -> None:
+        """Likewise, but with no answer, and hardly waiting for a worker that is slow to hear."""
+
+    def leasing(self, name: str) -> AbstractContextManager[Any]:
+        """Let the workers keep the `Lease` of this name, for the length of the context."""
+
+    # Blocks, each of which is held until it is dropped
+
     def held(self, array: da.Array) -> list[Any] | None:
         """The chunks of `array`, if it is persisted on these workers."""
 
-    def hold(self, array: da.Array) -> list[Any]:
-        """Compute and hold the chunks of `array`, wherever that happens."""
+    def hold(self, graph: Mapping[Any, Any], keys: list[Any], pins: Mapping[Any, str]) -> list[Any]:
+        """Begin to compute `keys`, as blocks."""
 
-    def send(self, array: DeviceArray, sizes: Sequence[int], owners: Sequence[str]) -> list[Any]:
-        """Hold an array that is in this process's memory, in blocks on their `owners`."""
+    def settle(self, blocks: Sequence[Any], owners: Collection[str] = ()) -> None:
+        """Wait until `blocks` are computed. If they were pinned, `owners` are the workers."""
 
-    def holders(self, blocks: Sequence[Any]) -> list[str | None]: ...
+    def send(self, block: DeviceArray, owner: str) -> Any:
+        """Hold an array that is in this process's memory."""
 
-    def move(self, blocks: Sequence[Any], owners: Sequence[str]) -> list[Any]: ...
+    def holders(self, blocks: Sequence[Any]) -> list[str | None]:
+        """For each block, a worker that has it and answers: a usable one, if there is a choice."""
+
+    def is_stranded(self) -> bool:
+        """Whether all blocks must be dropped, as they keep tasks alive that no worker may run."""
+
+    def drop(self, blocks: Iterable[Any]) -> None: ...
+
+    # Graphs
 
     def argument(self, value: Any, workers: Sequence[str]) -> Any:
         """`value` as a node that tasks of the next graph take, one on each of `workers`."""
-
-    def release(self) -> None:
-        """Let go of every block that is held, and of all graphs' results."""
 
     def start(
         self, graph: Mapping[Any, Any], keys: list[Any], pins: Mapping[Any, str]
@@ -82,14 +115,14 @@ class Scheduler(Protocol):
     def get(self, graph: Mapping[Any, Any], keys: list[Any], pins: Mapping[Any, str]) -> list[Any]:
         return self.start(graph, keys, pins)()
 
-    def everywhere(self, function: Callable[..., Any], *args: Any) -> dict[str, Any]:
-        """Call `function` in each process that runs tasks."""
+    def results(self, graph: Mapping[Any, Any], keys: list[Any]) -> Generator[Any]:
+        """The values of `keys`, computed on any workers and fetched one by one."""
 
-    def leasing(self, name: str) -> AbstractContextManager[Any]:
-        """Let the workers keep the `Lease` of this name, for the length of the context."""
+    def release(self) -> None:
+        """Let go of all graphs' results."""
+
+    def close(self) -> None:
+        """Release them, and withdraw what was asked for."""
 
     def span(self, name: str) -> AbstractContextManager[Any]:
         """Group tasks under `name` on the dashboard."""
-
-    def another(self) -> Scheduler:
-        """The same workers, for blocks that are held and released apart from these."""

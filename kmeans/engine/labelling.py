@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import itemgetter
 
 import dask.array as da
 import numpy as np
 from dask.array.utils import meta_from_array
 
+from kmeans.engine import layout
 from kmeans.engine.arrays import first_rows, fresh_name, has_unknown_rows, shared
 from kmeans.engine.interface import Scheduler
-from kmeans.engine.layout import MAX_BLOCK_BYTES
 from kmeans.engine.placement import Placement
 from kmeans.engine.shares import Visit
 from kmeans.kernels.arrays import DeviceArray, is_cupy, to_host, working_dtype
@@ -38,7 +39,7 @@ class Labeller:
     def transform(self, points: DeviceArray) -> DeviceArray:
         dtype, k = self._distance_dtype(points), len(self.centroids)
         if isinstance(points, da.Array) and not has_unknown_rows(points):
-            max_rows = max(1, MAX_BLOCK_BYTES // (k * dtype.itemsize))
+            max_rows = max(1, layout.STREAMED_BLOCK_BYTES // (k * dtype.itemsize))
             if max(points.chunks[0]) > max_rows:
                 points = points.rechunk({0: max_rows})
         return self._apply("transform", points, _distances, dtype, (k,), np.nan)
@@ -72,15 +73,12 @@ class Labeller:
             return _lazily(step, query, points, self.locate)
         if self.scheduler is None:
             return _run_chunk((query, (0,), self.locate), points, block_id=(0,))
-        if len(points) == 0:
-            return query.empty(points)
-        with Placement([points], self.scheduler, self.device, len(self.centroids)) as placement:
-            by_row = dict(placement.run(step, partial(_visit_in_list, query)))
-        results = [by_row[first_row] for first_row in sorted(by_row)]
-        for result in results:
+        results = query.empty(points, len(points))
+        for first_row, result in _in_waves(step, query, points, self.scheduler):
             if isinstance(result, Defect):
                 raise result.error(self.locate)
-        return np.concatenate(results)
+            results[first_row : first_row + len(result)] = _like(results, result)
+        return results
 
 
 @dataclass(frozen=True)
@@ -95,13 +93,31 @@ class _Query:
     row_shape: tuple[int, ...]  # of the result for one row
     skipped: float | tuple[float, ...]  # the result for a row that is left out
 
-    def empty(self, like: DeviceArray) -> DeviceArray:
+    def empty(self, like: DeviceArray, n: int = 0) -> DeviceArray:
         plain = like if is_cupy(like) else np.asarray(like)  # a result has no mask
-        return np.empty_like(plain, self.dtype, shape=(0, *self.row_shape))
+        return np.empty_like(plain, self.dtype, order="C", shape=(n, *self.row_shape))
 
     def reported(self, kernels: Kernels, squares: DeviceArray) -> DeviceArray:
         """The metric's distances, from canonical ones."""
         return squares * 0.5 if self.preparation.metric == "cosine" else kernels.xp.sqrt(squares)
+
+
+def _in_waves(
+    step: str, query: _Query, points: DeviceArray, scheduler: Scheduler
+) -> Iterator[tuple[int, DeviceArray | Defect]]:
+    """Each block's first row and result, in order. The workers have only some rows at a time."""
+    row_bytes = points[:1].nbytes + query.empty(points, 1).nbytes
+    start = 0
+    while start < len(points):
+        threads = scheduler.threads()
+        memory = scheduler.memory() if scheduler.client else None
+        each = max(1, layout.wave_bytes(memory, threads) // row_bytes)
+        rows = points[start : start + each * sum(threads.values())]
+        k = min(len(query.centroids), each)  # a large k would ask for fewer, larger blocks
+        with Placement([rows], scheduler, query.device, k, is_one_pass=True) as placement:
+            results = placement.run(step, partial(_visit_in_list, query, start), len(threads))
+        yield from sorted(results, key=itemgetter(0))
+        start += len(rows)
 
 
 def _lazily(step: str, query: _Query, points: da.Array, locate: Locate) -> da.Array:
@@ -137,7 +153,10 @@ def _in_chunk(locate: Locate, index: int, row: int, column: int | None) -> str:
     return locate(row, column).replace(f"row {row}", f"row {row} of chunk {index}", 1)
 
 
-def _visit_in_list(query: _Query, visit: Visit) -> list[tuple[int, DeviceArray | Defect]]:
+def _visit_in_list(
+    query: _Query, start: int, visit: Visit
+) -> list[tuple[int, DeviceArray | Defect]]:
+    visit.first_row += start
     return [(visit.first_row, _visit(query, visit))]
 
 
@@ -165,6 +184,10 @@ def _visit(query: _Query, visit: Visit) -> DeviceArray | Defect:
         result = np.full((len(given), *query.row_shape), query.skipped, query.dtype)
         if len(rows):
             result[kept] = to_host(query.compute(kernels, block, query))
+    return _like(given, result)
+
+
+def _like(given: DeviceArray, result: DeviceArray) -> DeviceArray:
     return np.asarray(result, like=given) if is_cupy(given) else to_host(result)
 
 

@@ -7,7 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from dask.utils import format_bytes
 
+from kmeans.engine.interface import Memory
 from kmeans.kernels.interface import BOUNDS_SHARE, HINT_BYTES
 
 MAX_BLOCK_BYTES = 2**28
@@ -15,7 +17,14 @@ MAX_BLOCK_ROWS = 2**21  # bounds a task's scratch, which takes a few float64 a r
 MIN_BLOCK_ROWS = 256
 SMALL_CHUNK_BYTES = 2**24  # below this, a task for each chunk costs more than merging them once
 STREAMED_BLOCK_BYTES = 2**26
+LIBRARY_BYTES = 300 * 2**20  # in a worker, once it has loaded the kernels
 GPU_FACTOR = 32  # on both limits: a GPU is through an ordinary block before Dask has the next ready
+
+_SPILLS, _PAUSES = 0.6, 0.8  # Dask's shares of a worker's limit: for what it holds, and in all
+_NEGLIGIBLE = 1 / 16  # of that limit
+_BLOCKS_IN_USE = 8  # a thread's room, in blocks: half for hints, and half for copies on their way
+_LEAST_SENT_BYTES = 2**20
+_MOST_RELAYED_BYTES = 2**30  # the scheduler may have to hold a whole wave
 
 
 @dataclass(frozen=True)
@@ -24,6 +33,7 @@ class Budget:
 
     held_share: float = 1.0  # of the rows; the others are read again in every pass
     hint_bytes: float = math.inf  # a row
+    block_bytes: float = math.inf
 
     @classmethod
     def of(cls, n: int, row_bytes: int, spare_bytes: float, n_threads: int) -> Budget:
@@ -35,6 +45,52 @@ class Budget:
         hint_bytes = min(all_hints, max(per_row / 2, HINT_BYTES)) if per_row >= HINT_BYTES else 0
         return cls((per_row - hint_bytes) / row_bytes, hint_bytes)
 
+    @classmethod
+    def of_sent(
+        cls, n: int, row_bytes: int, memory: Mapping[str, Memory], threads: Mapping[str, int]
+    ) -> Budget:
+        """For rows from the client, all of which the workers must hold or spill.
+
+        Hints and the blocks in use cannot be spilled, so they share what the rest leaves.
+        """
+        n_threads, room = sum(threads.values()), math.inf  # for each thread
+        for worker in threads.keys() & memory.keys():
+            limit = memory[worker].limit
+            rows = n * row_bytes * threads[worker] / n_threads
+            if rows > limit * _NEGLIGIBLE:
+                left = _usable(memory[worker]) - min(rows, _SPILLS * limit)
+                room = min(room, left / threads[worker])
+        if room < _BLOCKS_IN_USE * _LEAST_SENT_BYTES:
+            limits = sum(memory[worker].limit for worker in threads.keys() & memory.keys())
+            raise MemoryError(
+                f"The points take {format_bytes(n * row_bytes)}, and the workers have "
+                f"{format_bytes(int(limits))} in all, of which each needs about "
+                f"{format_bytes(LIBRARY_BYTES)} for itself. That is too little to hold or spill an "
+                "array from this process. Save it to a file that the workers can read and pass "
+                "the path, which is streamed; give them more memory; or use no cluster."
+            )
+        hint_bytes = room / 2 * n_threads / n
+        if hint_bytes >= HINT_BYTES + BOUNDS_SHARE * row_bytes:
+            hint_bytes = math.inf
+        return cls(1.0, hint_bytes if hint_bytes >= HINT_BYTES else 0, room / _BLOCKS_IN_USE)
+
+
+def wave_bytes(memory: Mapping[str, Memory] | None, threads: Mapping[str, int]) -> int:
+    """For each thread, the rows and their results that are labelled at a time.
+
+    There is no `memory` to count in the caller's own process, which has the rows already.
+    """
+    if memory is None:
+        return MAX_BLOCK_BYTES
+    room = min(_usable(memory[worker]) / threads.get(worker, 1) for worker in memory)
+    most = min(STREAMED_BLOCK_BYTES, _MOST_RELAYED_BYTES / sum(threads.values()))
+    return int(max(min(room / _BLOCKS_IN_USE, most), _LEAST_SENT_BYTES))
+
+
+def _usable(memory: Memory) -> float:
+    """What a worker can hold before it pauses."""
+    return _PAUSES * memory.limit - max(memory.fixed, LIBRARY_BYTES)
+
 
 def block_sizes(
     chunks: Sequence[int],
@@ -43,20 +99,21 @@ def block_sizes(
     k: int,
     streamed: bool = False,
     on_gpu: bool = False,
+    max_bytes: float = math.inf,
 ) -> tuple[int, ...]:
     """The rows in each block, for input that comes in `chunks`, which may lie `on_gpu`.
 
     Scheduling can cost more than the arithmetic, so the aim is one block for each thread. Large
     chunks are never merged, as that would copy them.
     """
-    n, max_bytes = sum(chunks), STREAMED_BLOCK_BYTES if streamed else MAX_BLOCK_BYTES
+    n = sum(chunks)
+    max_bytes = min(max_bytes, STREAMED_BLOCK_BYTES if streamed else MAX_BLOCK_BYTES)
     filled = [size for size in chunks if size]
     are_small = n * row_bytes < SMALL_CHUNK_BYTES * len(filled)
-    max_rows = max(1, min(MAX_BLOCK_ROWS, max_bytes // row_bytes))
+    max_rows = max(1, min(MAX_BLOCK_ROWS, int(max_bytes) // row_bytes))
     if on_gpu and not (streamed or are_small):
         max_rows *= GPU_FACTOR
-    # Every task handles all k centroids, which a block must have the rows to outweigh.
-    n_useful = max(1, min(n_threads, n // max(MIN_BLOCK_ROWS, 2 * k)))
+    n_useful = max(1, min(n_threads, n // least_rows(k)))
     n_blocks = min(n, n_useful * math.ceil(n / (max_rows * n_useful)))
 
     if len(filled) > n_blocks and are_small:
@@ -69,6 +126,11 @@ def block_sizes(
         for size, count in zip(filled, pieces, strict=True)
         for i in range(count)
     )
+
+
+def least_rows(k: int) -> int:
+    """Every visit handles all k centroids, which a block must have the rows to outweigh."""
+    return max(MIN_BLOCK_ROWS, 2 * k)
 
 
 def share_bytes(memory_limit: float, on_gpu: bool) -> float:

@@ -1,7 +1,8 @@
 """What a process keeps for a fit from one task to the next, outside Dask's sight.
 
 The client ends a lease with its placement, and renews it until then. So the lease of a client that
-was killed runs out by itself.
+was killed runs out by itself. It holds the hints. What must not outlast a change of workers is in a
+sublease, named "lease/number", which also ends with the lease.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ from __future__ import annotations
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError, Executor
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -17,6 +18,7 @@ from typing import Any, TypeVar
 from dask.threaded import ContextAwareThreadPoolExecutor
 
 from kmeans.engine.interface import BlocksLostError
+from kmeans.engine.probes import Probe
 from kmeans.kernels.arrays import DeviceArray
 from kmeans.kernels.interface import Assignment
 from kmeans.kernels.passes import Coverage
@@ -30,9 +32,23 @@ Value = TypeVar("Value")
 class Hints:
     """What saves time on one block. Without it, a pass gives the same bits."""
 
+    n_rows: int = 0
+    worker: str = ""
     rows: DeviceArray | None = None  # only if the device needed a copy of its own
     weights: DeviceArray | None = None
     labels: Assignment | Coverage | None = None
+    probe: Probe | None = None
+
+    def for_rows(self, n: int, worker: str) -> Hints:
+        """What still holds for a block of `n` rows that begins at the same row."""
+        if n > self.n_rows or worker != self.worker:
+            return Hints(n, worker)
+        if n == self.n_rows:
+            return self
+        rows, weights = (
+            None if array is None else array[:n] for array in (self.rows, self.weights)
+        )
+        return Hints(n, worker, rows, weights, self.labels and self.labels.head(n))
 
 
 class Lease:
@@ -78,14 +94,21 @@ _ended: deque[str] = deque(maxlen=256)  # their last tasks may still be on their
 
 def lease_named(name: str, runs_out: bool = True) -> Lease:
     """The lease of this name, which begins with its first use."""
+    if name != outer(name):
+        lease_named(outer(name))
     with _lock:
-        if name in _ended:
+        if name in _ended or outer(name) in _ended:
             raise CancelledError
         if name not in _leases:
             _leases[name] = Lease()
-            if runs_out:
+            if runs_out and name == outer(name):
                 threading.Thread(target=_run_out, args=(name, _leases[name]), daemon=True).start()
         return _leases[name]
+
+
+def outer(name: str) -> str:
+    """The name of the lease that a sublease is part of."""
+    return name.partition("/")[0]
 
 
 def renew(name: str) -> None:
@@ -96,18 +119,30 @@ def renew(name: str) -> None:
 def end(name: str) -> None:
     with _lock:
         _ended.append(name)
-        found = _leases.pop(name, None)
-    if found:
-        found.end()
+    _end(name, CancelledError)
+
+
+def keep_hints(name: str, owners: Mapping[int, str]) -> None:
+    """Free the hints of blocks that have gone elsewhere. `owners` go by first row."""
+    if found := _leases.get(name):
+        for first_row, hints in list(found.hints.items()):
+            if owners.get(first_row) != hints.worker:
+                found.hints.pop(first_row, None)
 
 
 def count() -> int:
     """The leases in this process."""
-    return len(_leases)
+    return len(set(map(outer, list(_leases))))
+
+
+def _end(name: str, error: type[Exception]) -> None:
+    with _lock:
+        ending = [_leases.pop(each) for each in list(_leases) if name in (each, outer(each))]
+    for lease in ending:
+        lease.end(error)
 
 
 def _run_out(name: str, watched: Lease) -> None:
     while not watched.ended.wait(LEASE_SECONDS / 4):
         if time.monotonic() > watched.renewed + LEASE_SECONDS:
-            _leases.pop(name, None)
-            watched.end(BlocksLostError)  # a client that was only asleep then recovers
+            _end(name, BlocksLostError)  # a client that was only asleep then recovers

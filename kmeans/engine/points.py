@@ -11,11 +11,12 @@ from typing import Any
 import dask
 import dask.array as da
 import numpy as np
-from dask.task_spec import Task, TaskRef
+from dask.task_spec import List, Task, TaskRef
 
 from kmeans.engine.arrays import fresh_name, has_unknown_rows
 from kmeans.engine.interface import Scheduler
-from kmeans.engine.placement import Placement, Result
+from kmeans.engine.placement import Placement
+from kmeans.engine.recovery import Result, computed
 from kmeans.engine.replicas import Replica
 from kmeans.engine.samples import HeldSample, OnProgress, work_on
 from kmeans.engine.schedulers import Threads
@@ -39,7 +40,9 @@ def with_known_rows(array: DeviceArray | da.Array, scheduler: Scheduler) -> Devi
     (array,), name = dask.optimize(array), fresh_name("count")
     chunks = [(array.name, index, *[0] * (array.ndim - 1)) for index in range(array.numblocks[0])]
     counts = {(name, i): Task((name, i), len, TaskRef(chunk)) for i, chunk in enumerate(chunks)}
-    sizes = tuple(scheduler.another().get({**array.dask, **counts}, list(counts), {}))
+    graph = {**array.dask, **counts, name: Task(name, tuple, List(*map(TaskRef, counts)))}
+    scheduler.prepare_for(array)
+    (sizes,) = computed(scheduler, graph, [name])
     return da.Array(array.dask, array.name, (sizes, *array.chunks[1:]), meta=array)
 
 

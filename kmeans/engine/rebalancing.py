@@ -1,7 +1,7 @@
-"""Decide when placing the blocks afresh will pay: for a newcomer, or to relieve a slow worker.
+"""Decide when moving rows will pay: for a newcomer, or to relieve a slow worker.
 
-It costs a transfer and the hints. So a slow worker is put up with until the time that it has
-wasted exceeds that cost, and each move doubles the patience for the next.
+It costs a transfer and those rows' hints. So a slow worker is put up with until the time that it
+has wasted exceeds that cost, and each move doubles the patience for the next.
 """
 
 from __future__ import annotations
@@ -27,10 +27,6 @@ class Rebalancer:
         self._wasted: list[float] = []
         self._patience = 1
         self._reason: str | None = None
-
-    @property
-    def is_uneven(self) -> bool:
-        return bool(self._speeds)
 
     def capacities(self, threads: Mapping[str, int]) -> dict[str, float]:
         typical = statistics.median_high(self._speeds.values()) if self._speeds else 1.0

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from dask.task_spec import Task, TaskRef
 from toolz import groupby, partition_all
 
-from kmeans.engine.arrays import fresh_name
+from kmeans.engine.arrays import fresh_key, fresh_name
 
 FAN_IN = 4  # the most partial results that a process receives in a reduction
 
@@ -32,7 +32,7 @@ class Graph(NamedTuple):
 
     def add(self, name: str, worker: str | None, function: Callable[..., Any], *args: Any) -> Any:
         """Add a task, and return its key."""
-        key = name, len(self.tasks)
+        key = fresh_key(name)
         self.tasks[key] = Task(key, unless_cancelled, function, *args)
         if worker:
             self.pins[key] = worker
@@ -44,12 +44,12 @@ class Graph(NamedTuple):
             keys = [self._sum(group, name) for group in partition_all(FAN_IN, keys)]
         return list(keys)
 
-    def reduced(self, most: int = 1) -> Graph:
+    def reduced(self, name: str, most: int = 1) -> Graph:
         """This graph with its results added up within each worker, and then across them.
 
         Worker i takes the sums of workers 4i + 1 to 4i + 4, so none gets more as the cluster grows.
         """
-        name, by_worker = fresh_name("reduce"), groupby(self.pins.get, self.keys).values()
+        by_worker = groupby(self.pins.get, self.keys).values()
         sums = [self.summed(keys, name)[0] for keys in by_worker]
         if len(sums) <= most:
             return self._replace(keys=sums)

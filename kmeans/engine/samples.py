@@ -83,7 +83,7 @@ def _drop(lease_name: str) -> None:
 
 def _gather(placement: Placement, sample: HeldSample) -> None:
     draw, graphs, started = sample.draw(), placement.graphs(), placement.clock()
-    graph = graphs.mapped("seed", Share.visit, draw).reduced(FAN_IN)
+    graph = graphs.summed("seed", Share.visit, draw, FAN_IN)
     host = _strongest(placement, graphs)
     keep = partial(_keep, graphs.lease, sample.name, sample.size)
     key = graph.add(fresh_name("sample"), host, keep, *map(TaskRef, graph.keys))

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import os
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import uuid
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +18,7 @@ from dask.system import CPU_COUNT
 from dask.task_spec import DataNode
 
 from kmeans.engine import leases
-from kmeans.engine.arrays import is_computed, views
+from kmeans.engine.arrays import is_computed
 from kmeans.engine.interface import THIS_PROCESS, Memory, Scheduler
 from kmeans.kernels.arrays import DeviceArray
 
@@ -42,12 +44,46 @@ def scheduler_for(client: Client | None) -> Scheduler:
             client = distributed.default_client()
         except ValueError:
             return Threads()
+        if _is_inherited(client):
+            return Threads()
     if not isinstance(client, distributed.Client):
         raise TypeError(
             f"client must be a distributed.Client, not {type(client).__name__}. "
             "Pass Client(address) or Client(cluster)."
         )
+    if _is_inherited(client):
+        raise ValueError(
+            "client belongs to the process that this one was forked from, and cannot work here. "
+            "Make a new Client(address), or pass none to use this process's threads."
+        )
     return Cluster(client)
+
+
+@contextmanager
+def following(scheduler: Scheduler, *arrays: Any) -> Iterator[Scheduler]:
+    """`scheduler` or, if that is only threads, the cluster on which the `arrays` are persisted."""
+    distributed = None if scheduler.client else sys.modules.get("distributed")
+    layers = (
+        layer
+        for array in arrays
+        if distributed and isinstance(array, da.Array) and not da.array_expr_enabled()
+        for layer in array.dask.layers.values()
+    )
+    futures = distributed and distributed.futures_of(
+        [dict(layer) for layer in layers if layer.is_materialized()]
+    )
+    if not (distributed and futures):
+        yield scheduler
+    elif futures[0].client:
+        yield scheduler_for(futures[0].client)
+    else:  # they have come as a task's argument; the task gives up its thread while it waits
+        with distributed.worker_client() as client:
+            yield scheduler_for(client)
+
+
+def _is_inherited(client: Client) -> bool:
+    """Whether a fork has left the client without its threads. Its id holds its process's number."""
+    return uuid.UUID(client.id[-36:]).clock_seq != os.getpid() % 2**14
 
 
 class Threads(Scheduler):
@@ -83,26 +119,38 @@ class Threads(Scheduler):
         return {THIS_PROCESS: Memory(spare, math.inf)}
 
     def held(self, array: da.Array) -> list[Any] | None:
-        return self.hold(array) if is_computed(array) else None
+        if not is_computed(array):
+            return None
+        return [DataNode(None, array.dask[array.name, i, 0]) for i in range(array.numblocks[0])]
 
-    def hold(self, array: da.Array) -> list[Any]:
-        chunks = array.persist(scheduler="threads").dask
-        return [DataNode(None, chunks[array.name, i, 0]) for i in range(array.numblocks[0])]
+    def hold(self, graph: Mapping[Any, Any], keys: list[Any], pins: Mapping[Any, str]) -> list[Any]:
+        return [DataNode(None, block) for block in self.results(graph, keys)]
 
-    def send(self, array: DeviceArray, sizes: Sequence[int], owners: Sequence[str]) -> list[Any]:
-        return [DataNode(None, view) for view in views(array, sizes)]
+    def settle(self, blocks: Sequence[Any], owners: Collection[str] = ()) -> None:
+        """They were computed at once."""
+
+    def send(self, block: DeviceArray, owner: str) -> Any:
+        return DataNode(None, block)
 
     def holders(self, blocks: Sequence[Any]) -> list[str | None]:
         return [THIS_PROCESS] * len(blocks)
 
-    def move(self, blocks: Sequence[Any], owners: Sequence[str]) -> list[Any]:
-        return list(blocks)
+    def is_stranded(self) -> bool:
+        return False
+
+    def drop(self, blocks: Iterable[Any]) -> None:
+        """They go with the last reference to them."""
 
     def argument(self, value: Any, workers: Sequence[str]) -> Any:
         return DataNode(None, value)
 
+    def results(self, graph: Mapping[Any, Any], keys: list[Any]) -> Generator[Any]:
+        yield from dask.threaded.get(graph, keys, pool=self._pool)
+
     def release(self) -> None:
-        """The blocks go with the last reference to them."""
+        """No result is kept."""
+
+    close = release
 
     def start(
         self, graph: Mapping[Any, Any], keys: list[Any], pins: Mapping[Any, str]
@@ -114,6 +162,15 @@ class Threads(Scheduler):
 
     def everywhere(self, function: Callable[..., Any], *args: Any) -> dict[str, Any]:
         return {THIS_PROCESS: function(*args)}
+
+    def tell(self, function: Callable[..., Any], *args: Any) -> None:
+        function(*args)
+
+    def prepare_for(self, array: DeviceArray | da.Array) -> None:
+        """Nothing is sent."""
+
+    def expect(self, seconds: float) -> None:
+        """There are no more threads to be had."""
 
     @contextmanager
     def leasing(self, name: str) -> Iterator[None]:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 import operator
 import sys
+import threading
 import time
-import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -14,14 +14,14 @@ from functools import partial, reduce
 from typing import Any, TypeAlias, cast
 
 import dask.threaded
-import numpy as np
 from dask.task_spec import Task
 
 from kmeans.engine.interface import THIS_PROCESS
-from kmeans.engine.leases import Hints, Lease, lease_named
+from kmeans.engine.leases import Hints, Lease, lease_named, outer
+from kmeans.engine.probes import probed
 from kmeans.engine.reduction import FAN_IN, Graph
 from kmeans.engine.timing import Load, Work
-from kmeans.kernels.arrays import DeviceArray, to_host
+from kmeans.kernels.arrays import DeviceArray
 from kmeans.kernels.devices import Device, kernels_for
 from kmeans.kernels.interface import Block, Kernels
 
@@ -65,9 +65,9 @@ class Report:
 
 @dataclass(frozen=True)
 class Terms:
-    """What holds for all the blocks of one placement."""
+    """What holds for all the blocks until they are next shared out."""
 
-    lease: str
+    lease: str  # a sublease
     device: Device
     held_rows: int  # the first so many stay in memory
     hint_bytes: float  # for each row
@@ -84,8 +84,15 @@ class Share:
     def visit(self, operation: Operation) -> Report:
         """Apply `operation` to every block, and add up their results in row order."""
         lease, worker = lease_named(self.terms.lease), this_worker()
-        blocks = zip(self.spans, self.blocks, strict=True)
-        visits = [partial(self._visit_block, lease, worker, operation, *block) for block in blocks]
+        lasting = lease_named(outer(self.terms.lease))
+
+        def in_turn(span: range, block: Sequence[Any]) -> Report:
+            # When the workers change, a visit that has begun goes on, to hand its hints over.
+            with lasting.get_or_make((worker, span.start), threading.Lock):
+                lease.raise_if_ended()
+                return self._visit_block(lasting, worker, operation, span, block)
+
+        visits = [partial(in_turn, *each) for each in zip(self.spans, self.blocks, strict=True)]
         if self.n_threads == 1 or len(visits) == 1:
             return reduce(operator.add, map(operator.call, visits))
         pool = lease.pool(worker, self.n_threads)
@@ -99,20 +106,21 @@ class Share:
         self, lease: Lease, worker: str, operation: Operation, span: range, block: Sequence[Any]
     ) -> Report:
         started, terms, (given, *weights) = time.perf_counter(), self.terms, block
-        lease.raise_if_ended()
         if len(given) != len(span):
             raise ValueError(
                 f"A block of points has {len(given)} rows, but its Dask chunks say {len(span)}. "
                 "Give the array its true chunks, or unknown (NaN) ones."
             )
         # Hints go back only on success, so a task that runs twice finds whole ones or none.
-        kernels, hints = kernels_for(terms.device), lease.hints.pop(span.start, Hints())
+        hints = lease.hints.pop(span.start, Hints()).for_rows(len(span), worker)
+        kernels, is_held = kernels_for(terms.device), span.start < terms.held_rows
+        if terms.probe_stride:
+            hints.probe = probed(block, span.start, terms.probe_stride, hints.probe, is_held)
         was_resident, limits = hints.rows is not None, (lease.raise_if_ended, terms.hint_bytes)
         own_weights = weights[0] if weights else None
         value = operation(Visit(kernels, given, own_weights, span.start, hints, *limits))
 
         # Holding on to Dask's own array would stop the worker from spilling it.
-        is_held = span.start < terms.held_rows
         may_stay = is_held and hints.rows is not given
         lacks_room = may_stay and not (was_resident or kernels.has_room())
         if lacks_room or not may_stay:
@@ -123,7 +131,7 @@ class Share:
             hints.labels = None
         lease.hints[span.start] = hints
 
-        probe = _probe(given, span.start, terms.probe_stride) if terms.probe_stride else 0
+        probe = hints.probe.value if hints.probe else 0
         load = Load(kernels.name, 1, len(given), time.perf_counter() - started)
         return Report(value, Work({worker: load}, int(lacks_room), probe))
 
@@ -133,11 +141,3 @@ def this_worker() -> str:
         with suppress(ValueError):
             return str(distributed.get_worker().address)
     return THIS_PROCESS
-
-
-def _probe(rows: DeviceArray, first_row: int, stride: int) -> int:
-    """A hash of a few rows, whose sum over the blocks does not depend on how they are cut."""
-    skipped = -first_row % stride
-    probed = np.ma.filled(to_host(rows[skipped::stride]), 0).astype(np.float64)
-    numbered = enumerate(probed, (first_row + skipped) // stride)
-    return sum(zlib.crc32(row.tobytes(), number) for number, row in numbered)

@@ -1,6 +1,6 @@
 """The client's side of an algorithm that runs on the workers, as one replica on each.
 
-The client orders rounds, and gets a small record of each. When the blocks are placed afresh, new
+The client orders rounds, and gets a small record of each. When the workers change, new
 replicas start from the newest state that an old one still has. In case none has, the client fetches
 a whole state now and then. States that are reached a second time are not told again.
 """

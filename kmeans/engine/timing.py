@@ -31,7 +31,7 @@ class Work:
 
     loads: Mapping[str, Load] = field(default_factory=dict)  # by worker
     n_uploaded: int = 0  # blocks that their GPU had no room to keep
-    probe: int = 0  # a hash of a few rows, which shows a source that changes
+    probe: int = 0  # a hash of the rows, which shows a source that changes
 
     def __add__(self, other: Work) -> Work:
         loads = added(self.loads, other.loads)

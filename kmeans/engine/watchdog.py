@@ -1,7 +1,7 @@
 """Wait for a cluster without ever waiting in vain.
 
-A client's blocking calls wait for ever when no worker is left, and for half a minute when the
-scheduler is gone. Here each call runs on the client's own event loop, beside a check for both.
+A client's blocking calls wait for ever when no worker is left or the scheduler has frozen, and for
+half a minute when it is gone. Here each call runs on the client's own event loop, beside a watch.
 """
 
 from __future__ import annotations
@@ -9,88 +9,142 @@ from __future__ import annotations
 import asyncio
 import concurrent.futures
 import logging
+import math
 import time
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection
 from typing import Any
 
+import dask.config
 from distributed import Client, KilledWorker
 
+from kmeans.engine.demand import Demand
 from kmeans.engine.interface import BlocksLostError, setting_in_seconds
+from kmeans.engine.roster import SILENT_SECONDS, Roster
 from kmeans.wording import mention
 
 logger = logging.getLogger("kmeans")
 
 CHECK_SECONDS = 0.25
-PAUSE_SECONDS = 5.0
 _HOW_TO_RESUME = mention(
     "make the same call again. With {checkpoint=...}, it goes on from the last saved epoch."
 )
 
 
-class Roster:
-    """The workers that can take a task, and their threads.
-
-    One that pauses for lack of memory, or begins to retire, is struck off once it has been idle
-    for a short while. Its running tasks go on, and may free the memory as they end.
-    """
+class Watchdog:
+    """One job's watch on its cluster, which keeps the `roster` up to date while the job waits."""
 
     def __init__(self, client: Any) -> None:
-        self.threads: dict[str, int] = {}  # as of the last `refresh`
-        self._scheduler = client.scheduler
-        self._last_ran: dict[str, float] = {}
+        self.roster, self.demand = Roster(), Demand(client)
+        self.looked_at = -math.inf
+        self._client = client
+        self._timeout = setting_in_seconds("kmeans.worker-timeout", "10 minutes")
+        self._stalled_since: float | None = None
+        self._has_warned = False
 
-    async def refresh(self) -> dict[str, int]:
-        present, running = await self._scheduler.ncores(), await self._scheduler.ncores_running()
-        now, active = time.monotonic(), set(running)
-        if halted := (present.keys() & self.threads.keys()) - active:
-            workers = (await self._scheduler.identity(n_workers=-1))["workers"]
-            active |= {w for w in halted & workers.keys() if _is_executing(workers[w])}
-        self._last_ran = {w: now if w in active else self._last_ran.get(w, -1e9) for w in present}
-        usable = {w: n for w, n in present.items() if now - self._last_ran[w] < PAUSE_SECONDS}
-        self.threads = usable if running else present
-        return self.threads
+    @property
+    def interval(self) -> float:
+        """Seconds between two looks. Each costs the scheduler some time for every worker."""
+        return CHECK_SECONDS * max(1, len(self.roster.workers) / 50)
 
-    async def watch(self, needed: Collection[str]) -> None:
-        """Raise once one of the `needed` workers is gone, as a task for it would wait for ever."""
+    async def look(self) -> dict[str, int]:
+        """Update the roster, and return the usable workers' threads."""
+        identity = await self._client.scheduler.identity(n_workers=-1)
+        self.looked_at = time.monotonic()
+        self.roster.update(identity["workers"], self.looked_at)
+        if not self.roster.is_stalled:
+            self._stalled_since, self._has_warned = None, False
+        return self.roster.threads
+
+    def wait(
+        self,
+        call: Callable[[], Awaitable[Any]],
+        needed: Collection[str] = (),
+        used: Collection[str] = (),
+    ) -> Any:
+        """The result of `call`, which is made on the event loop.
+
+        It fails once a `needed` worker is lost in any way. Dask makes up for a `used` one that has
+        gone, but not for one that is still there and has halted.
+        """
+        check_scheduler(self._client)
+        watched = self._watched(call, set(needed), set(used))
+        running = asyncio.run_coroutine_threadsafe(watched, self._client.loop.asyncio_loop)
+        try:
+            return running.result()
+        except BaseException:
+            running.cancel()  # after Ctrl-C
+            self.demand.withdraw()
+            raise
+
+    async def _watched(self, call: Callable[[], Awaitable[Any]], *workers: set[str]) -> Any:
+        started = call(), self._for_workers(*workers), self._for_scheduler()
+        tasks = list(map(asyncio.ensure_future, started))
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            if (first := min(done, key=tasks.index)).cancelled():
+                raise concurrent.futures.CancelledError
+            return first.result()
+        except (concurrent.futures.CancelledError, KilledWorker, OSError) as error:
+            if isinstance(error, OSError):
+                await asyncio.sleep(CHECK_SECONDS)  # the client may not yet have seen its loss
+            check_scheduler(self._client)
+            if isinstance(error, KilledWorker):
+                deaths = dask.config.get("distributed.scheduler.allowed-failures") + 1
+                raise BlocksLostError("workers keep dying under one task", deaths) from error
+            if isinstance(error, OSError):
+                raise
+            raise BlocksLostError("a worker has gone") from error
+        finally:
+            for task in tasks:
+                task.cancel()
+                task.add_done_callback(ignore_outcome)
+
+    async def _for_workers(self, needed: set[str], used: set[str]) -> None:
+        while True:
+            await asyncio.sleep(self.interval)
+            usable = await self.look()
+            for worker in (needed | (used & self.roster.workers.keys())) - usable.keys():
+                raise BlocksLostError(self.roster.fate(worker))
+            if self.roster.is_stalled:
+                self._while_stalled()
+
+    def _while_stalled(self) -> None:
+        now, roster = time.monotonic(), self.roster
+        if self._stalled_since is None:
+            self._stalled_since = now
+        self.demand.ask_for_a_worker()
+        fates = "; ".join(map(roster.fate, list(roster.workers)[:3]))
+        waited = now - self._stalled_since
+        if waited > min(4 * CHECK_SECONDS, self._timeout) and not self._has_warned:
+            self._has_warned = True
+            logger.warning(
+                "The scheduler at %s has no workers%s. Waiting up to %g s for one to join.",
+                self._client.scheduler.address,
+                f" that can work ({fates})" if fates else "",
+                self._timeout,
+            )
+        if waited > self._timeout:
+            self._stalled_since, self._has_warned = None, False
+            raise TimeoutError(
+                f"No Dask worker joined in {self._timeout:g} s (the Dask setting "
+                f"kmeans.worker-timeout){f', and {fates}' if fates else ''}. "
+                "Start one and " + _HOW_TO_RESUME
+            )
+
+    async def _for_scheduler(self) -> None:
+        began, has_warned = time.monotonic(), False
         while True:
             await asyncio.sleep(CHECK_SECONDS)
-            for worker in set(needed) - (await self.refresh()).keys():
-                fate = "has paused or is retiring" if worker in self._last_ran else "has gone"
-                raise BlocksLostError(f"{worker} {fate}")
-
-
-def _is_executing(worker: Any) -> bool:
-    counts = worker["metrics"].get("task_counts", {})
-    return bool(counts.get("executing") or counts.get("long-running"))
-
-
-def wait(client: Any, *calls: Callable[[], Awaitable[Any]]) -> Any:
-    """The result of whichever of the `calls` ends first. They are made on the event loop."""
-    check_scheduler(client)
-    running = asyncio.run_coroutine_threadsafe(_watched(client, calls), client.loop.asyncio_loop)
-    try:
-        return running.result()
-    finally:
-        running.cancel()  # after Ctrl-C
-
-
-async def _watched(client: Client, calls: Sequence[Callable[[], Awaitable[Any]]]) -> Any:
-    started = *(call() for call in calls), _for_workers(client), _for_scheduler(client)
-    tasks = list(map(asyncio.ensure_future, started))
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        return min(done, key=tasks.index).result()
-    except (concurrent.futures.CancelledError, KilledWorker, OSError) as error:
-        if isinstance(error, OSError):
-            await asyncio.sleep(CHECK_SECONDS)  # the client may not yet have seen its loss
-        check_scheduler(client)
-        if isinstance(error, OSError):
-            raise
-        raise BlocksLostError("a worker has gone") from error
-    finally:
-        for task in tasks:
-            task.cancel()
-            task.add_done_callback(lambda task: task.cancelled() or task.exception())
+            check_scheduler(self._client)
+            silence = time.monotonic() - max(began, self.looked_at) - self.interval
+            if silence > SILENT_SECONDS and not has_warned:
+                has_warned = True
+                logger.warning("The scheduler does not answer. Waiting up to %g s.", self._timeout)
+            if silence > max(self._timeout, SILENT_SECONDS):
+                raise ConnectionError(
+                    f"The Dask scheduler has not answered for {silence:.0f} s (the Dask setting "
+                    "kmeans.worker-timeout). Restart it and " + _HOW_TO_RESUME
+                )
 
 
 def check_scheduler(client: Client) -> None:
@@ -101,28 +155,7 @@ def check_scheduler(client: Client) -> None:
         )
 
 
-async def _for_scheduler(client: Client) -> None:
-    while True:
-        await asyncio.sleep(CHECK_SECONDS)
-        check_scheduler(client)
-
-
-async def _for_workers(client: Client) -> None:
-    patience = setting_in_seconds("kmeans.worker-timeout", "10 minutes")
-    deadline = None
-    while True:
-        await asyncio.sleep(4 * CHECK_SECONDS)
-        if await client.nthreads():
-            deadline = None
-        elif deadline is None:
-            deadline = time.monotonic() + patience
-            logger.warning(
-                "The scheduler at %s has no workers. Waiting up to %g s for one to join.",
-                client.scheduler.address,
-                patience,
-            )
-        elif time.monotonic() > deadline:
-            raise TimeoutError(
-                f"No Dask worker joined in {patience:g} s (the Dask setting "
-                "kmeans.worker-timeout). Start one and " + _HOW_TO_RESUME
-            )
+def ignore_outcome(task: asyncio.Future[Any]) -> None:
+    """A callback for a task that nobody waits for, whose error asyncio would otherwise log."""
+    if not task.cancelled():
+        task.exception()

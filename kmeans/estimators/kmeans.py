@@ -20,6 +20,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from kmeans.engine.labelling import Labeller
+from kmeans.engine.recovery import compute
 from kmeans.fitting import fit
 from kmeans.kernels.arrays import is_cupy, to_host
 from kmeans.kernels.devices import Device
@@ -125,7 +126,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         """The opposite of the inertia of `X`."""
         points = self._new_points(X, sample_weight)
         _, distances = self._labeller(points).nearest(points.data, np.dtype(np.float64))
-        errors, weights = dask.compute(distances, checks.weights(_weights(sample_weight, points)))
+        errors, weights = compute(distances, checks.weights(_weights(sample_weight, points)))
         errors = to_host(errors) ** (2 if self.model_.metric == "euclidean" else 1)
         if weights is not None:
             checks.row_count(len(errors), 1, len(weights))
@@ -239,6 +240,6 @@ def _detached(labels: Any) -> Any:
     """Compute lazy labels, and wrap them in a Dask array that outlives the cluster."""
     if not isinstance(labels, da.Array):
         return labels
-    chunks = dask.compute(*labels.to_delayed())
+    chunks = compute(*labels.to_delayed())
     values = np.concatenate([to_host(chunk) for chunk in chunks])
     return da.from_array(values, (tuple(map(len, chunks)),), name=False)

@@ -53,6 +53,10 @@ class Assignment:
     centroids: np.ndarray
     labels: DeviceArray  # (n,) int32
 
+    def head(self, n: int) -> Assignment:
+        """The same for the block's first `n` rows. This one is used up."""
+        return replace(self, labels=self.labels[:n])
+
 
 class Means(Protocol):
     """Each cluster's exact weighted sum, and its quotient by the cluster's weight."""

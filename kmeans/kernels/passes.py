@@ -25,6 +25,9 @@ class Coverage:
     labels: DeviceArray
     distances: DeviceArray
 
+    def head(self, n: int) -> Coverage:
+        return Coverage(self.candidates, self.labels[:n], self.distances[:n])
+
 
 @dataclass
 class BlockPasses:

@@ -17,6 +17,7 @@ from dask.task_spec import TaskRef
 
 from kmeans.engine.arrays import fresh_name, views
 from kmeans.engine.interface import Scheduler
+from kmeans.engine.recovery import computed
 from kmeans.engine.reduction import FAN_IN, Graph, combine
 from kmeans.kernels.arrays import DeviceArray, to_host
 from kmeans.kernels.preparation import Defect, Preparation, slabs
@@ -81,7 +82,8 @@ class Inspection:
         chunks = zip(*(flatten(array.__dask_keys__()) for array in arrays), strict=True)
         keys = [graph.add(name, None, self.of_chunk, *map(TaskRef, own)) for own in chunks]
         keys = graph.summed(keys, fresh_name("reduce"), FAN_IN)
-        findings: Findings = combine(*scheduler.another().get(graph.tasks, keys, {}))
+        scheduler.prepare_for(rows)
+        findings: Findings = combine(*computed(scheduler, graph.tasks, keys))
         return findings
 
     def of_chunk(self, given: DeviceArray, weights: DeviceArray | None = None) -> Findings:

@@ -6,15 +6,15 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
-import dask
 import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
-from kmeans.engine.arrays import fresh_name
+from kmeans.engine.arrays import check_task_graphs, fresh_name
 from kmeans.engine.layout import MAX_BLOCK_ROWS
+from kmeans.engine.recovery import compute
 from kmeans.kernels.arrays import DeviceArray
 
 # Large enough to pay for a task, and small enough to read again every epoch in little memory.
@@ -49,6 +49,7 @@ def masked(values: np.ndarray, mask: np.ndarray) -> np.ndarray:
 
 def from_views(rows: DeviceArray) -> da.Array:
     """`rows` as a Dask array, without the copy and the hash that `from_array` makes."""
+    check_task_graphs()
     name, (n, d) = fresh_name("points"), rows.shape
     sizes = even_sizes(n, rows_per_chunk(d * rows.dtype.itemsize))
     graph = {(name, index, 0): rows[part] for index, part in enumerate(slices(sizes))}
@@ -63,6 +64,7 @@ def from_calls(
     inputs: Sequence[Any] = (),
 ) -> da.Array:
     """An array whose chunk i, in C order, is `calls[i](inputs[i])`, or else `calls[i]()`."""
+    check_task_graphs()
     name = fresh_name(step)
     keys = [(name, *index) for index in np.ndindex(*map(len, chunks))]
     arguments = [[TaskRef(block.key)] for block in inputs] or [[]] * len(keys)
@@ -80,7 +82,7 @@ def delayed(step: str, call: Callable[[], Any]) -> Any:
 
 def on_workers(step: str, calls: Iterable[Callable[[], Result]]) -> list[Result]:
     """Run `calls` now, on Dask's current scheduler."""
-    return list(dask.compute(*(delayed(step, call) for call in calls)))
+    return list(compute(*(delayed(step, call) for call in calls)))
 
 
 def blocks_of(array: da.Array) -> list[Any]:

@@ -14,6 +14,7 @@ import numpy as np
 
 from kmeans.engine.arrays import first_rows, has_unknown_rows
 from kmeans.engine.labelling import Labeller
+from kmeans.engine.recovery import compute
 from kmeans.kernels.arrays import DeviceArray, to_host
 from kmeans.reading import chunks
 from kmeans.reading.options import ReadOptions
@@ -143,7 +144,7 @@ class Points:
     def _sizes(self) -> tuple[int, ...]:
         """The rows in each chunk. Unknown ones cost a pass."""
         if has_unknown_rows(self.array):
-            return tuple(dask.compute(*map(dask.delayed(len), chunks.blocks_of(self.array))))
+            return tuple(compute(*map(dask.delayed(len), chunks.blocks_of(self.array))))
         return tuple(self.array.chunks[0])
 
     def _aligned(self, result: da.Array) -> Any:

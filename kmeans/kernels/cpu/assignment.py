@@ -30,6 +30,9 @@ class Search(Protocol):
     ) -> np.ndarray:
         """New labels, for `centroids` that have moved by at most `shifts` since the last call."""
 
+    def truncate(self, n: int) -> None:
+        """Go on with only the first `n` rows."""
+
 
 @dataclass
 class CpuAssignment(Assignment):
@@ -37,6 +40,10 @@ class CpuAssignment(Assignment):
 
     scale: float
     search: Search
+
+    def head(self, n: int) -> Assignment:
+        self.search.truncate(n)
+        return super().head(n)
 
 
 def assign(block: Block, centroids: np.ndarray, hint: Assignment | None) -> Assignment:

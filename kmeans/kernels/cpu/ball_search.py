@@ -66,6 +66,9 @@ class BallSearch:
         radii[np.isinf(radii)] = 0
         return self.bounds.labels
 
+    def truncate(self, n: int) -> None:
+        self.bounds = self.bounds.between(0, n)
+
     def _anchor(self, block: Block, centroids: np.ndarray, lanes: Lanes, n_rows: int) -> np.ndarray:
         """Label each row with a point near it, and bound the distance. Return those points."""
         (k, d), frame, framed = centroids.shape, lanes.frame, lanes.framed

@@ -37,6 +37,9 @@ class Bounds(NamedTuple):
         upper = np.full(n, UNBOUNDED)
         return cls(np.zeros(n, np.int32), upper, np.zeros((n, per_row), np.float32))
 
+    def between(self, start: int, stop: int) -> Bounds:
+        return Bounds(*(array[start:stop] for array in self))
+
     def with_new_labels(self) -> Bounds:
         """The same bounds over a copy of the labels, which the last search's caller still needs."""
         return self._replace(labels=aligned_copy(self.labels))

@@ -45,6 +45,9 @@ class FullSearch:
             _search(start, stop, falls, self._labels, self.leads, *scratch, lanes)
         return self._labels[: len(block.rows)]
 
+    def truncate(self, n: int) -> None:
+        self._labels, self.leads = self._labels[: padded(n)], self.leads[: padded(n)]
+
 
 @kernel
 def _search(

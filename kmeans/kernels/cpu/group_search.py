@@ -75,10 +75,13 @@ class GroupSearch:
         width, self.screened = padded(self.grouping.n_groups), 0.0
         slab = max(2**10, min(SLAB_WORK // (k * padded(d, 32)), _SLAB_BOUNDS // width))
         for start, stop in block.slabs(slab):
-            bounds = Bounds(*(array[start:stop] for array in self.bounds))
+            bounds = self.bounds.between(start, stop)
             share = self._search(block.rows[start:stop], bounds, packed)
             self.screened += share * (stop - start) / n
         return self.bounds.labels
+
+    def truncate(self, n: int) -> None:
+        self.bounds = self.bounds.between(0, n)
 
     def _packed(
         self, n: int, centroids: np.ndarray, frame: Frame, shifts: np.ndarray | None

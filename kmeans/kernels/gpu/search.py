@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cupy
 import numpy as np
@@ -46,6 +46,9 @@ class GpuAssignment(Assignment):
     # The rows of the last slab that the first screen took, had in doubt, and left.
     tally: DeviceArray
     split_epochs: int = 0  # how many calls in a row have skipped the coarse screen
+
+    def head(self, n: int) -> Assignment:
+        return replace(self, labels=self.labels[:n], bounds=self.bounds.between(0, n))
 
 
 def assign(block: Block, centroids: np.ndarray, hint: Assignment | None) -> GpuAssignment:

@@ -20,6 +20,7 @@ import pyarrow as pa
 
 from kmeans.engine.arrays import fresh_name
 from kmeans.engine.labelling import Labeller
+from kmeans.engine.recovery import compute
 from kmeans.reading import chunks
 from kmeans.reading.options import ReadOptions
 from kmeans.reading.points import Points, by_number
@@ -43,7 +44,7 @@ class DaskFrameTable(FrameTable):
     def census(self, column: str) -> Census:
         partitions = self.frame[self.labels([column])].to_delayed()
         censuses = (dask.delayed(_census)(partition, column) for partition in partitions)
-        return sum(dask.compute(*censuses), Census())
+        return sum(compute(*censuses), Census())
 
     def points(self, options: ReadOptions) -> Points:
         return DaskFramePoints(self, options, self.select(options))
@@ -54,7 +55,7 @@ class DaskFrameTable(FrameTable):
     @cached_property
     def _head(self) -> FrameTable:
         for partition in self.frame.to_delayed():
-            if len(head := partition.head(SAMPLE_ROWS).compute()):
+            if len(head := compute(partition.head(SAMPLE_ROWS))[0]):
                 break
         return FrameTable(head)
 
