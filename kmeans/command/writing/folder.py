@@ -149,7 +149,7 @@ class OutputFolder:
     def _outdated(self, replaced: Sequence[str]) -> list[str]:
         """The files that describe earlier labels, once those are replaced."""
         names = [name + suffix for name in replaced if name in _SIGNED for suffix in _SIDE_FILES]
-        if any(name.startswith("labels") for name in self.names):
+        if any(name.startswith("labels") for name in (*self.names, *replaced)):
             names += _descriptions_in(self.path)
         return [
             name
