@@ -102,10 +102,10 @@ class Model:
     def predict(self, points: Any, *, device: Device = "auto", client: Client | None = None) -> Any:
         """Label each row with its nearest centroid; a tie goes to the lowest index.
 
-        `points` is anything that `fit` takes, and named features are matched by name. The int32
-        labels come in row order, lazy for lazy input: an array for an array or a file, a Series
-        for a frame, a DataArray for a raster. A skipped row's label is -1. `device` and `client`
-        are as in `fit`.
+        `points` is anything that `fit` takes, or one record: a dict or a frame's row. Named
+        features are matched by name. The int32 labels come in row order, lazy for lazy input: an
+        array for an array, a file or records, a frame's own kind of series, a DataArray for a
+        raster. A skipped row's label is -1. `device` and `client` are as in `fit`.
         """
         source = read_as(points, self._schema)
         return source.labels(self._labeller(source, device, client))
@@ -149,17 +149,25 @@ class Model:
         return _unpickle, (model_file.encode(vars(self)),)
 
     def _labeller(self, points: Points, device: Device, client: Client | None) -> Labeller:
-        scheduler = scheduler_for(client)
-        checks.device(device, scheduler)
-        centroids, preparation = self._prepared_centroids, self._preparation
-        return Labeller(centroids, preparation, points.locate, scheduler, device)
+        return labeller_for(self._prepared_centroids, self._preparation, points, device, client)
+
+
+def labeller_for(
+    centroids: np.ndarray,
+    preparation: Preparation,
+    points: Points,
+    device: Device,
+    client: Client | None,
+) -> Labeller:
+    """A labeller of `points`, for `centroids` in the prepared space."""
+    scheduler = scheduler_for(client)
+    checks.device(device, scheduler)
+    return Labeller(centroids, preparation, points.locate, scheduler, device)
 
 
 def load(path: str | os.PathLike[str]) -> Model:
     """Read a model that `Model.save` wrote, in this release or an earlier one."""
-    return Model(
-        **model_file.decode(Path(path).expanduser().read_bytes(), str(path), Schema.from_dict)
-    )
+    return Model(**model_file.read(path, Schema.from_dict))
 
 
 def _unpickle(content: bytes) -> Model:

@@ -27,7 +27,7 @@ def replaced(array, index, value):
         ({"points": da.zeros((5, 2**20 + 1))}, ValueError, "from 1 to 1048576 features"),
         ({"points": POINTS * 1j}, TypeError, "complex64.*real numbers"),
         ({"points": POINTS.astype(str)}, TypeError, "real numbers"),
-        ({"points": POINTS.astype(object)}, TypeError, "object.*astype"),
+        ({"points": replaced(POINTS.astype(object), 3, "a")}, ValueError, "object.*number.*'a'"),
         ({"points": [[1, 2], [3]]}, ValueError, "different lengths"),
         ({"points": scipy.sparse.csr_array(POINTS)}, TypeError, "toarray"),
         ({"points": None}, TypeError, "NoneType"),

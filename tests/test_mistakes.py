@@ -60,10 +60,10 @@ def test_a_dataset_of_bands_is_told_to_stack_them():
         kmeans.read(xr.Dataset({"red": band, "green": band}))
 
 
-@pytest.mark.parametrize("cell", [np.nan, "word"])
-def test_the_estimator_names_the_column(cell):
+@pytest.mark.parametrize("cells", [np.nan, ["1"] * 39 + ["word"]])
+def test_the_estimator_names_the_column(cells):
     with pytest.raises(ValueError, match="'c'"):
-        kmeans.KMeans(2).fit(FRAME.assign(c=cell))
+        kmeans.KMeans(2).fit(FRAME.assign(c=cells))
 
 
 def test_a_sweep_without_a_suggestion_says_what_it_found():

@@ -3,33 +3,38 @@
 from __future__ import annotations
 
 import numbers
-import os
 from dataclasses import replace
 from typing import Any, Self
 
-import dask
 import dask.array as da
 import numpy as np
+import pandas as pd
+from scipy.sparse import issparse
 from sklearn.base import (
     BaseEstimator,
     ClassNamePrefixFeaturesOutMixin,
     ClusterMixin,
     TransformerMixin,
 )
+from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from kmeans.engine.labelling import Labeller
 from kmeans.engine.recovery import compute
 from kmeans.fitting import fit
-from kmeans.kernels.arrays import is_cupy, to_host
+from kmeans.kernels.arrays import DeviceArray, to_host, working_dtype
 from kmeans.kernels.devices import Device
-from kmeans.kernels.preparation import Metric, Missing
-from kmeans.model import Model
+from kmeans.kernels.preparation import Metric, Missing, Preparation
+from kmeans.model import Model, labeller_for
 from kmeans.preprocessing import checks
 from kmeans.preprocessing.inspection import weight_defect
-from kmeans.reading import Points, read, read_as, read_weighted
+from kmeans.reading import Points, Schema, read, read_as, read_weighted
+from kmeans.reading.objects import open_frame
 from kmeans.reading.options import listing
+from kmeans.reading.tables.frames import ObjectTable
+from kmeans.reading.validation import real_array
+from kmeans.wording import warn
 
 _ALGORITHMS = ("lloyd", "elkan", "full", "auto")
 _RANDOM_RESTARTS = 10  # what scikit-learn's n_init="auto" gives a start that is mere chance
@@ -60,6 +65,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     Attributes
     ----------
     cluster_centers_ : ndarray of shape (n_clusters, n_features_in_)
+        Setting it is enough for `predict`, `transform` and `score`, with or without a fit.
     labels_ : array of shape (n,)
         For lazy input, a Dask array over labels that are in this process's memory.
     inertia_, n_iter_, n_features_in_, feature_names_in_
@@ -100,16 +106,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self.precompute_distances = precompute_distances
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Cluster `X`: an array-like, or anything that `kmeans.fit` takes. `y` is ignored."""
-        checks.whole_number("n_clusters", self.n_clusters, 1)
-        checks.one_of("algorithm", self.algorithm, _ALGORITHMS)
-        points = self._training_points(X, sample_weight)
-        model = self._best_model(points, _weights(sample_weight, points))
-
-        self.model_, self.cluster_centers_ = model, model.centroids.copy()
-        self.inertia_, self.n_iter_ = model.inertia, model.n_iter
-        self._n_features_out = len(model.centroids)
-        self.labels_ = _detached(model._labeller(points, self.device, None).predict(points.data))
+        """Cluster `X`: anything that `kmeans.fit` takes. `y` is ignored."""
+        self._fit(X, sample_weight)
         return self
 
     def predict(self, X: Any) -> Any:
@@ -125,9 +123,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The opposite of the inertia of `X`."""
         points = self._new_points(X, sample_weight)
-        _, distances = self._labeller(points).nearest(points.data, np.dtype(np.float64))
+        labeller = self._labeller(points)
+        _, distances = labeller.nearest(points.data, np.dtype(np.float64))
         errors, weights = compute(distances, checks.weights(_weights(sample_weight, points)))
-        errors = to_host(errors) ** (2 if self.model_.metric == "euclidean" else 1)
+        errors = to_host(errors) ** (2 if labeller.preparation.metric == "euclidean" else 1)
         if weights is not None:
             checks.row_count(len(errors), 1, len(weights))
             if defect := weight_defect(to_host(weights), ~np.isnan(errors), 0):
@@ -139,8 +138,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         return self.fit(X, sample_weight=sample_weight).labels_
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
-        self.fit(X, sample_weight=sample_weight)
-        points = self._new_points(X, sample_weight)
+        points = self._fit(X, sample_weight)  # a stream could not be read again
         return self._labeller(points).transform(points.data)
 
     def __sklearn_tags__(self) -> Any:
@@ -148,6 +146,17 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         tags.input_tags.allow_nan = self.missing != "error"
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+    def _fit(self, X: Any, sample_weight: Any) -> Points:
+        checks.whole_number("n_clusters", self.n_clusters, 1)
+        checks.one_of("algorithm", self.algorithm, _ALGORITHMS)
+        points = self._training_points(X, sample_weight)
+        model = self._best_model(points, _weights(sample_weight, points))
+
+        self.model_, self.cluster_centers_ = model, model.centroids.copy()
+        self.inertia_, self.n_iter_ = model.inertia, model.n_iter
+        self.labels_ = _detached(model._labeller(points, self.device, None).predict(points.data))
+        return points
 
     def _best_model(self, points: Points, weights: Any) -> Model:
         k, init, n_init = self.n_clusters, self.init, self.n_init
@@ -164,13 +173,27 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         models = (fit(points, k, init=start, **keywords) for start in starts)
         return min(models, key=lambda model: model.inertia)
 
+    def _points(self, X: Any, sample_weight: Any, schema: Schema | None) -> Points:
+        """`X` as `fit` or a model reads it, but by scikit-learn's rules where those apply."""
+        column = sample_weight if isinstance(sample_weight, str) else None
+        frame = open_frame(X, schema)
+        is_fitted_here = schema is None or hasattr(self, "n_features_in_")
+        if column is None and is_fitted_here and _is_scikit_learns(X, frame):
+            X, frame = self._validated(X, reset=schema is None), None
+        # Where no model names them, all of a frame's columns are features, if they can be.
+        is_open = column is None and not (schema and schema.columns)
+        columns = frame.names if frame and is_open and frame.holds_only_numbers() else None
+        if schema:
+            return read_as(frame or X, schema, columns=columns, sample_weight=column)
+        if column is not None:
+            return read_weighted(frame or X, column)
+        points = read(frame or X, columns=columns)
+        if frame and points.columns and len(points.columns) < len(frame.names):
+            warn(f"X has columns that are not numbers. {points.summary}")
+        return points
+
     def _training_points(self, X: Any, sample_weight: Any) -> Points:
-        if isinstance(sample_weight, str):
-            points = read_weighted(X, sample_weight)
-        elif not _is_for_readers(X):
-            return self._validated(X, reset=True)
-        else:  # as in the other estimators, all of a frame's columns are features
-            points = read(X, columns=X.columns if hasattr(X, "to_dask_array") else None)
+        points = self._points(X, sample_weight, None)
         self.n_features_in_ = points.schema.n_features
         self.__dict__.pop("feature_names_in_", None)
         if points.columns:
@@ -178,18 +201,20 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         return points
 
     def _new_points(self, X: Any, sample_weight: Any = None) -> Points:
-        check_is_fitted(self, "model_")
-        column = sample_weight if isinstance(sample_weight, str) else None
-        if column is None and not _is_for_readers(X):
-            X = self._validated(X, reset=False)
-        return read_as(X, self.model_._schema, sample_weight=column)
+        check_is_fitted(self, "cluster_centers_")
+        if hasattr(self, "model_"):
+            return self._points(X, sample_weight, self.model_._schema)
+        frame = open_frame(self.cluster_centers_, None)
+        names = tuple(getattr(self, "feature_names_in_", frame.names if frame else ()))
+        names = () if checks.are_numbered(names) else names
+        return self._points(X, sample_weight, Schema(self._centres().shape[1], names or None))
 
     def _validated(self, X: Any, reset: bool) -> Points:
         """`X` as points, after scikit-learn's checks. Its columns keep their names, for errors."""
         try:
             points = read(validate_data(self, X, reset=reset, ensure_all_finite=False))
         except ValueError as error:
-            if "could not convert" not in str(error) or not hasattr(X, "select_dtypes"):
+            if "could not convert" not in str(error):
                 raise
             others = listing(X.select_dtypes(exclude=["number", "bool"]).columns)
             raise ValueError(
@@ -198,28 +223,52 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             ) from error
         if hasattr(self, "feature_names_in_"):
             points.schema = replace(points.schema, columns=tuple(self.feature_names_in_))
+            points.summary = f"Using columns {listing(points.columns or ())} of X. Left out: none."
         return points
 
+    def _centres(self) -> DeviceArray:
+        centres = real_array("cluster_centers_", self.cluster_centers_)
+        if centres.ndim != 2 or not centres.size:
+            raise ValueError(f"cluster_centers_ has shape {centres.shape}, not (k, features).")
+        return centres
+
     def _labeller(self, points: Points) -> Labeller:
-        """A labeller for `cluster_centers_`, which users may change, as in scikit-learn."""
-        model = self.model_
-        labeller = model._labeller(points, self.device, None)
-        if np.array_equal(self.cluster_centers_, model.centroids):
-            return labeller
-        shape = len(self.cluster_centers_), self.n_features_in_
-        centres = np.asarray(checks.init(self.cluster_centers_, *shape, model.centroids.dtype))
-        return replace(labeller, centroids=model._preparation.convert(centres, centres.copy()))
+        """A labeller for `cluster_centers_`, which users may set or change, as in scikit-learn."""
+        centres, model = self._centres(), getattr(self, "model_", None)
+        if model and np.array_equal(to_host(centres), model.centroids):
+            return model._labeller(points, self.device, None)
+        if model:
+            preparation, dtype = model._preparation, model.centroids.dtype
+        elif checks.preparation(self.metric, self.missing, self.standardize) or (
+            self.missing == "mean"
+        ):
+            raise NotFittedError(
+                'With standardize=True or missing="mean", cluster_centers_ is not enough: the '
+                "scale and the means come from a fit. Call fit, or use kmeans.load."
+            )
+        else:
+            preparation = Preparation(self.metric, self.missing)
+            dtype = working_dtype(centres.dtype)
+        shape = len(centres), points.schema.n_features
+        given = self.cluster_centers_
+        centres = checks.centroids("cluster_centers_", given, shape, dtype, points.columns)
+        prepared = preparation.convert(centres, centres.copy())
+        for row in np.flatnonzero(~np.isfinite(prepared).all(axis=1))[:1]:
+            fault = "is a zero vector" if preparation.metric == "cosine" else "overflows if scaled"
+            raise ValueError(f"Row {row} of cluster_centers_ {fault}. Leave it out.")
+        return labeller_for(prepared, preparation, points, self.device, None)
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.cluster_centers_)
 
 
-def _is_for_readers(X: Any) -> bool:
-    """Whether `X` must skip scikit-learn's checks, which would compute, copy or refuse it."""
-    first = X[0] if isinstance(X, list | tuple) and X else X
-    return (
-        isinstance(first, str | os.PathLike)
-        or isinstance(X, Points | np.ma.MaskedArray)
-        or dask.is_dask_collection(X)
-        or is_cupy(X)
-    )
+def _is_scikit_learns(X: Any, frame: ObjectTable | None) -> bool:
+    """Whether scikit-learn prescribes how `X` is checked, down to the errors' words."""
+    if frame:
+        return isinstance(X, pd.DataFrame) and frame.holds_only_numbers()
+    is_numpy = type(X) is np.ndarray and X.ndim <= 2 and np.issubdtype(X.dtype, np.number)
+    return is_numpy or issparse(X)
 
 
 def _weights(given: Any, points: Points) -> Any:

@@ -16,9 +16,11 @@ from kmeans.kernels import gpu
 from kmeans.kernels.arrays import DeviceArray, to_host
 from kmeans.kernels.devices import Device
 from kmeans.kernels.preparation import Metric, Missing
+from kmeans.reading import Points, read
+from kmeans.reading.objects import open_frame
 from kmeans.reading.validation import real_array
 from kmeans.reading.validation import whole_number as whole_number
-from kmeans.wording import counted, mention, must_be
+from kmeans.wording import Argument, Message, counted, mention, must_be
 
 Seed: TypeAlias = int | np.random.RandomState | np.random.Generator | None
 
@@ -76,21 +78,30 @@ def init(
         if given not in INIT_METHODS:
             raise ValueError(must_be("init", f"one of {INIT_METHODS}, centroids or a model", given))
         return str(given)
-    if columns and hasattr(given, "iloc") and given.ndim == 2:
-        given = _in_order_of(columns, given)
-    array = real_array("init", given)
-    if array.shape != (k, d):
+    return centroids("init", given, (k, d), dtype, columns)
+
+
+def centroids(
+    name: str, given: Any, shape: tuple[int, int], dtype: np.dtype, columns: Sequence[str] | None
+) -> np.ndarray:
+    """A private copy of the argument `name`, in the working `dtype`."""
+    subject = Message(Argument(name))
+    if frame := open_frame(given, None):
+        array = _in_order_of(columns, read(frame, columns=frame.names), subject)
+    else:
+        array = real_array(name, given)
+    if array.shape != shape:
         raise ValueError(
-            mention("{init} has shape {}. Give it shape {}: ", array.shape, (k, d))
-            + "a row for each of the k clusters, with the points' columns."
+            subject + f" has shape {array.shape}. Give it shape {shape}: "
+            "a row for each of the k clusters, with the points' columns."
         )
     array = to_host(array.compute() if isinstance(array, da.Array) else array)
     with np.errstate(over="ignore"):
         start: np.ndarray = np.array(array, dtype, order="C")
     for row, column in np.argwhere(~np.isfinite(start) | np.ma.getmaskarray(array))[:1]:
         raise ValueError(
-            mention("{init} has {} at row {}, column {}. ", array[row, column], row, column)
-            + f"Every value must be finite in {dtype}, and none masked."
+            subject + f" has {array[row, column]} at row {row}, column {column}. "
+            f"Every value must be finite in {dtype}, and none masked."
         )
     return start
 
@@ -198,17 +209,19 @@ def are_numbered(names: Sequence[str]) -> bool:
     return bool(names) and list(names) == list(map(str, range(len(names))))
 
 
-def _in_order_of(columns: Sequence[str], start: Any) -> Any:
-    """The frame `start` with its columns matched by name, unless one side only numbers them."""
-    names = [str(label) for label in start.columns]
+def _in_order_of(columns: Sequence[str] | None, start: Points, subject: Message) -> DeviceArray:
+    """The rows of `start`, with columns matched by name unless one side only numbers them."""
+    names, rows = start.columns, start.array.compute() if start.values is None else start.values
+    if not (names and columns):
+        return rows
     if sorted(names) == sorted(columns):
-        return start.iloc[:, [names.index(name) for name in columns]]
+        return rows[:, [names.index(name) for name in columns]]
     if are_numbered(names) or are_numbered(columns):
-        return start
+        return rows
     extra = [name for name in names if name not in columns]
     absent = [name for name in columns if name not in names]
     raise ValueError(
-        mention("{init} must have the points' columns, each once. ")
-        + f"It lacks {absent or 'none'}, and has {extra or 'none'} besides. "
+        subject + " must have the points' columns, each once. "
+        f"It lacks {absent or 'none'}, and has {extra or 'none'} besides. "
         "Give it the same names, or a plain array to go by position."
     )

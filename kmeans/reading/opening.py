@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import logging
 import os
-import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from kmeans.reading import files
 from kmeans.reading.arrays import formats as array_formats
 from kmeans.reading.arrays.plain import Array
-from kmeans.reading.failures import require
+from kmeans.reading.objects import open_object
 from kmeans.reading.options import FILE_OPTIONS, ReadOptions
 from kmeans.reading.points import Points, Source
 from kmeans.reading.schema import Schema
@@ -46,7 +45,8 @@ def read(
     Parameters
     ----------
     source : array, DataFrame, DataArray, path, list of paths, or Points
-        A path may be a glob, a folder or an fsspec URL. Workers read their own parts of it.
+        Arrays and frames may be of most libraries. A path may be a glob, a folder or an fsspec URL.
+        Workers read their own parts of it.
     columns, exclude : name or list of names, optional
         The features, and columns that are not. By default the features are a lone column of
         lists of numbers, else every numeric column that is not kept, a weight or a saved index.
@@ -122,26 +122,7 @@ def _open(given: Any, options: ReadOptions) -> tuple[Source, ReadOptions]:
     paths = given if isinstance(given, list | tuple) else [given]
     if paths and all(isinstance(path, str | os.PathLike) for path in paths):
         return _open_files(paths, options), options.without("variable", *FILE_OPTIONS)
-    if _is_a(given, "pandas", "Series") or _is_a(given, "dask.dataframe", "Series"):
-        given = given.to_frame()
-    if _is_a(given, "dask.dataframe", "DataFrame"):
-        from kmeans.reading.tables.dask_frames import DaskFrameTable
-
-        return DaskFrameTable(given), options
-    if _is_a(given, "pandas", "DataFrame"):
-        from kmeans.reading.tables.frames import FrameTable
-
-        return FrameTable(given), options
-    if _is_a(given, "h5py", "Dataset") or _is_a(given, "zarr", "Array"):
-        return array_formats.open_handle(given, options), options
-    has_dim = options.feature_dim is not None or (options.schema and options.schema.feature_dim)
-    is_labelled = _is_a(given, "xarray", "DataArray") or _is_a(given, "xarray", "Dataset")
-    if is_labelled or (has_dim and getattr(given, "ndim", 0) > 2):
-        require("xarray", "xarray", "An array of more than two dimensions")
-        from kmeans.reading.arrays.rasters import open_raster
-
-        return open_raster(given, options)
-    return Array(given), options
+    return open_object(given, options)
 
 
 def _open_files(paths: Sequence[str | os.PathLike[str]], options: ReadOptions) -> Source:
@@ -151,11 +132,6 @@ def _open_files(paths: Sequence[str | os.PathLike[str]], options: ReadOptions) -
         name += f" and {counted(len(found) - 1, 'more file')}"
     family = table_formats if format in table_formats.NAMES else array_formats
     return family.open_files(found, name, options)
-
-
-def _is_a(given: Any, module: str, name: str) -> bool:
-    """`isinstance` without an import: a module that is not loaded can have made no object."""
-    return isinstance(given, getattr(sys.modules.get(module), name, ()))
 
 
 def _any_given(keywords: Mapping[str, Any]) -> bool:

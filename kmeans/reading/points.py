@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -178,17 +178,22 @@ def _place(
     return f"{place}, {schema.feature_dim or 'column'} {feature!r}"
 
 
+def free_names(kept: Container[Any]) -> dict[str, str]:
+    """A new name for each `kept` column that has the name of a result."""
+    renamed = {name: name for name in RESULT_COLUMNS if name in kept}
+    for name in renamed:
+        while renamed[name] in kept:
+            renamed[name] += "_input"
+    return renamed
+
+
 def _table(kept: Any, first_row: int, labels: DeviceArray, distances: DeviceArray) -> Any:
     import pandas as pd
 
     rows = pd.RangeIndex(first_row, first_row + len(labels))
     table = pd.DataFrame(index=rows) if kept is None else kept.copy(deep=False)
-    for name in RESULT_COLUMNS:
-        if name in table.columns:
-            renamed = name
-            while renamed in table.columns:
-                renamed += "_input"
-            table = table.rename(columns={name: renamed})
+    if renamed := free_names(table.columns):
+        table = table.rename(columns=renamed)
     table.insert(0, "row", rows.to_numpy())
     table["cluster"], table["distance"] = to_host(labels), to_host(distances)
     return table

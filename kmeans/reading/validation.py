@@ -9,9 +9,12 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from kmeans.kernels.arrays import DeviceArray, is_cupy
+from kmeans.kernels.arrays import DeviceArray
 from kmeans.kernels.exact.screen import MAX_FEATURES
+from kmeans.reading.conversion import as_array, is_array, is_sparse
 from kmeans.wording import Argument, Message, mention, must_be
+
+_CONVERSIONS = ("to_dask_array", "to_table", "to_pandas", "toPandas", "to_numpy")
 
 
 def checked_rows(given: Any) -> DeviceArray | da.Array:
@@ -34,26 +37,25 @@ def checked_rows(given: Any) -> DeviceArray | da.Array:
 
 def real_array(name: str, given: Any) -> DeviceArray | da.Array:
     """The argument `name` as a dense NumPy, CuPy or Dask array of real numbers."""
-    subject, is_points = Message(Argument(name)), name == "points"
-    if isinstance(given, da.Array | np.ma.MaskedArray) or is_cupy(given):
-        array = given
-    elif isinstance(given, np.ndarray | list | tuple) or (
-        not is_points and hasattr(given, "__array__")
-    ):
-        try:
-            array = np.asarray(given)
-        except ValueError as error:
-            fault = " has rows of different lengths. Make them equal."
-            raise ValueError(subject + fault) from error
-    else:
-        others = ", a DataFrame, a DataArray or a path" if is_points else ""
-        ways = (
-            f".{way}()" for way in ("to_dask_array", "to_numpy", "toarray") if hasattr(given, way)
-        )
+    subject, is_list = Message(Argument(name)), isinstance(given, list | tuple)
+    if is_sparse(given[0] if is_list and given else given):
+        fault = " is sparse. Make it dense, with .toarray() or a tensor's .to_dense()."
+        raise TypeError(subject + fault)
+    if not (is_list or is_array(given)):
+        others = ", a frame or a path" if name == "points" else ""
+        ways = (f".{way}()" for way in _CONVERSIONS if hasattr(given, way))
         raise TypeError(
-            subject + f" must be a NumPy, CuPy or Dask array{others}, not {type(given).__name__}. "
+            subject + f" must be an array{others}, not {type(given).__name__}. "
             f"Convert it with {next(ways, 'numpy.asarray or dask.array.from_array')}."
         )
+    try:
+        array = as_array(given)
+    except ValueError as error:
+        if not is_list:
+            raise
+        raise ValueError(subject + " has rows of different lengths. Make them equal.") from error
+    if isinstance(array, np.ndarray) and array.dtype == object:
+        array = _from_objects(array, subject)
     if array.dtype.kind not in "biuf":
         raise TypeError(
             subject + f" has dtype {array.dtype}, but must hold real numbers. "
@@ -62,6 +64,19 @@ def real_array(name: str, given: Any) -> DeviceArray | da.Array:
     if isinstance(array, da.Array) and hasattr(array._meta, "nnz"):
         raise TypeError(subject + " has sparse chunks. Make them dense with map_blocks.")
     return array
+
+
+def _from_objects(array: np.ndarray, subject: Message) -> np.ndarray:
+    """Python's numbers as float64, with NaN for None, pandas' NA and masked cells."""
+    import pandas as pd
+
+    try:
+        return np.where(pd.isna(array) | np.ma.getmask(array), np.nan, array).astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise (TypeError if isinstance(error, TypeError) else ValueError)(
+            subject + f" has dtype object, and a cell that is not a number ({error}). "
+            "Keep only the numeric values, or give the frame that it came from."
+        ) from error
 
 
 def whole_number(name: str, given: Any, least: int) -> int:

@@ -35,8 +35,9 @@ class DaskFrameTable(FrameTable):
     name = "the Dask DataFrame"
     locate = staticmethod(by_number)
 
-    def __init__(self, frame: dd.DataFrame) -> None:
-        super().__init__(frame.copy())  # the user's changes when a column is assigned to it
+    def __init__(self, frame: dd.DataFrame, has_header: bool) -> None:
+        # The user's own changes when a column is assigned to it.
+        super().__init__(frame.copy(), has_header=has_header)
 
     def sample(self, column: str) -> pa.Array:
         return self._head.sample(column)
@@ -67,7 +68,7 @@ class DaskFramePoints(Points):
         # Dask's full optimizer merges partitions, and an array could not be assigned to the frame.
         self._partitions = self._needed.simplify().to_delayed(optimize_graph=False)
         rows = self._lazy_rows(selection.features)
-        super().__init__(source, options, rows, selection.schema, selection.summary)
+        super().__init__(source, options, rows, source.schema_of(selection), selection.summary)
         self.weights = self._lazy_rows(selection.weight)[:, 0] if selection.weight else None
 
     def labels(self, labeller: Labeller) -> dd.Series:

@@ -1,8 +1,11 @@
-"""pandas DataFrames as points."""
+"""Frames as points: what those of every library share, and pandas' own."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,21 +13,43 @@ import pandas as pd
 import pyarrow as pa
 
 from kmeans.kernels.arrays import DeviceArray, to_host
+from kmeans.reading.conversion import as_array, is_array, is_sparse
 from kmeans.reading.options import ReadOptions
 from kmeans.reading.points import Points
+from kmeans.reading.schema import Schema
 from kmeans.reading.tables.matrix import Matrix
 from kmeans.reading.tables.numerals import Census
-from kmeans.reading.tables.selection import SAMPLE_ROWS, Selection, Table
+from kmeans.reading.tables.selection import SAMPLE_ROWS, Kind, Selection, Table
+from kmeans.reading.tables.vectors.sparse import refuse_wide
+
+_PLAIN = (Kind.NUMBERS, Kind.FLAGS, Kind.EMPTY)
 
 
-class FrameTable(Table):
+class ObjectTable(Table):
+    """A table that is a Python object. It has no header if it is a column without a name."""
+
+    def schema_of(self, selection: Selection) -> Schema:
+        return selection.schema if self.has_header else replace(selection.schema, list_column=None)
+
+    def holds_only_numbers(self) -> bool:
+        """Whether its first cells are all numbers, booleans, or text or categories of numbers."""
+        others = (name for name in self.names if self.kind_of(name) not in _PLAIN)
+        try:
+            for name in others:
+                self.sample(name).cast(pa.float64())
+        except pa.ArrowException:
+            return False
+        return True
+
+
+class FrameTable(ObjectTable):
     """A pandas DataFrame. A column's name is its label as a string."""
 
     name = "the DataFrame"
 
-    def __init__(self, frame: Any, partition: int | None = None) -> None:
+    def __init__(self, frame: Any, partition: int | None = None, has_header: bool = True) -> None:
         super().__init__(self.name, [str(label) for label in frame.columns])
-        self.frame = frame
+        self.frame, self.has_header = frame, has_header
         self._within = "" if partition is None else f" of partition {partition}"
         self._labels = dict(zip(self.names, frame.columns, strict=True))
         self._dtypes = dict(zip(self.names, frame.dtypes, strict=True))
@@ -44,14 +69,14 @@ class FrameTable(Table):
             if kind == pa.list_(pa.int64()):
                 return pa.list_(pa.float64())
             return pa.float64() if pa.types.is_integer(kind) else kind
-        return _cells(pd.Series([], dtype=dtype)).type
+        return cells_of(pd.Series([], dtype=dtype)).type
 
     def sample(self, column: str) -> pa.Array:
         cells = self.frame[self._labels[column]]
-        return _cells((cells.dropna() if cells.dtype == object else cells).iloc[:SAMPLE_ROWS])
+        return cells_of((cells.dropna() if cells.dtype == object else cells).iloc[:SAMPLE_ROWS])
 
     def census(self, column: str) -> Census:
-        return Census.of(_cells(self.frame[self._labels[column]].astype("string")))
+        return Census.of(cells_of(self.frame[self._labels[column]].astype("string")))
 
     def locate(self, row: int) -> str:
         label = self.frame.index[row : row + 1].tolist()[0]
@@ -70,7 +95,7 @@ class FrameTable(Table):
                     "others. Give it the right meta, or convert it with astype(float)."
                 )
             return np.asarray(chosen.to_numpy(matrix.dtype))
-        return matrix.build((_cells(cells) for _, cells in chosen.items()), self.locate)
+        return matrix.build((cells_of(cells) for _, cells in chosen.items()), self.locate)
 
     def points(self, options: ReadOptions) -> Points:
         return FramePoints(self, options, self.select(options))
@@ -79,7 +104,7 @@ class FrameTable(Table):
 class FramePoints(Points):
     def __init__(self, source: FrameTable, options: ReadOptions, selection: Selection) -> None:
         rows = source.rows(selection.features)
-        super().__init__(source, options, rows, selection.schema, selection.summary)
+        super().__init__(source, options, rows, source.schema_of(selection), selection.summary)
         self.weights = source.rows(selection.weight)[:, 0] if selection.weight else None
         self._kept = _flat(source.frame, source.labels(selection.kept))
 
@@ -87,16 +112,41 @@ class FramePoints(Points):
         return _indexed(labels, self._kept.index)
 
 
-def _cells(column: pd.Series) -> pa.Array:
+def cells_of(column: pd.Series) -> pa.Array:
     if isinstance(column.dtype, pd.SparseDtype):
         column = column.sparse.to_dense()
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
         column = column.astype(_arrow_dtype(column.dtype))
-    try:
+    with suppress(pa.ArrowException, OverflowError):
         return pa.array(column, from_pandas=True)
-    except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
-        # Objects of several types, as a spreadsheet gives: as text, each is judged by itself.
-        return pa.array(column.astype("string"), from_pandas=True)
+    with suppress(pa.ArrowException, OverflowError):
+        return _lists([_vector(cell, column.name) for cell in column])
+    # Objects of several types, as a spreadsheet gives: as text, each is judged by itself.
+    return pa.array(column.astype("string"), from_pandas=True)
+
+
+def _vector(cell: Any, column: Any) -> Any:
+    """`cell` as a flat NumPy array, if it is an array of any library, shape or layout."""
+    if is_sparse(cell):
+        refuse_wide(math.prod(cell.shape), f"Column {column!r}")
+        cell = cell.to_dense() if hasattr(cell, "to_dense") else cell.todense()
+    if not (is_array(cell) or isinstance(cell, list)) or isinstance(cell, np.generic):
+        return cell
+    with suppress(ValueError):  # from a list that is no array
+        array = to_host(as_array(cell))
+        if np.ma.is_masked(array):
+            array = np.ma.filled(array.astype(float), np.nan)
+        return np.asarray(array).ravel() if array.ndim else array[()]
+    return cell
+
+
+def _lists(cells: list[Any]) -> pa.Array:
+    """`cells` in Arrow, which takes arrays only if they have one dtype."""
+    dtypes = {cell.dtype for cell in cells if isinstance(cell, np.ndarray)}
+    if dtypes and all(dtype.kind in "biuf" for dtype in dtypes):
+        dtype = _arrow_dtype(np.result_type(*dtypes))
+        cells = [it.astype(dtype, copy=False) if isinstance(it, np.ndarray) else it for it in cells]
+    return pa.array(cells, from_pandas=True)
 
 
 def _arrow_dtype(dtype: np.dtype) -> np.dtype:

@@ -3,6 +3,8 @@
 Add a name here only if the real CuPy has it.
 """
 
+from types import SimpleNamespace
+
 import numpy as np
 
 from cupy import cuda, random
@@ -39,6 +41,9 @@ def arange(start, stop=None, step=1, dtype=None):
 def array(obj, dtype=None, copy=True, order="K"):
     if hasattr(obj, "__cupy_get_ndarray__"):
         obj = obj.__cupy_get_ndarray__()
+    if not isinstance(obj, ndarray) and hasattr(obj, "__cuda_array_interface__"):
+        holder = SimpleNamespace(__array_interface__=obj.__cuda_array_interface__, owner=obj)
+        obj = on_device(np.asarray(holder))
     if isinstance(obj, ndarray):
         here = obj if obj.device.id == cuda.Device().id else obj.copy()
         return here.astype(dtype or obj.dtype, order, copy)
@@ -48,6 +53,12 @@ def array(obj, dtype=None, copy=True, order="K"):
 
 def asarray(a, dtype=None, order=None):
     return array(a, dtype, False, order or "K")
+
+
+def from_dlpack(array):
+    """The emulator's device memory is the host's, so NumPy can open the capsule."""
+    assert array.__dlpack_device__()[0] in (2, 13)
+    return on_device(np.from_dlpack(array))
 
 
 def asnumpy(a):

@@ -1,0 +1,66 @@
+"""The reader for each kind of Python object. A library loads only when it is needed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from kmeans.reading.arrays.formats import open_handle
+from kmeans.reading.arrays.plain import Array
+from kmeans.reading.conversion import is_a
+from kmeans.reading.failures import require
+from kmeans.reading.options import ReadOptions, listing
+from kmeans.reading.points import Source
+from kmeans.reading.schema import Schema
+from kmeans.reading.validation import real_array
+
+if TYPE_CHECKING:
+    from kmeans.reading.tables.frames import ObjectTable
+
+
+def open_object(given: Any, options: ReadOptions) -> tuple[Source, ReadOptions]:
+    """The source, and the options that opening it has not used up."""
+    if isinstance(given, Source):
+        return given, options
+    if frame := open_frame(given, options.schema):
+        return frame, options
+    if is_a(given, "h5py", "Dataset") or is_a(given, "zarr", "Array"):
+        return open_handle(given, options), options
+    if not is_a(given, "xarray", "DataArray", "Dataset"):
+        if isinstance(given, Mapping) or is_a(given, "zarr", "Group"):
+            raise TypeError(
+                f"points is a {type(given).__name__} of {listing(given.keys()) or 'nothing'}. If "
+                "these are columns, make a pandas.DataFrame of them. If one holds the points, "
+                "give that one."
+            )
+        given = real_array("points", given)
+        has_dim = options.feature_dim is not None or (options.schema and options.schema.feature_dim)
+        if not (has_dim and given.ndim > 2):
+            return Array(given), options
+    require("xarray", "xarray", "An array of more than two dimensions")
+    from kmeans.reading.arrays.rasters import open_raster
+
+    return open_raster(given, options)
+
+
+def open_frame(given: Any, schema: Schema | None) -> ObjectTable | None:
+    """`given` as a table, if it is one. Only a model, with its `schema`, takes a lone record."""
+    is_matrix = hasattr(type(given), "dtype") and getattr(given, "ndim", 0) > 1
+    is_rows = isinstance(given, list) and not (given and isinstance(given[0], Mapping))
+    if is_matrix or is_rows or is_a(given, "xarray", "DataArray", "Dataset"):
+        return None
+    from kmeans.reading.tables import arrow_frames, frames, records
+
+    if table := records.open_records(given, schema):
+        return table
+    is_series = is_a(given, "pandas", "Series") or is_a(given, "dask.dataframe", "Series")
+    has_header = not is_series or given.name is not None
+    if is_series:
+        given = given.to_frame()
+    if is_a(given, "pandas", "DataFrame"):
+        return frames.FrameTable(given, has_header=has_header)
+    if is_a(given, "dask.dataframe", "DataFrame"):
+        from kmeans.reading.tables.dask_frames import DaskFrameTable
+
+        return DaskFrameTable(given, has_header)
+    return arrow_frames.open_table(given)

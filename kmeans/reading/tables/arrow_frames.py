@@ -1,0 +1,135 @@
+"""Polars frames and Arrow tables as points. Narwhals gives their results the caller's kind."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import dask.system
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from kmeans.kernels.arrays import DeviceArray, to_host
+from kmeans.reading import chunks
+from kmeans.reading.conversion import is_a
+from kmeans.reading.options import ReadOptions
+from kmeans.reading.points import Points, by_number, free_names
+from kmeans.reading.tables.frames import ObjectTable, cells_of
+from kmeans.reading.tables.matrix import Matrix
+from kmeans.reading.tables.numerals import Census
+from kmeans.reading.tables.selection import SAMPLE_ROWS, Selection, refuse_repeats
+
+_SLAB_ROWS = 2**15  # so that a slab outweighs the calls for each of its columns
+_SLAB_BYTES = 2**24  # and that the slabs in hand are no second copy
+
+
+def open_table(given: Any) -> ArrowFrameTable | None:
+    """`given` as a table, if it is a frame or a column that Polars, Arrow or Narwhals knows."""
+    if is_a(given, "polars", "LazyFrame"):
+        given = given.collect()
+    if is_a(given, "polars", "Series"):
+        return ArrowFrameTable(given.to_frame(given.name or "0"), bool(given.name))
+    if isinstance(given, pa.Array | pa.ChunkedArray):
+        return ArrowFrameTable(pa.table({"0": given}), has_header=False)
+    if isinstance(given, pa.Table) or is_a(given, "polars", "DataFrame"):
+        return ArrowFrameTable(given)
+    if nw.dependencies.is_into_dataframe(given):  # such as cuDF's and Modin's
+        return ArrowFrameTable(nw.from_native(given, eager_only=True).to_arrow())
+    # An array may offer the stream too, but as a table with a row for each of its cells.
+    is_table = hasattr(given, "__arrow_c_stream__") and not hasattr(given, "dtype")
+    return ArrowFrameTable(pa.table(given)) if is_table else None
+
+
+class ArrowFrameTable(ObjectTable):
+    def __init__(self, native: Any, has_header: bool = True) -> None:
+        name = "the Arrow table" if isinstance(native, pa.Table) else "the Polars frame"
+        saved: list[Any] = []
+        if isinstance(native, pa.Table):
+            saved = (native.schema.pandas_metadata or {}).get("index_columns", [])
+            refuse_repeats(native.column_names, name)
+        self.data: Any = nw.from_native(native, eager_only=True)
+        super().__init__(name, self.data.columns, [it for it in saved if isinstance(it, str)])
+        self.has_header, self._dtypes = has_header, self.data.schema
+        self._samples: dict[str, pa.Array] = {}
+
+    def type_of(self, column: str) -> pa.DataType:
+        return self.sample(column).type
+
+    def sample(self, column: str) -> pa.Array:
+        if column not in self._samples:
+            cells = self.data[column]
+            if (head := cells.head(SAMPLE_ROWS)).null_count() == len(head) < len(cells):
+                head = cells.drop_nulls().head(SAMPLE_ROWS)
+            self._samples[column] = self._cells(head)
+        return self._samples[column]
+
+    def census(self, column: str) -> Census:
+        return Census.of(self._cells(self.data[column]).cast(pa.large_string()))
+
+    def rows(self, matrix: Matrix) -> np.ndarray:
+        """The rows, copied once at most. Lists of numbers already lie row by row."""
+        chosen, n = self.data.select(matrix.names), len(self.data)
+        if matrix.list_width:
+            return self._built(matrix, chosen, by_number)
+        rows, masks = np.empty((n, matrix.width), matrix.dtype), []
+
+        def fill(part: slice) -> None:
+            rows[part] = slab = self._built(
+                matrix, chosen[part], lambda row: by_number(part.start + row)
+            )
+            if np.ma.is_masked(slab):
+                masks.append((part, np.ma.getmask(slab)))
+
+        most = max(1024, min(_SLAB_ROWS, _SLAB_BYTES // (matrix.width * rows.itemsize)))
+        with ThreadPoolExecutor(min(dask.system.CPU_COUNT, 4)) as pool:
+            list(pool.map(fill, chunks.slices(chunks.even_sizes(n, most))))
+        if not masks:
+            return rows
+        holes = np.zeros(rows.shape, bool)
+        for part, mask in masks:
+            holes[part] = mask
+        return chunks.masked(rows, holes)
+
+    def points(self, options: ReadOptions) -> Points:
+        return ArrowFramePoints(self, options, self.select(options))
+
+    def _built(self, matrix: Matrix, frame: Any, locate: Callable[[int], str]) -> np.ndarray:
+        return matrix.build(map(self._cells, frame.iter_columns()), locate)
+
+    def _cells(self, column: Any) -> pa.Array:
+        dtype = self._dtypes[column.name]
+        if dtype == nw.Object:
+            return cells_of(pd.Series(column.to_list(), dtype=object, name=column.name))
+        if dtype in (nw.Int128, nw.UInt128):  # Arrow has neither
+            column = column.cast(nw.Float64)
+        cells = column.to_native()
+        if not isinstance(cells, pa.ChunkedArray):
+            return cells.to_arrow()
+        return cells.cast(pa.large_string()) if cells.type == pa.string_view() else cells
+
+
+class ArrowFramePoints(Points):
+    def __init__(self, source: ArrowFrameTable, options: ReadOptions, selection: Selection) -> None:
+        rows, schema = source.rows(selection.features), source.schema_of(selection)
+        super().__init__(source, options, rows, schema, selection.summary)
+        self.weights = source.rows(selection.weight)[:, 0] if selection.weight else None
+        self._backend = source.data.implementation
+        self._kept = {name: source.data[name].to_native() for name in selection.kept}
+
+    def labels_like(self, labels: DeviceArray) -> Any:
+        return nw.new_series("cluster", to_host(labels), backend=self._backend).to_native()
+
+    def distances_like(self, distances: DeviceArray) -> Any:
+        return self._frame({str(index): it for index, it in enumerate(to_host(distances).T)})
+
+    def table(self, labels: DeviceArray, distances: DeviceArray) -> Any:
+        renamed = free_names(self._kept)
+        kept = {renamed.get(name, name): cells for name, cells in self._kept.items()}
+        results = {"cluster": to_host(labels), "distance": to_host(distances)}
+        return self._frame({"row": np.arange(len(labels)), **kept, **results})
+
+    def _frame(self, columns: dict[str, Any]) -> Any:
+        return nw.from_dict(columns, backend=self._backend).to_native()
