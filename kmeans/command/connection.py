@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from distributed import Client, Security
+    from distributed import Client, LocalCluster, Security
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -74,6 +74,7 @@ def connect(
     address = _address(options)
     security = _security(options, address)
     logging.getLogger("distributed.client").addFilter(_is_news)
+    target: LocalCluster | str
     with ExitStack() as stack:
         if address is None:
             new = local_cluster(_memory_limit(options), timeout, in_process, dashboard)
