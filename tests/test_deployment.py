@@ -20,7 +20,7 @@ from distributed.cli import dask_scheduler, dask_worker
 
 import kmeans
 from kmeans.command import main
-from tests import clusters
+from tests import clusters, dashboards
 from tests.deployments import (
     CONFIGS,
     ROOT,
@@ -73,6 +73,7 @@ def check_cluster(address, family, n_workers, security=None):
     expected = kmeans.fit(points, 5, init="k-means||", max_iter=3)
     with Client(address, security=security, set_as_default=False, timeout=120) as client:
         client.wait_for_workers(n_workers, timeout=120)
+        assert dashboards.figures(client)["fits"] == []  # the page is there before any fit
         model = kmeans.fit(points, 5, init="k-means||", max_iter=3, client=client)
 
         def config(names):
