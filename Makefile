@@ -4,13 +4,16 @@ BIN = $(VENV)/bin
 LOWEST = .venv-lowest
 INSTALL ?= $(BIN)/python -m pip install --quiet
 
-.PHONY: demo test test-hosts test-slurm test-lowest lint benchmark gpu-check
+.PHONY: demo test test-page test-hosts test-slurm test-lowest lint benchmark gpu-check
 
 demo: $(VENV)/.has-core
 	$(BIN)/kmeans demo
 
 test: $(VENV)/.has-test
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+
+test-page: $(VENV)/.has-test
+	$(BIN)/pytest --require-programs tests/page_in_use.py $(ARGS)
 
 test-hosts: $(VENV)/.has-test
 	tests/isolated/run $(BIN)/pytest --require-programs tests/isolated/between_hosts.py $(ARGS)
