@@ -233,7 +233,7 @@ def test_numpy_npz(save, small_chunks):
     save("a.npz", x=POINTS, y=np.arange(40))
     assert_array_equal(rows_of("a.npz"), POINTS)
     save("a.npz", train=POINTS, test=SPARSE)
-    with pytest.raises(ValueError, match="several arrays: 'test', 'train'"):
+    with pytest.raises(ValueError, match="several arrays: 'train', 'test'"):
         read("a.npz")
     assert_array_equal(rows_of("a.npz", variable="test"), SPARSE)
 
