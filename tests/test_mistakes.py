@@ -56,7 +56,7 @@ def test_an_array_of_bands_is_a_raster(form):
 
 def test_a_dataset_of_bands_is_told_to_stack_them():
     band = ("y", "x"), np.ones((2, 2))
-    with pytest.raises(ValueError, match="to_dataarray"):
+    with pytest.raises(ValueError, match='feature_dim="variable"'):
         kmeans.read(xr.Dataset({"red": band, "green": band}))
 
 

@@ -19,7 +19,6 @@ from kmeans.reading.arrays.variables import open_variable
 from kmeans.reading.failures import readable
 from kmeans.reading.files import InputFile
 from kmeans.reading.options import ReadOptions
-from kmeans.reading.tables.vectors.sparse import refuse_wide
 from kmeans.wording import mention
 
 
@@ -53,6 +52,8 @@ def open_npz(file: InputFile, options: ReadOptions) -> Stored:
         if member.filename.endswith(".npy")
     }
     if {"data", "shape"} <= set(members) and {"format", "indptr", "row"} & set(members):
+        from kmeans.reading.tables.vectors.sparse import refuse_wide  # which loads Arrow
+
         options.refuse(["variable"], f"{file.name}, which is one sparse matrix")
         rows = _sparse_rows(file)
         refuse_wide(rows.shape[-1], file.name)
