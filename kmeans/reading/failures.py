@@ -24,8 +24,7 @@ _DAMAGE = (OSError, EOFError, ValueError, RuntimeError, *_UNPACKING)
 def require(module: str, extra: str, needer: str) -> None:
     if find_spec(module) is None:
         raise ModuleNotFoundError(
-            f"{needer} needs {module}. Install dask-kmeans with its {extra} extra "
-            f"(pip install '.[{extra}]' in a clone).",
+            f"{needer} needs {module}. Install it with: pip install 'dask-kmeans[{extra}]'",
             name=module,
         )
 
