@@ -195,9 +195,7 @@ def test_brackets_in_a_name_are_not_a_glob():
 def test_a_missing_library_names_its_extra(source, module, extra, monkeypatch):
     saved("zarr", "a"), saved("h5", "a")
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(
-        ImportError, match=rf"{module}.*pip install 'dask-kmeans\[{extra}\]'$"
-    ):
+    with pytest.raises(ImportError, match=rf"{module}.*pip install 'dask-kmeans\[{extra}\]'$"):
         read(source)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -22,7 +21,7 @@ from kmeans.reading.tables.matrix import Matrix
 from kmeans.reading.tables.numerals import Census
 from kmeans.reading.tables.selection import SAMPLE_ROWS, Selection, refuse_repeats
 
-_SLAB_ROWS = 2**15  # so that a slab outweighs the calls for each of its columns
+_SLAB_ROWS = 2**16  # so that a slab outweighs the calls for each of its columns
 _SLAB_BYTES = 2**24  # and that the slabs in hand are no second copy
 
 
@@ -71,15 +70,15 @@ class ArrowFrameTable(ObjectTable):
 
     def rows(self, matrix: Matrix) -> np.ndarray:
         """The rows, copied once at most. Lists of numbers already lie row by row."""
-        chosen, n = self.data.select(matrix.names), len(self.data)
+        table = pa.table({name: self._cells(self.data[name]) for name in matrix.names})
         if matrix.list_width:
-            return self._built(matrix, chosen, by_number)
-        rows, masks = np.empty((n, matrix.width), matrix.dtype), []
+            return matrix.build(table.columns, by_number)
+        n, masks = len(table), []
+        rows = np.empty((n, matrix.width), matrix.dtype)
 
         def fill(part: slice) -> None:
-            rows[part] = slab = self._built(
-                matrix, chosen[part], lambda row: by_number(part.start + row)
-            )
+            columns = table[part].columns
+            rows[part] = slab = matrix.stacked(columns, lambda row: by_number(part.start + row))
             if np.ma.is_masked(slab):
                 masks.append((part, np.ma.getmask(slab)))
 
@@ -96,9 +95,6 @@ class ArrowFrameTable(ObjectTable):
     def points(self, options: ReadOptions) -> Points:
         return ArrowFramePoints(self, options, self.select(options))
 
-    def _built(self, matrix: Matrix, frame: Any, locate: Callable[[int], str]) -> np.ndarray:
-        return matrix.build(map(self._cells, frame.iter_columns()), locate)
-
     def _cells(self, column: Any) -> pa.Array:
         dtype = self._dtypes[column.name]
         if dtype == nw.Object:
@@ -107,7 +103,8 @@ class ArrowFrameTable(ObjectTable):
             column = column.cast(nw.Float64)
         cells = column.to_native()
         if not isinstance(cells, pa.ChunkedArray):
-            return cells.to_arrow()
+            # `to_arrow` would join the chunks, but has the types of text that all of Arrow takes.
+            return pa.chunked_array(cells) if dtype.is_numeric() else cells.to_arrow()
         return cells.cast(pa.large_string()) if cells.type == pa.string_view() else cells
 
 

@@ -47,13 +47,17 @@ class Matrix:
         if self.list_width:
             (lists,) = columns
             return self._from_lists(lists, locate)
+        return self.stacked(columns, locate).copy("C")
+
+    def stacked(self, columns: Iterable[pa.Array], locate: Callable[[int], str]) -> np.ndarray:
+        """The same for columns of numbers, but still laid out column by column."""
         features = [
             self._numbers(
                 self.notation.parse(cells, name, locate) if is_text(cells.type) else cells
             )
             for name, cells in zip(self.names, columns, strict=True)
         ]
-        rows = np.ascontiguousarray(np.stack([np.ma.getdata(values) for values in features]).T)
+        rows = np.stack([np.ma.getdata(values) for values in features]).T
         if not any(map(np.ma.is_masked, features)):
             return rows
         return masked(rows, np.stack(list(map(np.ma.getmaskarray, features)), 1))
@@ -83,7 +87,8 @@ class Matrix:
     def _numbers(self, cells: pa.Array) -> np.ndarray:
         if pa.types.is_decimal(cells.type):
             cells = cells.cast(pa.string())  # the direct cast does not round to the nearest float
-        cells = cells.cast(pa.from_numpy_dtype(self.dtype), safe=self.dtype.kind != "f")
+        if cells.type != (kind := pa.from_numpy_dtype(self.dtype)):  # even an idle cast takes time
+            cells = cells.cast(kind, safe=self.dtype.kind != "f")
         if self.dtype.kind == "f" or not cells.null_count:
             return np.asarray(cells)
         zero = self.dtype.type(0).item()
