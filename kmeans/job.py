@@ -62,7 +62,7 @@ class Job:
         self, given: Given, k: int, seed: int, max_samples: Any = None, fingerprinted: bool = False
     ) -> Iterator[PointSet]:
         """Place the points, or `max_samples` of them, for fits of up to `k` clusters."""
-        self._seed, self._schema = seed, given.points.schema
+        self._seed, self._schema, self._summary = seed, given.points.schema, given.points.summary
         self._last_k, source = k, getattr(given.points.source, "name", None)
         with (
             following(self._scheduler, given.rows, given.weights) as scheduler,
@@ -141,6 +141,7 @@ class Job:
             history=state.history,
             profile=self.profile,
             n_skipped=prepared.n_skipped,
+            summary=self._summary,
             _schema=self._schema,
             _preparation=prepared.preparation,
             _prepared_centroids=state.centroids,

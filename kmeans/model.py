@@ -49,6 +49,8 @@ class Model:
         Time by phase and by worker. It prints as a table.
     n_skipped : int
         The rows that ``missing="skip"`` left out.
+    summary : str
+        Which columns the fit used, and which it left out and why. Older files have none.
     """
 
     centroids: np.ndarray
@@ -59,6 +61,7 @@ class Model:
     history: tuple[Epoch, ...]
     profile: Profile
     n_skipped: int
+    summary: str = ""
     _schema: Schema
     _preparation: Preparation
     _prepared_centroids: np.ndarray  # in the space in which distances are measured

@@ -310,6 +310,16 @@ def test_every_way_in_refuses_it(points, message):
             way(points)
 
 
+def test_a_model_says_which_columns_it_used():
+    said = "Using columns 'a', 'b', 'c', 'd' of the Polars frame. Left out: '<town>' (text)."
+    frame = pl.from_pandas(FRAME.assign(**{"<town>": "Ulm"}))
+    fitted(frame).save("model.npz")
+    assert kmeans.load("model.npz").summary == said
+    assert kmeans.sweep(frame, [3], effort=0).models[3].summary == said
+    assert "&lt;town&gt;" in kmeans.load("model.npz")._repr_html_()
+    assert "in column 'emb'" in kmeans.KMeans(3, init=X[:3]).fit(VECTORS).model_.summary
+
+
 def test_a_foreign_raster():
     image = dlpack(X.reshape(6, 10, 4))
     labels = fitted(kmeans.read(image, feature_dim=-1)).predict(image)
