@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from kmeans.reading.arrays.formats import open_handle
 from kmeans.reading.arrays.plain import Array
-from kmeans.reading.conversion import is_a
+from kmeans.reading.conversion import is_a, is_sparse
 from kmeans.reading.failures import require
 from kmeans.reading.options import ReadOptions, listing
 from kmeans.reading.points import Source
@@ -27,7 +29,7 @@ def open_object(given: Any, options: ReadOptions) -> tuple[Source, ReadOptions]:
     if is_a(given, "h5py", "Dataset") or is_a(given, "zarr", "Array"):
         return open_handle(given, options), options
     if not is_a(given, "xarray", "DataArray", "Dataset"):
-        if isinstance(given, Mapping) or is_a(given, "zarr", "Group"):
+        if (isinstance(given, Mapping) and not is_sparse(given)) or is_a(given, "zarr", "Group"):
             raise TypeError(
                 f"points is a {type(given).__name__} of {listing(given.keys()) or 'nothing'}. If "
                 "these are columns, make a pandas.DataFrame of them. If one holds the points, "
@@ -46,6 +48,8 @@ def open_object(given: Any, options: ReadOptions) -> tuple[Source, ReadOptions]:
 def open_frame(given: Any, schema: Schema | None) -> ObjectTable | None:
     """`given` as a table, if it is one. Only a model, with its `schema`, takes a lone record."""
     is_matrix = hasattr(type(given), "dtype") and getattr(given, "ndim", 0) > 1
+    if isinstance(given, np.ndarray) and given.dtype == object:  # its cells may be vectors
+        is_matrix = False
     is_rows = isinstance(given, list) and not (given and isinstance(given[0], Mapping))
     if is_matrix or is_rows or is_a(given, "xarray", "DataArray", "Dataset"):
         return None

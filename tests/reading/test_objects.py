@@ -81,6 +81,8 @@ KINDS = {
     "Series of tensors": lambda: pd.Series(list(torch().tensor(X, requires_grad=True))),
     "objects": lambda: X.astype(object),
     "object array of vectors": lambda: objects(X),
+    "object column of vectors": lambda: VECTORS[["emb"]].to_numpy(),
+    "pandas array of vectors": lambda: pd.array(X.tolist(), pd.ArrowDtype(pa.list_(pa.float64()))),
     "Series of vectors": lambda: pd.Series(list(X)),
     "Series of lists": lambda: pd.Series(X.tolist(), name="emb"),
     "Series of matrices": lambda: pd.Series(list(X[:, None])),
@@ -291,12 +293,16 @@ def test_a_column_is_not_taken_for_a_record():
     assert single.predict(pd.Series(X[:3, 0], ["c", "b", "a"], name="a")).tolist() == [0, 1, 2]
     with pytest.raises(ValueError, match="the record has no column 'd'"):
         fitted(FRAME).predict(FRAME.iloc[0][:3])
+    with pytest.raises(TypeError, match=r"If these are columns, make a pandas\.DataFrame"):
+        fitted(FRAME).predict(FRAME.to_dict("list"))
 
 
 @pytest.mark.parametrize(
     ("points", "message"),
     [
         (FRAME.to_dict("list"), r"dict of 'a', 'b', 'c', 'd'.*pandas\.DataFrame"),
+        (scipy.sparse.dok_array(X), "(?i)sparse.*toarray"),
+        (VECTORS.assign(emb=[dict(enumerate(row)) for row in X]), "'emb' looks like vectors"),
         (list(scipy.sparse.csr_matrix(X)), "sparse.*toarray"),
         (pd.Series(objects(scipy.sparse.eye(2, 20_000, format="csr"))), "sparse rows of 20,000"),
         (objects([X[0], X[1, :3]]), "3 numbers at row 1"),

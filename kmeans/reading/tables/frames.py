@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -130,6 +131,9 @@ def _vector(cell: Any, column: Any) -> Any:
     if is_sparse(cell):
         refuse_wide(math.prod(cell.shape), f"Column {column!r}")
         cell = cell.to_dense() if hasattr(cell, "to_dense") else cell.todense()
+    if isinstance(cell, dict) and all(isinstance(it, Real) for pair in cell.items() for it in pair):
+        # A sparse row of unknown width. Spelled as libsvm's, it is refused by name.
+        return " ".join(f"{index}:{float(value):f}" for index, value in cell.items())
     if not (is_array(cell) or isinstance(cell, list)) or isinstance(cell, np.generic):
         return cell
     with suppress(ValueError):  # from a list that is no array

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from kmeans.kernels.arrays import DeviceArray
-from kmeans.reading.conversion import is_a
+from kmeans.reading.conversion import is_a, is_sparse
 from kmeans.reading.options import ReadOptions
 from kmeans.reading.points import Points
 from kmeans.reading.schema import Schema
@@ -26,12 +26,14 @@ def open_records(given: Any, schema: Schema | None) -> RecordTable | None:
         return RecordTable(pd.DataFrame([record]), "the record")
     if isinstance(given, list | tuple) and given and all(isinstance(it, Mapping) for it in given):
         return RecordTable(pd.DataFrame(list(map(dict, given))), "the records")
-    if not isinstance(given, np.ndarray) or given.ndim != 1:
+    if not isinstance(given, np.ndarray | pd.api.extensions.ExtensionArray):
         return None
-    if given.dtype.names:
+    if given.ndim == 1 and getattr(given.dtype, "names", None):
         return RecordTable(pd.DataFrame(_fields(given)), "the structured array")
-    if given.dtype == object and not any(map(_is_number, given[:SAMPLE_ROWS])):
-        return RecordTable(pd.Series(given).to_frame(), "the array", has_header=False)
+    if given.dtype.kind == "O" and given.ndim and given.shape[1:] in ((), (1,)):
+        cells = given.ravel()
+        if not any(map(_is_number, cells[:SAMPLE_ROWS])):
+            return RecordTable(pd.Series(cells).to_frame(), "the array", has_header=False)
     return None
 
 
@@ -60,7 +62,10 @@ def _record(given: Any, schema: Schema) -> dict[Any, Any] | None:
     if isinstance(given, tuple) and hasattr(given, "_fields"):
         return dict(zip(given._fields, given, strict=True))
     holds_arrays = is_a(given, "h5py", "Group") or isinstance(given, np.lib.npyio.NpzFile)
-    return dict(given) if isinstance(given, Mapping) and not holds_arrays else None
+    if not isinstance(given, Mapping) or holds_arrays or is_sparse(given):
+        return None
+    holds_columns = schema.columns and all(map(pd.api.types.is_list_like, given.values()))
+    return None if holds_columns else dict(given)
 
 
 def _is_row(series: pd.Series, schema: Schema) -> bool:
