@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import kmeans
 from kmeans.command import main
 
 GUIDES = Path(__file__).parents[1] / "docs" / "guides"
@@ -54,6 +55,12 @@ def test_embeddings(follow):
     assert len(page["members"]) == page["model"].counts[3]
     new = pd.read_parquet("new-labels/labels")
     assert new["cluster"].tolist() == from_shell["cluster"].tolist()[1200:]
+    words = pd.read_parquet("topics/labels")
+    assert words["word"].tolist() == page["table"]["id"].tolist()
+    assert (
+        words["cluster"].tolist()
+        == kmeans.load("topics/model.npz").predict(page["vectors"]).tolist()
+    )
 
 
 def test_tables(follow):
@@ -62,6 +69,9 @@ def test_tables(follow):
     pd.testing.assert_frame_equal(labels, page["labels"], check_dtype=False)
     new = pd.read_csv("new-labels/labels.csv")["cluster"].tolist()
     assert new == page["new_labels"].tolist() == labels["cluster"].tolist()[::20]
+    expected = page["wines"].assign(cluster=labels["cluster"])
+    sheet = pd.read_csv("cellar/labels.csv")[list(expected)]
+    pd.testing.assert_frame_equal(sheet, expected, check_dtype=False)  # a sheet's 1.0 is its 1
 
 
 def test_rasters(follow):

@@ -49,17 +49,17 @@ def read(
         Workers read their own parts of it.
     columns, exclude : name or list of names, optional
         The features, and columns that are not. By default the features are a lone column of
-        lists of numbers, else every numeric column that is not kept, a weight or a saved index.
+        vectors, else every numeric column that is not kept, a weight or a saved index.
     keep : name, list of names or "all", optional
         Columns for `Model.assign` to carry to its output. "all" leaves the features as they are.
     variable : str, optional
-        The array within a Zarr store, an HDF5 file or a Dataset.
+        The array within a file, a store or a Dataset that has several, or a workbook's sheet.
     feature_dim : str or int, optional
         The name or position of a raster's feature dimension. Required above 2-D.
     nodata : number, optional
         A point whose features all equal it is missing. By default the file's fill value.
-    format : "npy", "zarr", "parquet", "hdf5", "csv", "fvecs" or "bvecs", optional
-        By default the file's suffix decides.
+    format : str, optional
+        Such as "csv", "parquet", "npy", "words" or "geotiff". By default the file's suffix decides.
     delimiter : str, optional
         One character; " " is any run of spaces and tabs.
     decimal : "." or ",", optional
