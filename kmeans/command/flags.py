@@ -48,7 +48,7 @@ READING = {
     "columns": _list("the features (default: a lone column of lists, else the numeric columns)"),
     "exclude": _list("columns that are not features"),
     "keep": _list("columns to carry to the labels, such as an id; or 'all'"),
-    "variable": _flag("the array within a Zarr, HDF5 or NetCDF file", "NAME"),
+    "variable": _flag("the array or the sheet, in a file that has several", "NAME"),
     "feature_dim": _flag(
         "the dimension of a raster that holds the features, or 'variable' if each array is one",
         "DIM",
