@@ -1,10 +1,12 @@
 import os
+from contextlib import closing
 
 import dask
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests import clusters
+import kmeans
+from tests import clusters, fleets, reference
 
 settings.register_profile(
     "seeded",
@@ -31,6 +33,8 @@ FIRST = (
     "test_cases",
     "test_layouts",
     "test_faults",
+    "test_changing_clusters",
+    "test_soak",
     "test_engine",
     "test_cluster",
     "test_deployment",
@@ -73,3 +77,23 @@ def client():
     """Two worker processes, for tests that leave them as they found them."""
     with clusters.local(2, 1) as client:
         yield client
+
+
+@pytest.fixture(scope="module")
+def _fleet():
+    with clusters.local(0, 1) as client, closing(fleets.Fleet(client)) as fleet:
+        yield fleet
+
+
+@pytest.fixture
+def fleet(_fleet):
+    """Two worker processes, for tests that do them harm."""
+    _fleet.kill(_fleet.workers()[2:])
+    _fleet.grow_to(2)
+    return _fleet
+
+
+@pytest.fixture(scope="session")
+def undisturbed():
+    """The bits of `Fleet.fit`."""
+    return reference.bits(kmeans.fit(fleets.POINTS, **fleets.SETTINGS))

@@ -1,7 +1,13 @@
+from collections import Counter
+
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from kmeans.engine import layout
+from kmeans.engine.arrays import row_spans
+from kmeans.engine.interface import Memory
+from kmeans.engine.revision import revised
 
 MB = 2**20
 
@@ -37,3 +43,42 @@ def test_rows_on_a_gpu_stay_in_large_blocks_unless_they_would_be_copied():
     assert layout.block_sizes([10 * MB], 512, 1, k=10, on_gpu=True) == (10 * MB,)
     assert len(layout.block_sizes([10 * MB], 512, 1, k=10)) == 20
     assert len(layout.block_sizes([MB // 64] * 640, 512, 1, k=10, on_gpu=True)) == 20
+
+
+WORKERS = st.sampled_from("abcdefgh")
+
+
+@given(
+    st.lists(st.tuples(st.integers(1, 10**6), WORKERS), min_size=1, max_size=20),
+    st.dictionaries(WORKERS, st.integers(1, 8), min_size=1),
+    st.sampled_from([1, 256, 5000]),
+)
+def test_a_revision_covers_the_rows_with_the_workers_that_are_there(blocks, threads, least):
+    sizes, owners = revised(*zip(*blocks, strict=True), threads, threads, least)
+    assert sum(sizes) == sum(size for size, _ in blocks)
+    assert min(sizes) > 0
+    assert len(owners) == len(sizes)
+    assert set(owners) <= set(threads)
+
+
+@given(st.integers(1, 12), st.integers(1, 12), st.integers(1, 4), st.integers(10**5, 10**7))
+def test_a_revision_evens_the_load_and_moves_only_what_it_must(before, after, n_threads, size):
+    owners = [str(worker) for worker in range(before) for _ in range(n_threads)]
+    threads, n = dict.fromkeys(map(str, range(after)), n_threads), size * len(owners)
+    sizes, new_owners = revised([size] * len(owners), owners, threads, threads, 256)
+    loads, kept = Counter(), 0
+    for span, owner in zip(row_spans(sizes), new_owners, strict=True):
+        loads[owner] += len(span)
+        kept += len(span) * (span.start % size == 0 and owner == owners[span.start // size])
+    assert max(loads.values()) < 1.15 * n / after
+    assert kept >= 0.9 * n * min(before, after) / max(before, after)
+
+
+def test_an_array_from_the_client_is_cut_to_the_workers_memory_or_refused():
+    threads = {"a": 1, "b": 1}
+    small, large = ({w: Memory(0, limit * MB, 150 * MB) for w in threads} for limit in (700, 8000))
+    assert layout.Budget.of_sent(3 * MB, 512, large, threads).block_bytes > layout.MAX_BLOCK_BYTES
+    assert layout.Budget.of_sent(MB // 2, 512, small, threads).block_bytes < 32 * MB
+    with pytest.raises(MemoryError, match="pass the path, which is streamed"):
+        layout.Budget.of_sent(3 * MB, 512, small, threads)
+    assert layout.wave_bytes(small, threads) < 40 * MB < layout.wave_bytes(large, threads)

@@ -229,3 +229,34 @@ def test_a_fit_lets_go_of_the_points_without_waiting_for_a_collection(on_cluster
         clusters.eventually(lambda: watched() is None, 5)
     finally:
         gc.enable()
+
+
+@pytest.mark.slow
+def test_a_result_larger_than_the_workers_memory_kills_none_of_them():
+    points = reference.blobs(250_000, 16, 5)
+    model = kmeans.fit(points[:2000], 1000, init=points[:1000], max_iter=1)
+    with clusters.local(2, 1, memory_limit="500MB") as client:
+        pids = client.run(os.getpid)
+        distances = model.transform(points, client=client)  # 1 GB
+        assert np.array_equal(distances[::100], model.transform(points[::100]))
+        with pytest.raises(MemoryError, match="pass the path"):
+            kmeans.fit(distances, 5, client=client)
+        assert client.run(os.getpid) == pids
+
+
+QUERY_PLANNING = """
+import sys, dask.array, distributed, numpy, kmeans
+points = numpy.arange(4000.0).reshape(-1, 2)
+print(kmeans.fit(points, 2, client=distributed.Client(sys.argv[1])).counts)
+kmeans.fit(dask.array.from_array(points), 2)
+"""
+
+
+@pytest.mark.slow
+def test_query_planning_fits_an_array_and_is_named_for_lazy_input(client):
+    arguments, pipes = ("-c", QUERY_PLANNING, client.scheduler.address), subprocess.PIPE
+    setting = {**os.environ, "DASK_ARRAY__QUERY_PLANNING": "True"}
+    with clusters.process(*arguments, env=setting, stdout=pipes, stderr=pipes, text=True) as child:
+        out, error = child.communicate()
+    assert out.startswith("[")
+    assert "array.query-planning. Turn it off" in error

@@ -4,13 +4,12 @@ import logging
 import subprocess
 import threading
 import time
-from contextlib import ExitStack
 
 import dask
 import dask.array as da
 import psutil
 import pytest
-from distributed import Client, Status, get_worker
+from distributed import Client, get_worker
 
 import kmeans
 from kmeans.engine import leases
@@ -20,9 +19,7 @@ from kmeans.engine.rebalancing import Rebalancer
 from kmeans.engine.schedulers import scheduler_for
 from kmeans.engine.timing import Load
 from tests import clusters, reference, shapes
-
-POINTS = reference.blobs(6000, 4, 6)
-SETTINGS = {"k": 8, "init": "k-means||", "max_iter": 10, "tol": 0}
+from tests.fleets import POINTS, SETTINGS, Fleet, pause
 
 
 @pytest.fixture(
@@ -41,51 +38,6 @@ def job(request):
     bits = reference.bits(kmeans.fit(points, **{**SETTINGS, "k": shape.k}))
     with dask.config.set({"kmeans.fuse-below": fuse_below}):
         yield da.from_array(points, (500, -1)) * 1 if is_lazy else points, shape.k, bits
-
-
-@pytest.fixture(scope="module")
-def undisturbed():
-    return reference.bits(kmeans.fit(POINTS, **SETTINGS))
-
-
-class Fleet:
-    """A scheduler, and worker processes that stay dead once they are killed."""
-
-    def __init__(self, client, stack):
-        self.client, self._stack = client, stack
-
-    def workers(self):
-        return sorted(self.client.nthreads())
-
-    def grow_to(self, count):
-        for _ in range(count - len(self.workers())):
-            self._stack.enter_context(clusters.worker(self.client.scheduler.address))
-        self.client.wait_for_workers(count)
-
-    def kill(self, workers):
-        for pid in self.client.run(lambda: psutil.Process().pid, workers=workers).values():
-            psutil.Process(pid).kill()
-        clusters.eventually(lambda: not set(workers) & set(self.workers()))
-
-    def fit(self, points, at_epoch=None, **options):
-        def callback(epoch):
-            if epoch.index == 3:
-                at_epoch()
-
-        options |= {"client": self.client, "callback": at_epoch and callback}
-        return kmeans.fit(points, **{**SETTINGS, **options})
-
-
-@pytest.fixture(scope="module")
-def _fleet():
-    with clusters.local(0, 1) as client, ExitStack() as stack:
-        yield Fleet(client, stack)
-
-
-@pytest.fixture
-def fleet(_fleet):
-    _fleet.grow_to(2)
-    return _fleet
 
 
 def die_within(method, call):
@@ -119,11 +71,6 @@ def test_the_worker_that_holds_the_sample_is_killed(fleet):
     expected = kmeans.fit(POINTS, **{**SETTINGS, **options})
     assert reference.bits(fleet.fit(POINTS, **options)) == reference.bits(expected)
     assert victim not in fleet.workers()
-
-
-def pause(is_paused, dask_worker):
-    dask_worker.memory_manager.memory_pause_fraction = False  # or it would resume by itself
-    dask_worker.status = Status.paused if is_paused else Status.running
 
 
 @pytest.mark.cluster
@@ -255,7 +202,7 @@ def test_points_that_cannot_be_rebuilt_get_an_error(fleet):
 
 KILLED_CLIENT = """
 import sys, time, distributed, kmeans
-from tests.test_faults import POINTS, SETTINGS
+from tests.fleets import POINTS, SETTINGS
 kmeans.engine.leases.LEASE_SECONDS = 4
 def hang(epoch):
     if epoch.index == 5:
@@ -293,7 +240,7 @@ def test_the_scheduler_is_killed(tmp_path, undisturbed):
         # The client would keep trying to reconnect for longer than this test may take.
         client = Client(address, set_as_default=False, timeout="1 hour")
         with pytest.raises(ConnectionError, match=r"scheduler is lost.*checkpoint="):
-            Fleet(client, None).fit(POINTS, at_epoch=scheduler.kill, checkpoint=tmp_path)
+            Fleet(client).fit(POINTS, at_epoch=scheduler.kill, checkpoint=tmp_path)
         client.close(timeout=5)
     model = kmeans.fit(POINTS, **SETTINGS, checkpoint=tmp_path)
     assert reference.bits(model) == undisturbed

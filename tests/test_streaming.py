@@ -1,7 +1,9 @@
 """Points that do not fit in memory are read again in every pass, to the same bits."""
 
+import itertools
 import logging
 import math
+import os
 from collections import Counter
 from unittest import mock
 
@@ -161,6 +163,44 @@ def test_a_source_that_changes_between_passes_is_refused():
         kmeans.fit(shuffled, 5, persist=False)
     with pytest.raises(ValueError, match="its Dask chunks say"):
         kmeans.fit(da.from_array(POINTS).map_blocks(lambda rows: rows[1:], meta=POINTS[:0]), 5)
+
+
+@pytest.mark.parametrize("is_mapped", [False, True], ids=["streamed", "memmap"])
+def test_a_file_that_is_rewritten_in_part_spoils_no_checkpoint(is_mapped, tmp_path):
+    def write(rows):
+        mapped = np.load(path, mmap_mode="r+")
+        mapped[1701:1800] = rows
+        mapped.flush()
+        os.utime(path, ns=(0, next(ticks)))  # however coarse this file system's clock is
+
+    def fit(**options):
+        points = np.load(path, mmap_mode="r") if is_mapped else path
+        return kmeans.fit(points, 30, init="random", tol=0, persist=False, **options)
+
+    np.save(path := tmp_path / "points.npy", POINTS)
+    expected, ticks, saved = (
+        reference.bits(fit()),
+        itertools.count(10**9, 10**9),
+        tmp_path / "saved",
+    )
+    with pytest.raises(ValueError, match="changed between two readings in rows"):
+        fit(checkpoint=saved, callback=lambda epoch: epoch.index == 3 and write(0.5))
+    write(POINTS[1701:1800])
+    model = fit(checkpoint=saved)
+    assert reference.bits(model) == expected
+    assert model.profile.phases["assign"].calls < model.n_iter
+
+
+@pytest.mark.parametrize("on_cluster", [False, True])
+def test_an_array_is_labelled_in_waves(on_cluster, client, monkeypatch):
+    model, where = kmeans.fit(POINTS, 5), {"client": client if on_cluster else None}
+    expected, spoiled = (model.predict(POINTS), model.transform(POINTS)), POINTS.copy()
+    monkeypatch.setattr(layout, "wave_bytes", lambda *_: POINTS[:700].nbytes)
+    assert np.array_equal(model.predict(POINTS, **where), expected[0])
+    assert np.array_equal(model.transform(POINTS, **where), expected[1])
+    spoiled[[3456, 3999], 7] = np.inf
+    with pytest.raises(ValueError, match="row 3456"):
+        model.predict(spoiled, **where)
 
 
 def test_a_large_draw_takes_priorities_first_and_gives_the_same_bits(in_memory, monkeypatch):

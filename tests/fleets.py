@@ -1,0 +1,52 @@
+"""Worker processes that tests kill, halt and add, and the fit that must outlast that."""
+
+import os
+
+import psutil
+from distributed import Status
+
+import kmeans
+from benchmarks import fleet
+from tests import clusters, reference
+
+POINTS = reference.blobs(6000, 4, 6)
+SETTINGS = {"k": 8, "init": "k-means||", "max_iter": 10, "tol": 0}
+
+
+class Fleet:
+    """A scheduler, and worker processes that stay dead once they are killed."""
+
+    def __init__(self, client):
+        self.client, self._processes = client, fleet.Fleet(client)
+
+    def close(self):
+        self._processes.close()
+
+    def workers(self):
+        return sorted(self.client.nthreads())
+
+    def grow_to(self, count):
+        for _ in range(count - len(self.workers())):
+            self._processes.add()
+        self.client.wait_for_workers(count)
+
+    def process(self, worker):
+        return psutil.Process(self.client.run(os.getpid, workers=[worker])[worker])
+
+    def kill(self, workers):
+        for process in list(map(self.process, workers)):
+            process.kill()
+        clusters.eventually(lambda: not set(workers) & set(self.workers()))
+
+    def fit(self, points, at_epoch=None, **options):
+        def callback(epoch):
+            if epoch.index == 3:
+                at_epoch()
+
+        options |= {"client": self.client, "callback": at_epoch and callback}
+        return kmeans.fit(points, **{**SETTINGS, **options})
+
+
+def pause(is_paused, dask_worker):
+    dask_worker.memory_manager.memory_pause_fraction = False  # or it would resume by itself
+    dask_worker.status = Status.paused if is_paused else Status.running
