@@ -13,7 +13,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import kmeans
-from kmeans.engine import roster
+from kmeans.engine import rebalancing, roster, watchdog
 from kmeans.engine.cluster import Cluster
 from kmeans.engine.leases import Hints
 from kmeans.reading import chunks
@@ -94,7 +94,7 @@ def count_hints():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("shape", shapes.SHAPES, ids=str)
-def test_only_the_rows_that_move_cost_anything(fleet, shape, sent):
+def test_only_the_rows_that_move_cost_anything(fleet, shape, sent, monkeypatch):
     def change(epoch):
         if epoch.index == 2:
             fleet.client.run(count_hints)
@@ -103,10 +103,12 @@ def test_only_the_rows_that_move_cost_anything(fleet, shape, sent):
             unhinted.append(fleet.client.run(os.getenv, "ROWS"))
             fleet.client.run(count_hints)
             fleet.grow_to(4)
-            time.sleep(4 * load_seconds)  # a newcomer is not followed at once
+            time.sleep(5 * watchdog.CHECK_SECONDS)  # the job's list of workers is then stale
 
+    monkeypatch.setattr(rebalancing, "_RESPITE", 0)
+    monkeypatch.setattr(rebalancing, "_LEAST_COST", 1e9)  # however unevenly this machine is loaded
     fleet.grow_to(4)
-    points, stayers, unhinted, load_seconds = shape.points(12_000), fleet.workers(), [], 0.5
+    points, stayers, unhinted = shape.points(12_000), fleet.workers(), []
     options = {**SETTINGS, "k": shape.k, "init": points[: shape.k], "max_iter": 12}
     model = kmeans.fit(points, **options, client=fleet.client, callback=change)
     assert reference.bits(model) == reference.bits(kmeans.fit(points, **options))
@@ -168,8 +170,11 @@ def test_ctrl_c_does_not_wait_for_a_frozen_worker(fleet, monkeypatch):
 
 
 def test_annotations_choose_the_workers(fleet, undisturbed):
+    async def offer_gpu(dask_worker):
+        await dask_worker.set_resources(GPU=1)
+
     first, second = fleet.workers()
-    fleet.client.run(lambda dask_worker: dask_worker.set_resources(GPU=1), workers=[second])
+    fleet.client.run(offer_gpu, workers=[second])
     for annotation, worker in ({"workers": [first]}, first), ({"resources": {"GPU": 1}}, second):
         pid = fleet.process(worker).pid
 

@@ -15,6 +15,7 @@ from kmeans.engine.timing import Load
 _SLOW = 1.5  # times as long as an evenly shared pass would take
 _PASSES = 3  # in a row, so that one pause, or compiling, moves nothing
 _LEAST_COST = 0.5  # seconds
+_RESPITE = 4  # times as long as the last move took
 
 
 class Rebalancer:
@@ -62,6 +63,6 @@ class Rebalancer:
         if self._threads.keys() - threads.keys():
             return "a worker has left"
         # Workers often arrive one by one; following each at once could take all the time.
-        if threads != self._threads and time.monotonic() - self._placed_at > 4 * self._cost:
+        if threads != self._threads and time.monotonic() > self._placed_at + _RESPITE * self._cost:
             return "a worker has joined"
         return self._reason
