@@ -76,10 +76,12 @@ def test_tables(follow):
 
 def test_rasters(follow):
     page = follow("rasters.md")
-    classes, scene = page["classes"]["cluster"], page["scene"]
-    assert classes.equals(page["labels"])
-    assert (classes == -1).equals((scene == -9999).all("band"))
-    other = page["xr"].open_zarr(
-        "other-scene/labels.zarr", consolidated=False, mask_and_scale=False
-    )
-    assert other.equals(page["classes"])
+    classes, scene, labels = page["classes"], page["scene"], page["labels"].to_numpy()
+    np.testing.assert_array_equal(labels == -1, (scene == -9999).all("band"))
+    np.testing.assert_array_equal(classes, labels.astype("u1"))
+    np.testing.assert_array_equal(page["cube"]["cluster"], labels)
+    for name in "other-scene/labels.tif", "classes.tif":
+        with page["rioxarray"].open_rasterio(name) as other:
+            assert (other.rio.crs, other.rio.transform()) == (scene.rio.crs, scene.rio.transform())
+            np.testing.assert_array_equal(other[0].astype("u1"), classes)
+    assert len(page["Image"].open("painted/labels.png").getcolors()) == 8
