@@ -122,6 +122,15 @@ def test_netcdf_gives_netcdf_with_every_coordinate(command):
     )
 
 
+def test_a_zarr_stores_attributes_reach_netcdf(command):
+    cube = scenes.cube(VALUES)
+    cube["lat"].attrs.update(grid={"is_regular": True}, limits=[40, 45])
+    cube.to_zarr("cube.zarr", consolidated=False)
+    command(f"fit cube.zarr -k 3 --feature-dim time --labels netcdf {QUICK}")
+    attrs = xr.load_dataset("out/labels.nc", engine="h5netcdf")["lat"].attrs
+    assert (attrs["grid"], list(attrs["limits"])) == ('{"is_regular": true}', [40, 45])
+
+
 @pytest.mark.parametrize("order", [("lat", "lon"), ("lon", "lat")])
 def test_a_cube_gives_a_map_with_north_up(command, order):
     cube = scenes.cube(VALUES).expand_dims(depth=[5.0]).transpose("depth", "time", *order)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -34,6 +35,7 @@ class NetCdf(StripWriter):
     def write(self, path: Path, results: xr.Dataset, model: Model, points: RasterPoints) -> None:
         results = portable(results).assign_attrs(source=SIGNATURE)
         for name, variable in results.variables.items():
+            variable.attrs = {key: _attribute(value) for key, value in variable.attrs.items()}
             if variable.chunks:
                 variable.encoding["chunksizes"] = variable.data.chunksize
             if name in results.dims:
@@ -48,3 +50,10 @@ class NetCdf(StripWriter):
             )
         with checked_file(path) as file:
             results.to_netcdf(file, engine="h5netcdf")
+
+
+def _attribute(value: Any) -> Any:
+    """Zarr's attributes may be any JSON. What NetCDF has no type for stays that, as text."""
+    items = value if isinstance(value, list) else [value]
+    is_foreign = any(isinstance(item, dict | list | bool | None) for item in items)
+    return json.dumps(value) if is_foreign else value
