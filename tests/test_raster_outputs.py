@@ -71,7 +71,7 @@ def test_a_geotiff_gives_a_geotiff(command, k, nodata):
     assert place == [scenes.CRS, rotated]
     with rasterio.open("out/labels.tif") as file:
         assert file.nodata == nodata
-        assert len({file.colormap(1)[cluster] for cluster in range(k)}) == k
+        assert len(set(map(file.colormap(1).get, range(k)))) == k
 
 
 def test_control_points_carry_over(command):
