@@ -16,7 +16,7 @@ from numba.core import event
 # operation for each array in each call. Without fastmath, LLVM neither reorders nor fuses.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "fastmath": False, "no_cfunc_wrapper": True}
 
-_SOURCES = sorted(Path(__file__).parent.rglob("*.py"))
+_SOURCES = sorted(path for path in Path(__file__).parent.rglob("*.py") if path.parent.name != "gpu")
 _DIGEST = hashlib.sha256(b"".join(map(Path.read_bytes, _SOURCES))).hexdigest()[:16]
 
 
