@@ -8,6 +8,7 @@ import socket
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from typing import Any
 
 import dask.config
@@ -44,7 +45,7 @@ def local_cluster(
 
     They share `memory_limit` bytes equally, and have `timeout` seconds to start. With
     `in_process`, the cores go to one worker in this process: it starts at once, and the libraries
-    are in memory only once.
+    are in memory only once. Without dask-cuda, such a worker takes the first GPU.
     """
     addresses, link = LOOPBACK_ONLY, dask.config.get("distributed.dashboard.link")
     if dashboard_address is not None:
@@ -54,15 +55,16 @@ def local_cluster(
             link = link.replace("{host}", host)
 
     settings: dict[str, Any] = {"silence_logs": logging.ERROR}
-    if gpu.unavailable_reason() is None:
+    has_gpu = gpu.unavailable_reason() is None
+    if has_gpu and find_spec("dask_cuda"):
         from dask_cuda import LocalCUDACluster as kind
         from dask_cuda.utils import get_n_gpus
 
         n_workers, n_threads = get_n_gpus(), 1
-    elif in_process:
+    elif in_process or has_gpu:
         kind, n_workers = LocalCluster, 1
         room = (memory_limit or MEMORY_LIMIT) // 10**6 - LEAST_MEGABYTES
-        n_threads = max(1, min(CPU_COUNT, room // THREAD_MEGABYTES))
+        n_threads = 1 if has_gpu else max(1, min(CPU_COUNT, room // THREAD_MEGABYTES))
         settings = {
             "processes": False,
             "protocol": "tcp://",

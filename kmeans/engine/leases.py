@@ -7,6 +7,7 @@ sublease, named "lease/number", which also ends with the lease.
 
 from __future__ import annotations
 
+import sys
 import threading
 import time
 from collections import deque
@@ -20,6 +21,7 @@ from dask.threaded import ContextAwareThreadPoolExecutor
 from kmeans.engine.interface import BlocksLostError
 from kmeans.engine.probes import Probe
 from kmeans.kernels.arrays import DeviceArray
+from kmeans.kernels.devices import give_back_memory
 from kmeans.kernels.interface import Assignment
 from kmeans.kernels.passes import Coverage
 
@@ -140,6 +142,8 @@ def _end(name: str, error: type[Exception]) -> None:
         ending = [_leases.pop(each) for each in list(_leases) if name in (each, outer(each))]
     for lease in ending:
         lease.end(error)
+    if ending and not _leases and "distributed" in sys.modules:  # which receives through RMM
+        give_back_memory()
 
 
 def _run_out(name: str, watched: Lease) -> None:

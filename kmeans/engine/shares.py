@@ -22,7 +22,7 @@ from kmeans.engine.probes import probed
 from kmeans.engine.reduction import FAN_IN, Graph
 from kmeans.engine.timing import Load, Work
 from kmeans.kernels.arrays import DeviceArray
-from kmeans.kernels.devices import Device, kernels_for
+from kmeans.kernels.devices import Device, kernels_for, sharing_memory
 from kmeans.kernels.interface import Block, Kernels
 
 
@@ -118,7 +118,8 @@ class Share:
             hints.probe = probed(block, span.start, terms.probe_stride, hints.probe, is_held)
         was_resident, limits = hints.rows is not None, (lease.raise_if_ended, terms.hint_bytes)
         own_weights = weights[0] if weights else None
-        value = operation(Visit(kernels, given, own_weights, span.start, hints, *limits))
+        with sharing_memory(kernels):
+            value = operation(Visit(kernels, given, own_weights, span.start, hints, *limits))
 
         # Holding on to Dask's own array would stop the worker from spilling it.
         may_stay = is_held and hints.rows is not given

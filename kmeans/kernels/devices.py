@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import sys
+from contextlib import AbstractContextManager, nullcontext
 from typing import Literal, TypeAlias
+
+import numpy as np
 
 from kmeans.kernels import gpu
 from kmeans.kernels.interface import Kernels
@@ -26,3 +30,18 @@ def kernels_for(device: Device) -> Kernels:
     from kmeans.kernels.cpu.backend import CpuKernels
 
     return CpuKernels()
+
+
+def sharing_memory(kernels: Kernels) -> AbstractContextManager[None]:
+    """The context for work on a block: on a GPU, it shares the memory with RMM."""
+    if kernels.xp is np:
+        return nullcontext()
+    from kmeans.kernels.gpu import memory
+
+    return memory.sharing()
+
+
+def give_back_memory() -> None:
+    """Let others have the memory that this process has freed on its GPU, if it has used one."""
+    if memory := sys.modules.get(f"{gpu.__name__}.memory"):
+        memory.give_back()

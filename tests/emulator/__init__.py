@@ -16,7 +16,7 @@ from unittest import mock
 import dask.array as da
 
 from kmeans.kernels import gpu
-from kmeans.kernels.gpu import compiler
+from kmeans.kernels.gpu import compiler, nvrtc
 from tests.emulator import build
 
 _installed = ExitStack()
@@ -55,7 +55,7 @@ def _stand_ins():
     folder = str(Path(__file__).with_name("stand_ins"))
     with _modules_replaced_by({}), mock.patch.object(sys, "path", [folder, *sys.path]):
         da.register_chunk_type(importlib.import_module("cupy").ndarray)
-        importlib.import_module("rmm")
+        importlib.import_module("rmm.allocators.cupy")
         # None makes an import fail, where a real cupyx would load on top of the wrong CuPy.
         return {**_gpu_libraries(), "cupyx": None}
 
@@ -90,7 +90,7 @@ def _back_end_set_apart():
         gpu.unavailable_reason.cache_clear()
         removed = {}
         for name, module in vars(gpu).copy().items():
-            if f"{gpu.__name__}.{name}" in sys.modules and module is not compiler:
+            if f"{gpu.__name__}.{name}" in sys.modules and module not in (compiler, nvrtc):
                 removed[name] = sys.modules.pop(module.__name__)
                 delattr(gpu, name)
         for name, module in modules.items():

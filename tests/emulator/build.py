@@ -25,7 +25,7 @@ SANITIZER = (
 )
 
 
-def compile_kernels(unit, architecture):
+def compile_kernels(unit, architecture, cuda=12):
     """In place of the package's function of this name."""
     program = f"#define __CUDA_ARCH__ {architecture[3:].rstrip('a')}0\n{compiler.program(unit)}"
     if architecture == "sm_90a":

@@ -1,5 +1,6 @@
 """NVRTC compiles every kernel, and keeps the arithmetic as written, which no emulator can see."""
 
+import ctypes
 import re
 import sys
 from itertools import cycle, product
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 
 from kmeans.kernels.arrays import STORAGE_DTYPES
-from kmeans.kernels.gpu import compiler
+from kmeans.kernels.gpu import compiler, nvrtc
 
 FLOAT32 = compiler.reading(np.dtype(np.float32))
 ARCHITECTURES = ("sm_80", "sm_90a", "sm_100")
@@ -73,7 +74,17 @@ def test_an_unknown_architecture_is_named():
         compiler.compile_kernels(FLOAT32, "sm_1")
 
 
-def test_missing_bindings_name_the_extra(monkeypatch):
-    monkeypatch.setitem(sys.modules, "cuda.bindings", None)
-    with pytest.raises(RuntimeError, match="cuda12 or cuda13 extra"):
-        compiler.compile_kernels(FLOAT32, "sm_75")
+def test_a_missing_nvrtc_names_its_extra():
+    with pytest.raises(RuntimeError, match=r"(?s)need NVRTC 99.*cuda99 extra"):
+        compiler.compile_kernels(FLOAT32, "sm_75", cuda=99)
+
+
+def test_a_newer_nvrtc_beside_the_one_asked_for_is_not_loaded(tmp_path, monkeypatch):
+    (tmp_path / "nvidia/cu13/lib").mkdir(parents=True)
+    (tmp_path / "nvidia/cu13/lib/libnvrtc.so.13").write_text("no library")
+    monkeypatch.syspath_prepend(tmp_path)
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    nvrtc.library.__wrapped__(12).nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
+    assert major.value == 12
+    with pytest.raises(RuntimeError, match="cu13/lib"):
+        nvrtc.library.__wrapped__(13)

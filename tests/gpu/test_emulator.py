@@ -159,6 +159,7 @@ def test_the_stand_in_offers_only_what_cupy_does():
     pairs += [(getattr(fake.cuda, name), getattr(real.cuda, name)) for name in modules]
     helpers = {
         "np",
+        "contextlib",
         "ctypes",
         "threading",
         "runtime",

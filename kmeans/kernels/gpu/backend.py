@@ -9,16 +9,14 @@ import numpy as np
 
 from kmeans.kernels.arrays import DeviceArray, is_cupy, storage_dtype
 from kmeans.kernels.exact.integer_sums import Extent, Grid
-from kmeans.kernels.gpu import sums
-from kmeans.kernels.gpu.launch import PARTIAL_SUMS, card, free_bytes, kernel, slabs_reading
+from kmeans.kernels.gpu import memory, sums
+from kmeans.kernels.gpu.launch import PARTIAL_SUMS, card, kernel, slabs_reading
 from kmeans.kernels.gpu.means import GpuMeans
 from kmeans.kernels.gpu.search import assign
 from kmeans.kernels.gpu.self_test import require_sound_kernels
 from kmeans.kernels.gpu.targets import Centroids
 from kmeans.kernels.gpu.transfer import localise, upload
 from kmeans.kernels.interface import Assignment, Block, Means
-
-KEPT_FREE = 0.25  # of the device's memory: for streamed blocks, bounds and scratch
 
 
 class GpuKernels:
@@ -35,7 +33,7 @@ class GpuKernels:
         return localise(array, dtype) if is_cupy(array) else upload(array, dtype)
 
     def has_room(self) -> bool:
-        return bool(free_bytes() > KEPT_FREE * cupy.cuda.runtime.memGetInfo()[1])
+        return memory.has_room()
 
     def extent(self, rows: DeviceArray) -> Extent:
         found = cupy.zeros(2, np.int64)

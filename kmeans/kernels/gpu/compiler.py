@@ -7,12 +7,12 @@ from __future__ import annotations
 
 from functools import cache
 from pathlib import Path
-from types import ModuleType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from kmeans.kernels.arrays import STORAGE_DTYPES
+from kmeans.kernels.gpu.nvrtc import Binary, compiled
 from kmeans.wording import mention
 
 SOURCE_FOLDER = Path(__file__).with_name("cuda")
@@ -36,14 +36,6 @@ MEANS = reading(np.dtype(np.float64))._replace(files=("means",))
 TENSOR_SCREENS = {parts: Unit(("tensor_screen",), f"N_PARTS {parts}") for parts in (1, 2)}
 
 
-class Binary(NamedTuple):
-    """One `program`, compiled for one architecture."""
-
-    cubin: bytes
-    ptx: str
-    log: str
-
-
 def sources() -> dict[str, str]:
     """The text of each CUDA file, by name."""
     paths = sorted([*SOURCE_FOLDER.glob("*.cu"), *SOURCE_FOLDER.glob("*.cuh")])
@@ -58,55 +50,15 @@ def program(unit: Unit) -> str:
 
 @cache
 def compile_kernels(
-    unit: Unit, architecture: str, flags: tuple[str, ...] = EXACT_ARITHMETIC
+    unit: Unit, architecture: str, flags: tuple[str, ...] = EXACT_ARITHMETIC, cuda: int = 12
 ) -> Binary:
-    """Compile a `unit` for an `architecture` such as ``sm_80``."""
-    nvrtc, files = _nvrtc(), sources()
-    names, texts = [name.encode() for name in files], [text.encode() for text in files.values()]
-    options = [flag.encode() for flag in (f"-arch={architecture}", "-std=c++17", *flags)]
-    (handle,) = _checked(
-        nvrtc.nvrtcCreateProgram(program(unit).encode(), b"kmeans.cu", len(files), texts, names)
-    )
-
-    def output(kind: str) -> bytes:
-        (size,) = _checked(getattr(nvrtc, f"nvrtcGet{kind}Size")(handle))
-        buffer = bytearray(size)
-        _checked(getattr(nvrtc, f"nvrtcGet{kind}")(handle, buffer))
-        return bytes(buffer)
-
-    try:
-        (status,) = nvrtc.nvrtcCompileProgram(handle, len(options), options)
-        log = _text(output("ProgramLog"))
-        if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
-            raise RuntimeError(
-                f"NVRTC cannot compile the kernels for {architecture}: {log}\n"
-                "Install the extra (cuda12 or cuda13) that supports this GPU, "
-                + mention("or use {device='cpu'}.")
-            )
-        return Binary(output("CUBIN"), _text(output("PTX")), log)
-    finally:
-        nvrtc.nvrtcDestroyProgram(handle)
-
-
-def _nvrtc() -> ModuleType:
-    try:
-        from cuda.bindings import nvrtc
-
-        nvrtc.nvrtcVersion()  # the first call loads the library
-    except (ImportError, RuntimeError) as error:
+    """Compile a `unit` for an `architecture` such as ``sm_80``, with that `cuda`'s NVRTC."""
+    options = (f"-arch={architecture}", "-std=c++17", *flags)
+    binary = compiled(cuda, program(unit), sources(), options)
+    if not binary.cubin:
         raise RuntimeError(
-            f"The GPU kernels need NVRTC and cuda-bindings: {error}\n"
-            + mention("Install dask-kmeans with its cuda12 or cuda13 extra, or use {device='cpu'}.")
-        ) from error
-    return nvrtc
-
-
-def _checked(result: tuple[Any, ...]) -> list[Any]:
-    status, *values = result
-    if status != 0:
-        raise RuntimeError(f"NVRTC failed with {status!r}")
-    return values
-
-
-def _text(c_string: bytes) -> str:
-    return c_string.rstrip(b"\0").decode().strip()
+            f"NVRTC cannot compile the kernels for {architecture}: {binary.log}\n"
+            "Install the extra (cuda12 or cuda13) that supports this GPU, "
+            + mention("or use {device='cpu'}.")
+        )
+    return binary

@@ -22,6 +22,7 @@ MAX_BLOCKS = 4096  # enough to fill any card; kernels loop over the items that a
 SLAB_VALUES = 2**31  # read by one launch: milliseconds of work
 SLABS_IN_FLIGHT = 8
 OLDEST_CAPABILITY = 70  # older cards lack the shared memory, and threads that diverge safely
+OLDEST_IN_CUDA_13 = 75
 
 _loading = threading.Lock()  # threads that start together would each compile
 
@@ -35,11 +36,6 @@ class Card(NamedTuple):
 def card() -> Card:
     """The current device."""
     return _card(cupy.cuda.Device().id)
-
-
-def free_bytes() -> int:
-    """What the current device can still allocate."""
-    return int(cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes())
 
 
 def kernel(
@@ -96,6 +92,11 @@ def wait() -> None:
     cupy.cuda.get_current_stream().synchronize()
 
 
+def _cuda_version() -> int:
+    """The major version that CuPy is built for. A driver that runs CuPy runs that one's code."""
+    return int(cupy.cuda.runtime.runtimeGetVersion()) // 1000
+
+
 @cache
 def _card(device: int) -> Card:
     capability = cupy.cuda.Device(device).compute_capability
@@ -103,6 +104,11 @@ def _card(device: int) -> Card:
         raise RuntimeError(
             f"GPU {device} is an sm_{capability}, and the kernels need sm_{OLDEST_CAPABILITY} "
             + mention("(Volta) or later. Use {device='cpu'}.")
+        )
+    if int(capability) < OLDEST_IN_CUDA_13 and _cuda_version() >= 13:
+        raise RuntimeError(
+            f"GPU {device} is an sm_{capability} (Volta), which CUDA 13 has dropped. Install "
+            + mention("dask-kmeans with its cuda12 extra instead, or use {device='cpu'}.")
         )
     properties = cupy.cuda.runtime.getDeviceProperties(device)
     architecture = "sm_90a" if capability == "90" else f"sm_{capability}"  # Hopper's own, too
@@ -122,7 +128,7 @@ def _function(device: int, unit: Unit | np.dtype, name: str, shared_bytes: int) 
 @cache
 def _module(device: int, unit: Unit) -> Any:
     module = cupy.cuda.Module()
-    module.load(compile_kernels(unit, _card(device).architecture).cubin)
+    module.load(compile_kernels(unit, _card(device).architecture, cuda=_cuda_version()).cubin)
     return module
 
 

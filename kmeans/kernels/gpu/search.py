@@ -18,7 +18,8 @@ import numpy as np
 from kmeans.kernels.arrays import DeviceArray
 from kmeans.kernels.gpu import fma_screen, launch
 from kmeans.kernels.gpu.frame import CHUNK, padded
-from kmeans.kernels.gpu.launch import PARTIAL_SUMS, card, free_bytes, kernel, paced, team_size
+from kmeans.kernels.gpu.launch import PARTIAL_SUMS, card, kernel, paced, team_size
+from kmeans.kernels.gpu.memory import free_bytes
 from kmeans.kernels.gpu.slab import GATHERED_BY_A_THREAD, MAX_CANDIDATES, GpuBounds, Queue
 from kmeans.kernels.gpu.targets import Centroids, Targets
 from kmeans.kernels.gpu.tensor_screen import TILE, TensorScreen

@@ -18,6 +18,8 @@ dtype = np.dtype
 
 def empty(shape, dtype=float, order="C"):
     result = ndarray(shape, dtype, order=order)
+    for allocator in cuda._selection.allocators[-1:]:
+        result._allocation = allocator(result.nbytes)
     result._memory.ravel("K").view(np.uint8).fill(0xFF)  # NaN or -1, should anything read it
     return result
 
@@ -70,6 +72,9 @@ def take(a, indices, axis=None):
 
 
 class _MemoryPool:
+    def malloc(self, size):
+        return object()
+
     def free_bytes(self):
         return 0
 

@@ -1,5 +1,6 @@
 """Devices, streams and modules. All work is done by the time that its call returns."""
 
+import contextlib
 import threading
 
 from cupy.cuda import driver, pinned_memory, runtime
@@ -11,7 +12,7 @@ __all__ = ["Event", "Module", "alloc_pinned_memory", "driver", "pinned_memory", 
 
 class _Selection(threading.local):
     def __init__(self):
-        self.device_ids = [0]
+        self.device_ids, self.allocators = [0], []
 
 
 _selection = _Selection()
@@ -47,6 +48,16 @@ class Event:
 
     def synchronize(self):
         pinned_memory._finish(self._copies)
+
+
+@contextlib.contextmanager
+def using_allocator(allocator=None):
+    """`cupy.empty` asks it, and holds the answer for as long as the array lives."""
+    _selection.allocators.append(allocator)
+    try:
+        yield
+    finally:
+        _selection.allocators.pop()
 
 
 def get_current_stream():

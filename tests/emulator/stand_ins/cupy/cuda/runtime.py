@@ -15,6 +15,10 @@ def driverGetVersion():
     return 13000
 
 
+def runtimeGetVersion():
+    return 12090
+
+
 def getDeviceCount():
     return 2
 
