@@ -1,5 +1,8 @@
 """What it costs to give the same points as another library's frame or tensor."""
 
+import math
+import time
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -7,11 +10,12 @@ import psutil
 import pyarrow as pa
 
 import kmeans
-from benchmarks.measuring import in_turns, isolated, table
+from benchmarks.measuring import isolated, table
 from benchmarks.scale import peak_memory
 from benchmarks.workloads import Generated, start_for
 
 POINTS = Generated(1_000_000, 64, 100)
+TURNS = 3
 
 
 def _columns(points):
@@ -37,42 +41,44 @@ KINDS = {
     "pandas": lambda points: pd.DataFrame(_columns(points)),
 }
 FITS = {
-    "k=100": lambda points: {"k": 100},
-    "k=8": lambda points: {"k": 8},
-    "k=100, 10 epochs from a start": lambda points: {
-        "k": 100,
-        "init": start_for(points, 100),
-        "max_iter": 10,
-    },
+    "k=8, defaults": lambda points: {"k": 8},
+    "k=100, 10 epochs": lambda points: {"k": 100, "init": start_for(points, 100), "max_iter": 10},
 }
 
 
-def _prepared(kind, fit):
+def best_seconds(fit):
+    """Each kind's best time. They take turns, so that a shared machine's slow spells hit all."""
     points = POINTS.load()
-    keywords, given = FITS[fit](points), KINDS[kind](points)
-    kmeans.fit(KINDS[kind](points[:20_000]), **keywords)
-    return lambda: kmeans.fit(given, **keywords).inertia
+    keywords, given = FITS[fit](points), {kind: make(points) for kind, make in KINDS.items()}
+    kmeans.fit(points[:20_000], **keywords)
+    best, inertias = dict.fromkeys(KINDS, math.inf), set()
+    for kind in TURNS * list(KINDS):
+        started = time.perf_counter()
+        inertias.add(kmeans.fit(given[kind], **keywords).inertia)
+        best[kind] = min(best[kind], time.perf_counter() - started)
+    assert len(inertias) == 1, "the kinds differ in their results"
+    return best
 
 
-def _added_memory(kind):
+def added_memory(kind):
     """How far a fit raises the resident size, in sizes of the points."""
-    call = _prepared(kind, "k=8")
+    points = POINTS.load()
+    given = KINDS[kind](points)
+    kmeans.fit(KINDS[kind](points[:20_000]), 8)
     before = psutil.Process().memory_info().rss
     with peak_memory() as peak:
-        call()
-    return (peak[0] * 1e6 - before) / (POINTS.n * POINTS.d * np.dtype(POINTS.dtype).itemsize)
+        kmeans.fit(given, 8)
+    return (peak[0] * 1e6 - before) / points.nbytes
 
 
 def inputs(options):
     """A fit of 1,000,000 × 64 from frames and tensors, beside the NumPy array's."""
-    best = in_turns(_prepared, KINDS, FITS)
+    runs = [isolated(best_seconds, fit) for fit in FITS]
 
     def rows():
-        for kind, runs in best.items():
-            pairs = list(zip(runs, best["NumPy"], strict=True))
-            assert all(run[1] == plain[1] for run, plain in pairs), f"{kind} has another inertia"
-            times = (f"{run[0]:.2f} ({run[0] / plain[0]:.2f})" for run, plain in pairs)
-            yield kind, *times, f"{isolated(_added_memory, kind):.2f}"
+        for kind in KINDS:
+            times = (f"{best[kind]:.2f} ({best[kind] / best['NumPy']:.2f})" for best in runs)
+            yield kind, *times, f"{isolated(added_memory, kind):.2f}"
 
     header = ["", *FITS, "memory added, over the points' size"]
     table("Seconds (and over NumPy's) for 1,000,000 × 64 float32", header, rows())
