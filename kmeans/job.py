@@ -71,7 +71,7 @@ class Job:
         ):
             self._scheduler = scheduler
             self.listener.stage("Reading the points")
-            self._prepared = prepared = Prepared(given, k, scheduler)
+            self._prepared = prepared = Prepared(given, k, scheduler, self._device)
             arrays, n = prepared.arrays, len(prepared.rows)
             if (size := checks.sample_count(max_samples, n, k) or n) < n:
                 arrays = list(map(Subsample(n, size, seed).of, arrays))

@@ -20,7 +20,10 @@ from kmeans.kernels.arrays import DeviceArray, is_cupy, to_host, working_dtype
 from kmeans.kernels.devices import Device, kernels_for
 from kmeans.kernels.interface import Block, Kernels
 from kmeans.kernels.preparation import Defect, Locate, Preparation
+from kmeans.kernels.preparers import preparer_for
 from kmeans.kernels.scan import check_magnitude
+
+PREPARED_VALUES = 2**26  # of a GPU's rows, at a time
 
 
 @dataclass(frozen=True)
@@ -161,7 +164,22 @@ def _visit_in_list(
 
 
 def _visit(query: _Query, visit: Visit) -> DeviceArray | Defect:
-    kernels, given, preparation = visit.kernels, visit.given, query.preparation
+    given = visit.given
+    size = max(1, PREPARED_VALUES // given.shape[1])
+    if query.preparation.is_plain or not is_cupy(given) or len(given) <= size:
+        return _visit_whole(query, visit)
+    results = query.empty(given, len(given))  # a GPU's block is too large to prepare at once
+    for start in range(0, len(given), size):
+        part = replace(visit, given=given[start : start + size], first_row=visit.first_row + start)
+        if isinstance(result := _visit_whole(query, part), Defect):
+            return result
+        results[start : start + size] = result
+    return results
+
+
+def _visit_whole(query: _Query, visit: Visit) -> DeviceArray | Defect:
+    kernels, given = visit.kernels, visit.given
+    preparation = preparer_for(query.preparation, given, query.device)
     if preparation.is_plain:
         rows, kept = visit.rows, None
     else:
@@ -181,9 +199,10 @@ def _visit(query: _Query, visit: Visit) -> DeviceArray | Defect:
     if kept is None:
         result = query.compute(kernels, block, query)
     else:
-        result = np.full((len(given), *query.row_shape), query.skipped, query.dtype)
+        result = kernels.xp.empty((len(given), *query.row_shape), query.dtype)
+        result[:] = kernels.xp.asarray(query.skipped, query.dtype)
         if len(rows):
-            result[kept] = to_host(query.compute(kernels, block, query))
+            result[kept] = query.compute(kernels, block, query)
     return _like(given, result)
 
 

@@ -1,14 +1,17 @@
 """Turn rows as they are given into the canonical rows that the kernels cluster.
 
 A canonical row is filled in, then scaled or normalised, then rounded to the working dtype. It
-depends on its own values alone, and is made on the host, so every chunking and device agrees.
+depends on its own values alone, so every chunking agrees. A GPU takes the same steps: see
+`preparers.py`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from functools import cached_property
+from types import ModuleType
+from typing import ClassVar, Literal, TypeAlias
 
 import numpy as np
 
@@ -42,29 +45,29 @@ class Slab:
     """A few consecutive rows on the host."""
 
     start: int
-    values: np.ndarray
-    holes: np.ndarray | None  # where a value is NaN or masked; None if there is no such place
+    values: DeviceArray
+    mask: np.ndarray | np.bool_ = np.ma.nomask
+
+    @cached_property
+    def holes(self) -> DeviceArray | None:
+        """Where a value is NaN or masked; None if there is no such place."""
+        holes = self.mask
+        if self.values.dtype.kind == "f":
+            holes = (
+                np.isnan(self.values) if holes is np.ma.nomask else np.isnan(self.values) | holes
+            )
+        return np.asarray(holes) if holes.any() else None
 
     @property
     def span(self) -> slice:
         return slice(self.start, self.start + len(self.values))
 
 
-def slabs(given: DeviceArray) -> Iterator[Slab]:
-    size = max(1, _SLAB_VALUES // given.shape[1])
-    for start in range(0, len(given), size):
-        rows = to_host(given[start : start + size])
-        with np.errstate(over="ignore"):
-            values = np.ascontiguousarray(rows, storage_dtype(rows.dtype))
-        holes = np.ma.getmask(rows)
-        if values.dtype.kind == "f":
-            holes = np.isnan(values) if holes is np.ma.nomask else np.isnan(values) | holes
-        yield Slab(start, values, np.asarray(holes) if holes.any() else None)
-
-
 @dataclass(frozen=True, eq=False)
 class Preparation:
     """What is done to a row before it is clustered or labelled."""
+
+    xp: ClassVar[ModuleType] = np
 
     metric: Metric = "euclidean"
     missing: Missing = "error"
@@ -92,13 +95,21 @@ class Preparation:
         """The canonical rows' dtype. Rows that are only kept or skipped stay as narrow as given."""
         return working_dtype(given) if self.changes_values else storage_dtype(given)
 
-    def rows(self, given: DeviceArray, dtype: np.dtype) -> np.ndarray:
+    def slabs(self, given: DeviceArray) -> Iterator[Slab]:
+        size = max(1, _SLAB_VALUES // given.shape[1])
+        for start in range(0, len(given), size):
+            rows = to_host(given[start : start + size])
+            with np.errstate(over="ignore"):
+                values = np.ascontiguousarray(rows, storage_dtype(rows.dtype))
+            yield Slab(start, values, np.ma.getmask(rows))
+
+    def rows(self, given: DeviceArray, dtype: np.dtype) -> DeviceArray:
         return self.rows_and_kept(given, dtype)[0]
 
-    def rows_and_kept(self, given: DeviceArray, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+    def rows_and_kept(self, given: DeviceArray, dtype: np.dtype) -> tuple[DeviceArray, np.ndarray]:
         """The canonical rows, and which of the given ones they are. A defect stays not finite."""
-        rows, kept, n = np.empty(given.shape, dtype), np.empty(len(given), bool), 0
-        for slab in slabs(given):
+        rows, kept, n = self.xp.empty(given.shape, dtype), np.empty(len(given), bool), 0
+        for slab in self.slabs(given):
             kept[slab.span] = keep = self.kept(slab)
             values = self._filled(slab) if keep.all() else slab.values[keep]
             if len(values):
@@ -117,6 +128,13 @@ class Preparation:
                 np.divide(values, self.scale, out=out, casting="same_kind")
         return out
 
+    def widened(
+        self, values: DeviceArray, holes: DeviceArray | None
+    ) -> tuple[DeviceArray, np.ndarray]:
+        """A float64 copy of `values`, with zeros in its `holes`, and each column's largest size."""
+        wide = np.array(values if holes is None else np.where(holes, 0, values), np.float64)
+        return wide, np.abs(wide).max(axis=0)
+
     def restored(self, centroids: np.ndarray) -> np.ndarray:
         """`centroids` in the original units, read-only."""
         if self.scale is not None:
@@ -134,7 +152,7 @@ class Preparation:
         return keep
 
     def first_defect(self, given: DeviceArray) -> Defect | None:
-        return next(filter(None, map(self.defect, slabs(given))), None)
+        return next(filter(None, map(self.defect, self.slabs(given))), None)
 
     def defect(self, slab: Slab) -> Defect | None:
         """The first defect in `slab`, with its row counted among all that are given."""

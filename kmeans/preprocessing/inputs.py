@@ -12,12 +12,15 @@ from typing import Any
 import dask.array as da
 import numpy as np
 import toolz
+from dask.array.utils import meta_from_array
 
 from kmeans.engine.arrays import fresh_name, has_unknown_rows
 from kmeans.engine.interface import Scheduler
 from kmeans.engine.points import with_known_rows
-from kmeans.kernels.arrays import DeviceArray, working_dtype
+from kmeans.kernels.arrays import DeviceArray, is_cupy, working_dtype
+from kmeans.kernels.devices import Device
 from kmeans.kernels.preparation import Preparation
+from kmeans.kernels.preparers import prepared
 from kmeans.preprocessing import checks
 from kmeans.preprocessing.inspection import Findings, Inspection
 from kmeans.preprocessing.moments import Moments
@@ -81,8 +84,8 @@ class Prepared:
     Skipping, filling and scaling share one pass over the given rows. Cosine needs none.
     """
 
-    def __init__(self, given: Given, k: int, scheduler: Scheduler) -> None:
-        self._given, self._scheduler = given, scheduler
+    def __init__(self, given: Given, k: int, scheduler: Scheduler, device: Device) -> None:
+        self._given, self._scheduler, self._device = given, scheduler, device
         self.preparation, self.n_skipped = given.preparation, 0
         self._lacks_fill = self.preparation.missing == "mean" and self.preparation.fill is None
         self._lacks_scale = given.standardize and self.preparation.scale is None
@@ -128,7 +131,8 @@ class Prepared:
 
     def _inspect(self, means: bool = False, scales: bool = False) -> Findings:
         """Look at every given row, and raise for the first defect."""
-        found = Inspection(self.preparation, means, scales).of(*self._as_given, self._scheduler)
+        inspection = Inspection(self.preparation, self._device, means, scales)
+        found = inspection.of(*self._as_given, self._scheduler)
         if found.defect:
             raise found.defect.error(self._given.points.locate) from None
         return found
@@ -171,8 +175,10 @@ class Prepared:
 
     def _converted(self, sizes: tuple[int, ...] | None = None) -> DeviceArray:
         rows, dtype = self.rows, self.preparation.dtype(self.rows.dtype)
-        convert = partial(self.preparation.rows, dtype=dtype)
+        convert = partial(prepared, self.preparation, self._device, dtype)
         if not isinstance(rows, da.Array):
             return convert(rows)
         chunks, meta = (sizes or rows.chunks[0], rows.chunks[1]), np.empty((0, 0), dtype)
+        if is_cupy(meta_from_array(rows)) and self._device != "cpu":
+            meta = meta_from_array(rows, dtype=dtype)
         return da.map_blocks(convert, rows, name=fresh_name("prepare"), chunks=chunks, meta=meta)

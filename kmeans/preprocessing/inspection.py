@@ -20,7 +20,9 @@ from kmeans.engine.interface import Scheduler
 from kmeans.engine.recovery import computed
 from kmeans.engine.reduction import FAN_IN, Graph, combine
 from kmeans.kernels.arrays import DeviceArray, to_host
-from kmeans.kernels.preparation import Defect, Preparation, slabs
+from kmeans.kernels.devices import Device
+from kmeans.kernels.preparation import Defect, Preparation
+from kmeans.kernels.preparers import preparer_for
 from kmeans.preprocessing.moments import Moments
 from kmeans.reading.chunks import blocks_of, from_calls
 from kmeans.wording import mention
@@ -62,6 +64,7 @@ class Inspection:
     """A pass over the given rows, which may also measure the columns' `means` or `deviations`."""
 
     preparation: Preparation
+    device: Device
     means: bool = False
     deviations: bool = False
 
@@ -88,17 +91,18 @@ class Inspection:
 
     def of_chunk(self, given: DeviceArray, weights: DeviceArray | None = None) -> Findings:
         kept, has_holes, moments, defect = np.ones(len(given), bool), False, None, None
-        for slab in slabs(given):
-            kept[slab.span] = keep = self.preparation.kept(slab)
+        preparer = preparer_for(self.preparation, given, self.device)
+        for slab in preparer.slabs(given):
+            kept[slab.span] = keep = preparer.kept(slab)
             has_holes |= slab.holes is not None
             own = None if weights is None else to_host(weights[slab.span])
-            defects = self.preparation.defect(slab), weight_defect(own, keep, slab.start)
+            defects = preparer.defect(slab), weight_defect(own, keep, slab.start)
             if defect := min(filter(None, defects), key=lambda found: found.row, default=None):
                 break
             if (self.means or self.deviations) and keep.any():
                 rows, holes = (slab.values, slab.holes) if keep.all() else (slab.values[keep], None)
                 own = None if own is None else np.asarray(own[keep], np.float64)
-                moments = _added(moments, Moments.of(rows, holes, own, self.deviations))
+                moments = _added(moments, Moments.of(preparer, rows, holes, own, self.deviations))
         sifts_weights = weights is not None and self.preparation.missing == "skip"
         bits = (np.packbits(kept),) if sifts_weights else ()
         return Findings((len(given),), (int(kept.sum()),), bits, has_holes, moments, defect)

@@ -14,11 +14,12 @@ from fractions import Fraction
 
 import numpy as np
 
-from kmeans.kernels.cpu.backend import CpuKernels
-from kmeans.kernels.cpu.sums import Moves
+from kmeans.kernels.arrays import DeviceArray, is_cupy, to_host
+from kmeans.kernels.devices import kernels_for
 from kmeans.kernels.exact.integer_sums import LOWEST_BIT, Extent, Grid
-from kmeans.kernels.interface import Block
+from kmeans.kernels.interface import Block, Kernels
 from kmeans.kernels.norms import exponents_along
+from kmeans.kernels.preparation import Preparation
 
 _POINT = -4 * LOWEST_BIT  # the binary places of a sum: enough for its scaled digits times w·x²
 
@@ -32,20 +33,26 @@ class Moments:
 
     @classmethod
     def of(
-        cls, rows: np.ndarray, holes: np.ndarray | None, weights: np.ndarray | None, squared: bool
+        cls,
+        preparer: Preparation,
+        rows: DeviceArray,
+        holes: DeviceArray | None,
+        weights: np.ndarray | None,
+        squared: bool,
     ) -> Moments:
         """The sums of `rows`, which are finite outside `holes`; of squares only if `squared`."""
-        values = np.array(rows if holes is None else np.where(holes, 0, rows), np.float64)
-        exponents = exponents_along(values, 0)
-        values *= np.ldexp(1.0, -exponents)
+        kernels = kernels_for("gpu" if is_cupy(rows) else "cpu")
+        values, sizes = preparer.widened(rows, holes)
+        exponents = exponents_along(sizes[np.newaxis], 0)
+        values *= kernels.adopt(np.ldexp(1.0, -exponents))
 
-        sums = np.zeros((3, rows.shape[1]), object)
-        (weight,) = _column_sums(np.ones((len(rows), 1)), weights, 0)
-        sums[0] = weight if holes is None else _column_sums(~holes, weights, 0)
-        sums[1] = _column_sums(values, weights, exponents)
+        sums, summed = np.zeros((3, rows.shape[1]), object), _Summer(kernels, weights)
+        (weight,) = summed(kernels.xp.ones((len(rows), 1)), 0)
+        sums[0] = weight if holes is None else summed(~holes, 0)
+        sums[1] = summed(values, exponents)
         if squared:
             for part in _squares(values, are_short=rows.dtype.itemsize <= 2 or rows.dtype == "f4"):
-                sums[2] += _column_sums(part, weights, 2 * exponents)
+                sums[2] += summed(part, 2 * exponents)
         return cls(weight, sums)
 
     def __add__(self, other: Moments) -> Moments:
@@ -70,29 +77,32 @@ class Moments:
         return result
 
 
-def _column_sums(
-    values: np.ndarray, weights: np.ndarray | None, exponents: np.ndarray | int
-) -> np.ndarray:
-    """The weighted sums of `values`, of size up to 1, times ``2**exponents``."""
-    kernels, n = CpuKernels(), len(values)
-    values = kernels.adopt(values)
-    low, weight_exponent = _lowest_bit(kernels.extent(values)), 0
-    if weights is not None:
-        weight_exponent = math.frexp(weights.max())[1]
-        weights = np.ldexp(weights, -weight_exponent)
-        low += _lowest_bit(kernels.extent(weights.reshape(-1, 1)))
-    grid = Grid.covering(low, 1, n)
-    into_one = Moves.into(np.zeros(n, np.int32), 1)
-    (limbs,) = kernels.move_sums(Block(values, 1.0, weights), into_one, grid)
-    sums = sum(limb << (i * grid.width) for i, limb in enumerate(limbs.astype(object)))
-    return sums << np.asarray(_POINT + grid.low + weight_exponent + exponents, object)
+class _Summer:
+    """Takes the weighted sums of columns, on one device."""
+
+    def __init__(self, kernels: Kernels, weights: np.ndarray | None) -> None:
+        self._kernels, self._weights, self._exponent, self._low = kernels, None, 0, 0
+        if weights is not None:
+            self._exponent = math.frexp(weights.max())[1]
+            self._weights = kernels.adopt(np.ldexp(weights, -self._exponent))
+            self._low = _lowest_bit(kernels.extent(self._weights.reshape(-1, 1)))
+
+    def __call__(self, values: DeviceArray, exponents: np.ndarray | int) -> np.ndarray:
+        """The sums of `values`, of size up to 1, times ``2**exponents``."""
+        kernels, n = self._kernels, len(values)
+        block = Block(kernels.adopt(values), 1.0, self._weights)
+        grid = Grid.covering(self._low + _lowest_bit(kernels.extent(block.rows)), 1, n)
+        into_one, weight_grid = kernels.xp.zeros(n, np.int32), Grid.covering(self._low, 1, n)
+        (limbs,) = to_host(kernels.changes(block, None, into_one, 1, grid, weight_grid).sums)
+        sums = sum(limb << (i * grid.width) for i, limb in enumerate(limbs.astype(object)))
+        return sums << np.asarray(_POINT + grid.low + self._exponent + exponents, object)
 
 
 def _lowest_bit(extent: Extent) -> int:
     return math.frexp(extent.finest)[1] - 1 if extent.largest else 0
 
 
-def _squares(values: np.ndarray, are_short: bool) -> Iterator[np.ndarray]:
+def _squares(values: DeviceArray, are_short: bool) -> Iterator[DeviceArray]:
     """Arrays that add up to the exact squares (Dekker). Up to 26 bits, one is enough."""
     yield (rounded := values * values)
     if not are_short:

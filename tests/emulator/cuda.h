@@ -36,6 +36,7 @@ extern "C" float fmaf(float, float, float);
 extern "C" float fminf(float, float);
 extern "C" float fmaxf(float, float);
 extern "C" float sqrtf(float);
+extern "C" double sqrt(double);
 
 // No fiber is ever interrupted, so plain updates are atomic.
 template <typename Integer> Integer atomicAdd(Integer* address, Integer value) {

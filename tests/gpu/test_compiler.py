@@ -18,6 +18,7 @@ BUILDS = [
     *product((FLOAT32, compiler.MEANS), ARCHITECTURES),
     # The other dtypes differ only in how a value is read, so one architecture each will do.
     *zip(map(compiler.reading, STORAGE_DTYPES[1:]), cycle(ARCHITECTURES)),
+    *zip(map(compiler.preparing, STORAGE_DTYPES), cycle(ARCHITECTURES)),
 ]
 MATRIX_INSTRUCTIONS = {"sm_75": set(), "sm_90a": {"wgmma.mma_async", "cp.async.bulk"}}
 CANONICAL = {"sub.rn.f64", "fma.rn.f64", "add.rn.f64"}
@@ -59,7 +60,7 @@ def test_every_kernel_compiles_as_written_and_without_spills(unit, architecture)
         assert "Performance Loss" not in binary.log
         if architecture == "sm_90a":  # its warpgroups share out exactly these among themselves
             assert "Used 168 registers" in binary.log
-    else:
+    elif unit.files == compiler.ROW_FILES:
         assert arithmetic["label_distances"] == arithmetic["all_distances"] == CANONICAL
 
 

@@ -56,12 +56,6 @@ class Moves(NamedTuple):
     targets: np.ndarray  # the sum that each joins
     n_sums: int
 
-    @classmethod
-    def into(cls, targets: np.ndarray, n_sums: int) -> Moves:
-        """The moves that add every row to its target, and take it from no sum."""
-        n = len(targets)
-        return cls(np.arange(n, dtype=np.int32), np.full(n, -1, np.int32), targets, n_sums)
-
 
 def moves_between(
     old: np.ndarray | None, new: np.ndarray, k: int

@@ -32,6 +32,11 @@ def reading(storage: np.dtype) -> Unit:
     return Unit(ROW_FILES, f"STORAGE_CODE {STORAGE_DTYPES.index(storage)}")
 
 
+def preparing(storage: np.dtype) -> Unit:
+    """The kernels that make canonical rows from those of this dtype."""
+    return reading(storage)._replace(files=("prepare",))
+
+
 MEANS = reading(np.dtype(np.float64))._replace(files=("means",))
 TENSOR_SCREENS = {parts: Unit(("tensor_screen",), f"N_PARTS {parts}") for parts in (1, 2)}
 

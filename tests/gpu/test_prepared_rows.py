@@ -1,0 +1,137 @@
+"""Rows on a GPU are prepared there, to the CPU's bits."""
+
+from functools import cache
+
+import dask.array as da
+import numpy as np
+import pytest
+
+import kmeans
+from kmeans.kernels.arrays import to_host, working_dtype
+from kmeans.kernels.preparation import Preparation
+from kmeans.kernels.preparers import preparer_for
+from kmeans.preprocessing.inspection import Inspection
+from tests import reference
+from tests.gpu.cases import assert_same_bits, random_rows, random_weights
+from tests.gpu.traffic import traffic, without_kernel
+
+ROWS = {
+    **{name: random_rows(name, 41, 19) for name in ("f4", "f8", "f2", "u1", "i4", "i8")},
+    **{f"f8*{s}": random_rows("f8", 41, 19) * s for s in (1e-320, 1e-308, 1e-160, 1e160)},
+    "f8 at its limit": np.clip(random_rows("f8", 41, 19), -1, 1) * np.finfo("f8").max,
+    "f4*1e-42": random_rows("f4", 41, 19) * np.float32(1e-42),
+    "one column": random_rows("f4", 70, 1),
+    "bool": random_rows("u1", 41, 3) > 100,
+    "by columns": np.asfortranarray(random_rows("f4", 41, 19)),
+}
+WAYS = [{"metric": "cosine"}, {"standardize": True}]
+POINTS = reference.blobs(1000, 256, 3)
+
+
+def holed(rows):
+    rows = rows.copy("K")
+    rows[7] = 0
+    if rows.dtype.kind == "f":
+        rows[3, -1] = rows[9] = np.nan
+    return rows
+
+
+def comparable(rows, kept):
+    """Of a row with a defect, it matters only that it is not finite."""
+    rows = to_host(rows)
+    is_finite = np.isfinite(rows).all(axis=1)
+    return [rows[is_finite], is_finite, kept]
+
+
+@pytest.fixture
+def small_slabs(gpu, monkeypatch):
+    monkeypatch.setattr("kmeans.kernels.gpu.preparation.SLAB_VALUES", 400)
+    monkeypatch.setattr("kmeans.engine.labelling.PREPARED_VALUES", 500)
+
+
+@pytest.mark.parametrize("name", ROWS)
+def test_prepared_rows(gpu, small_slabs, name):
+    rows = holed(ROWS[name])
+    fill = ROWS[name][0].astype(working_dtype(rows.dtype))
+    scale = np.random.default_rng(0).uniform(1, 9, rows.shape[1])
+    for preparation in (
+        Preparation("cosine"),
+        Preparation("cosine", "skip"),
+        Preparation("cosine", "mean", fill),
+        Preparation("euclidean", "skip"),
+        Preparation("euclidean", "mean", fill),
+        Preparation("euclidean", "mean", fill, scale),
+        Preparation("euclidean", "skip", None, scale),
+    ):
+        given, own = gpu.xp.asarray(rows), preparation.dtype(rows.dtype)
+        on_gpu = preparer_for(preparation, given, "gpu")
+        assert on_gpu.first_defect(given) == preparation.first_defect(rows)
+        for dtype in {own, np.dtype("f8") if preparation.changes_values else own}:
+            actual, expected = (
+                comparable(*each.rows_and_kept(array, dtype))
+                for each, array in ((on_gpu, given), (preparation, rows))
+            )
+            assert_same_bits(actual, expected)
+
+
+@pytest.mark.parametrize("name", ROWS)
+def test_moments(gpu, small_slabs, name):
+    rows = holed(ROWS[name])
+    for missing, weights in (("skip", None), ("mean", random_weights(len(rows)))):
+        inspection = Inspection(Preparation(missing=missing), "gpu", True, True)
+        actual, expected = (inspection.of_chunk(x, weights) for x in (gpu.xp.asarray(rows), rows))
+        assert (actual.kept_sizes, actual.has_holes) == (expected.kept_sizes, expected.has_holes)
+        assert actual.moments.weight == expected.moments.weight
+        assert actual.moments.sums.tolist() == expected.moments.sums.tolist()
+
+
+@pytest.mark.parametrize("way", WAYS, ids=str)
+@pytest.mark.parametrize("is_lazy", [False, True])
+def test_no_row_leaves_the_card_or_is_sent_to_it(stand_in, way, is_lazy):
+    def results(rows, device):
+        model = kmeans.fit(rows, 2, init=POINTS[:2], max_iter=1, device=device, **way)
+        methods = model.predict, model.transform, model.assign
+        *arrays, table = (da.compute(method(rows, device=device))[0] for method in methods)
+        return [reference.bits(model), *map(to_host, arrays), table.to_numpy()]
+
+    rows = stand_in.asarray(POINTS)
+    results(rows[:9], "gpu")  # the self-tests
+    rows = da.from_array(rows, (600, -1), name="rows", asarray=False) if is_lazy else rows
+    with traffic(stand_in) as counts:
+        actual = results(rows, "gpu")
+    assert_same_bits(actual, results(POINTS, "cpu"))
+    assert counts.read + counts.sent < POINTS.nbytes / 3
+
+
+@pytest.mark.parametrize("missing", ["error", "skip"])
+def test_a_model_labels_slab_by_slab(gpu, small_slabs, missing):
+    rows = ROWS["f4"] if missing == "error" else holed(ROWS["f4"])
+    model = kmeans.fit(rows, 3, metric="cosine", missing=missing, effort=0, device="cpu")
+    assert model.assign(gpu.xp.asarray(rows)).equals(model.assign(rows, device="cpu"))
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [(0, "a zero vector at row 33"), (np.nan, "NaN at row 33, column 0"), (-np.inf, "infinity")],
+)
+def test_a_defect_is_named(gpu, small_slabs, value, message):
+    model = kmeans.fit(ROWS["f4"], 2, metric="cosine", effort=0, device="cpu")
+    rows = gpu.xp.asarray(np.where(np.arange(41)[:, np.newaxis] < 33, ROWS["f4"], value))
+    with pytest.raises(ValueError, match=message):
+        kmeans.fit(rows, 2, metric="cosine")
+    with pytest.raises(ValueError, match=message):
+        model.predict(rows)
+
+
+@pytest.mark.parametrize(
+    "name", ["mark_rows", "prepare_float32", "prepare_float64", "measure_columns"]
+)
+def test_the_self_test_finds_a_kernel_that_does_nothing(stand_in, monkeypatch, name):
+    from kmeans.kernels.gpu import preparation
+
+    monkeypatch.setattr(preparation, "_self_test", cache(preparation._self_test.__wrapped__))
+    rows = stand_in.asarray(ROWS["f4"])
+    with without_kernel(stand_in, name):
+        with pytest.raises(RuntimeError, match=f"failed the self-test: {name} gave wrong"):
+            kmeans.fit(rows, 2, metric="cosine")
+        assert kmeans.fit(rows, 2, metric="cosine", effort=0, device="cpu").metric == "cosine"
