@@ -23,18 +23,17 @@ class Demand:
         self._client = client
         self._first: list[Any] = []
         self._more: list[Any] = []
-        # A client that knows only an address learns of it when it has had to wait for a worker.
-        self._is_adaptive = getattr(client.cluster, "_adaptive", None) is not None
+        # A client that knows only an address cannot tell.
+        self._may_adapt = client.cluster is None or bool(getattr(client.cluster, "_adaptive", None))
 
     def ask_for_a_worker(self) -> None:
         """The task's result then keeps that worker, which would be retired if it held nothing."""
         if not self._first:
-            self._is_adaptive |= self._client.cluster is None
             self._first.append(self._client.submit(int, key=fresh_name("wanted")))
 
     def expect(self, seconds: float) -> None:
         """Raise the demand to what Dask would make of tasks that take so long in all."""
-        if not self._is_adaptive:
+        if not self._may_adapt:
             return
         each = parse_timedelta(dask.config.get("distributed.scheduler.unknown-task-duration"))
         count = min(int(seconds / each), _MOST_PLACEHOLDERS)

@@ -10,6 +10,7 @@ import sys
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import dask
 import pytest
 from distributed import Client
 
@@ -137,6 +138,22 @@ def test_it_scales_from_zero_and_back(started, undisturbed):
             assert jobs() == []
             assert reference.bits(kmeans.fit(POINTS, **SETTINGS, client=client)) == undisturbed
             clusters.eventually(lambda: not jobs() and not client.nthreads(), 60)
+
+
+@pytest.mark.parametrize("fewest", [0, 1])
+def test_it_grows_with_a_long_fit(fewest, started, undisturbed):
+    def wait(epoch):
+        if epoch.index == 3:
+            client.wait_for_workers(2, timeout=120)
+
+    # By this measure, the small fit is as much work as dozens of tasks.
+    long = {"distributed.scheduler.unknown-task-duration": "20us"}
+    with started(f"--min-jobs={fewest}", "--jobs=2", "--idle=3") as client, dask.config.set(long):
+        if fewest:
+            client.wait_for_workers(fewest, timeout=120)
+        model = kmeans.fit(POINTS, **SETTINGS, client=client, callback=wait)
+        clusters.eventually(lambda: len(jobs()) == fewest, 60)
+    assert reference.bits(model) == undisturbed
 
 
 def test_a_job_that_ends_in_the_queue_is_replaced(started):
