@@ -17,7 +17,7 @@ from tests.reading.common import no_computing
 
 pytestmark = pytest.mark.filterwarnings("error:Dask joins")
 
-POINTS = reference.blobs(600, 3, 4, dtype=np.float64)
+POINTS = reference.blobs(600, 3, 4, dtype=np.float64).round(6)  # pandas 2 misreads more digits
 POINTS[::17, 1] = np.nan
 FEATURES = ["a", "b", "c"]
 FRAME = pd.DataFrame(POINTS, columns=FEATURES).assign(id=range(600), name="x")

@@ -64,7 +64,7 @@ class FrameTable(ObjectTable):
             return pa.from_numpy_dtype(_arrow_dtype(dtype))
         if isinstance(dtype, pd.CategoricalDtype) or dtype.kind in "cmM":
             return pa.binary()  # any type that is not a number will do
-        if pd.api.types.is_object_dtype(dtype):
+        if dtype == np.dtype(object):
             kind = self.sample(column).type
             # Python's integers may have floats below them.
             if kind == pa.list_(pa.int64()):
