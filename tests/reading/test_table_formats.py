@@ -215,6 +215,14 @@ def test_libsvm_that_is_refused(text, message, small_chunks):
         read(write(text, "a.txt"))
 
 
+def test_libsvm_is_never_clustered_by_its_labels(small_chunks):
+    expected = rows_of(read(save_libsvm("a.txt")))
+    with pytest.raises(ValueError, match="looks like libsvm lines"):
+        read("a.txt", delimiter=" ", header=False)
+    Path("cr.txt").write_bytes(Path("a.txt").read_bytes().replace(b"\n", b"\r"))
+    assert_array_equal(rows_of(read("cr.txt")), expected)
+
+
 def test_times_of_day_are_not_libsvm():
     assert rows_of(write("1.5 9:30 17:00\n2.5 10:15 18:45\n", "a.txt")).tolist() == [[1.5], [2.5]]
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import codecs
 import io
 import reprlib
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TypeVar
@@ -25,10 +25,10 @@ def head(file: InputFile) -> list[bytes]:
     """The first lines that are not blank."""
     with readable(file.name), file.open() as stream:
         data = stream.read(HEAD_BYTES)
+    lines = data.removeprefix(BOM_UTF8).splitlines()
     if len(data) == HEAD_BYTES:
-        data = data.rpartition(b"\n")[0]
-    lines = data.removeprefix(codecs.BOM_UTF8).split(b"\n", HEAD_LINES)[:HEAD_LINES]
-    return [line for line in lines if line.strip()]
+        del lines[-1]
+    return [line for line in lines[:HEAD_LINES] if line.strip()]
 
 
 def scan(
@@ -66,7 +66,8 @@ def read(file: InputFile, span: range) -> bytes:
         data = stream.read(max(0, span.stop - stream.tell()))
         if data and not data.endswith(b"\n"):
             data += stream.readline()
-    return bytes(data.removeprefix(codecs.BOM_UTF8))
+    # With CR alone, the first block is the whole file.
+    return bytes((data if b"\n" in data else data.replace(b"\r", b"\n")).removeprefix(BOM_UTF8))
 
 
 def refuse_first(

@@ -7,6 +7,7 @@ import re
 from kmeans.reading.files import InputFile
 from kmeans.reading.options import TEXT_OPTIONS, ReadOptions
 from kmeans.reading.tables import blocks
+from kmeans.wording import mention
 
 _NUMBER = rb"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
 _LIBSVM = re.compile(
@@ -18,13 +19,19 @@ _WORD_VECTOR = re.compile(rb"[^ \t]+(?: %s){2,} ?\r?\n?" % _NUMBER)
 
 
 def format_of(file: InputFile, options: ReadOptions) -> str:
-    """The format of a text file. One for which the options describe a table is a table."""
-    if any(getattr(options, name) is not None for name in TEXT_OPTIONS if name != "encoding"):
+    """The format of a text file. Options that describe a table make it one, as a rule."""
+    is_described = any(getattr(options, it) is not None for it in TEXT_OPTIONS if it != "encoding")
+    if is_described and options.format:
         return "csv"
     lines = blocks.head(file)
-    if _is_libsvm(lines):
+    if _is_libsvm(lines):  # as a table, it would be clustered by its labels
+        if is_described:
+            raise ValueError(
+                f"{file.name} looks like libsvm lines. Leave out the options for text to cluster "
+                + mention("their pairs, or add {format='csv'} if it is a table.")
+            )
         return "libsvm"
-    return "words" if options.format is None and _are_word_vectors(lines) else "csv"
+    return "csv" if is_described or options.format or not _are_word_vectors(lines) else "words"
 
 
 def _is_libsvm(lines: list[bytes]) -> bool:
