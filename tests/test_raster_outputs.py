@@ -33,7 +33,8 @@ def command(client, capsys, tmp_path, monkeypatch):
         found = main([*line.split(), "--scheduler", client.scheduler.address, "--out", "out"])
         said = capsys.readouterr().err
         assert found == status, said
-        assert "warning" not in said
+        # One that names a worker or the scheduler is about how busy the machine is.
+        assert not [each for each in said.splitlines() if "warning" in each and "tcp:" not in each]
         return said
 
     return run

@@ -107,6 +107,15 @@ def test_geotiff(way, scales, small_chunks):
     assert_array_equal(floats(source, feature_dim="band"), scenes.true_rows(VALUES, scales[0]))
 
 
+def test_a_tiled_geotiff_is_read_a_few_tiles_at_a_time(small_chunks):
+    values = scenes.bands(18, 40)
+    tiles = {"tiled": True, "blockxsize": 16, "blockysize": 16, "compress": "lzw"}
+    with rasterio.open(scenes.geotiff(values, nodata=None, **tiles), "r+") as file:
+        file.write_mask(values[1] != scenes.FILL)
+    expected = np.where(values[1] == scenes.FILL, scenes.FILL, values)
+    assert_array_equal(floats("scene.tif"), scenes.true_rows(expected))
+
+
 def test_a_geotiffs_bands_have_names_and_scales_of_their_own():
     own = {"descriptions": ("red", "nir", "swir"), "scales": (1, 2, 4), "offsets": (0, 0, -1)}
     name = scenes.geotiff(VALUES, set_afterwards=own)

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from fsspec.implementations.local import LocalFileSystem
 
-from kmeans.reading.arrays.markers import Markers, with_holes
+from kmeans.reading import chunks
+from kmeans.reading.arrays.markers import Markers, stacked, with_holes
 from kmeans.reading.arrays.stored import Index, Stored, coordinate
 from kmeans.reading.failures import readable, require
 from kmeans.reading.files import InputFile
@@ -34,7 +35,7 @@ def open_geotiff(file: InputFile) -> Stored:
             file.name,
             (scene.count, *scene.shape),
             dtype,
-            partial(_read, file, scene.shape),
+            partial(_read, file, scene.shape, _span(scene, dtype)),
             (1, *scene.block_shapes[0]),
             dims=("band", "y", "x"),
             attrs=attrs,
@@ -113,7 +114,20 @@ def _coordinates(scene: Any) -> dict[str, Stored]:
     }
 
 
-def _read(file: InputFile, shape: tuple[int, int], index: Index) -> np.ndarray:
+def _span(scene: Any, dtype: np.dtype) -> int:
+    """The columns to read in one opening. GDAL holds every decoded tile until the closing."""
+    height, width = scene.block_shapes[0]
+    return int(width * chunks.rows_per_chunk(2 * height * width * scene.count * dtype.itemsize))
+
+
+def _read(file: InputFile, shape: tuple[int, int], span: int, index: Index) -> np.ndarray:
+    bands, rows, columns = index
+    starts = range(columns.start, columns.stop, span)
+    windows = ((bands, rows, slice(start, min(start + span, columns.stop))) for start in starts)
+    return np.asanyarray(stacked([_window(file, shape, each) for each in windows], np.dstack))
+
+
+def _window(file: InputFile, shape: tuple[int, int], index: Index) -> np.ndarray:
     bands, rows, columns = index
     window = (rows.start, rows.stop), (columns.start, columns.stop)
     with _opened(file) as scene:
