@@ -123,6 +123,14 @@ def test_netcdf_gives_netcdf_with_every_coordinate(command):
     )
 
 
+def test_a_grid_mapping_that_no_array_names_reaches_gdal(command):
+    cube = scenes.cube(VALUES)
+    cube.coords["spatial_ref"] = (), 0, {"crs_wkt": rasterio.CRS.from_epsg(4269).to_wkt()}
+    cube.to_netcdf("cube.nc", engine="h5netcdf")
+    command(f"fit cube.nc -k 3 --feature-dim time {QUICK}")
+    assert in_gdal("NETCDF:out/labels.nc:cluster")[1].to_epsg() == 4269
+
+
 def test_a_zarr_stores_attributes_reach_netcdf(command):
     cube = scenes.cube(VALUES)
     cube["lat"].attrs.update(grid={"is_regular": True}, limits=[40, 45])

@@ -18,6 +18,11 @@ def portable(results: xr.Dataset) -> xr.Dataset:
         variable.encoding = {key: variable.encoding[key] for key in kept}
         if variable.chunks:
             variable.data = regular(variable.data)
+    # rioxarray finds this grid mapping even where no array names it. GDAL does not.
+    if "spatial_ref" in results.coords:
+        for array in results.data_vars.values():
+            if "grid_mapping" not in array.encoding:
+                array.attrs.setdefault("grid_mapping", "spatial_ref")
     return results
 
 
