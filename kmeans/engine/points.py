@@ -74,6 +74,11 @@ class PointSet:
         """What turns a pass's sum of weighted distances into the user's inertia."""
         return self.arithmetic.weight_unit / (2 if self.on_sphere else 1)  # 1 − cos = d²/2
 
+    @property
+    def has_gpu(self) -> bool:
+        """Whether any worker uses one. `on_sample` then runs on it."""
+        return any(device.startswith("gpu") for device in self.runner.devices.values())
+
     def clock(self) -> float:
         """Seconds, for timing an epoch."""
         return float(self.runner.clock())

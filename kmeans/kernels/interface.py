@@ -13,6 +13,7 @@ import numpy as np
 from kmeans.kernels.arrays import DeviceArray
 from kmeans.kernels.exact.integer_sums import Extent, Grid
 from kmeans.kernels.partials import Changes
+from kmeans.kernels.sample_interface import SampleKernels
 
 HINT_BYTES = 12  # what a row's label and two bounds take
 BOUNDS_SHARE = 0.45  # more bounds take at most this share of the rows' own memory
@@ -88,6 +89,10 @@ class Kernels(Protocol):
     @property
     def name(self) -> str:
         """The device and code path for users to read, such as ``cpu (avx2)``."""
+
+    @property
+    def samples(self) -> SampleKernels:
+        """The operations of seeding and scoring that need a whole sample."""
 
     def adopt(self, array: DeviceArray) -> DeviceArray:
         """A NumPy or CuPy `array` on this device, C-contiguous, in its `storage_dtype`.

@@ -108,14 +108,12 @@ class Cover:
 class RowErrors:
     """Figures for each row, so only for a sample. These combine in row order."""
 
-    labels: np.ndarray
-    errors: np.ndarray  # weight times distance
-    costs: np.ndarray  # what the error would grow by without the row's centroid
+    labels: DeviceArray
+    errors: DeviceArray  # weight times distance
+    costs: DeviceArray  # what the error would grow by without the row's centroid
 
     def __add__(self, other: RowErrors) -> RowErrors:
-        return RowErrors(
-            *map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True))
-        )
+        return RowErrors(*map(_joined, vars(self).values(), vars(other).values()))
 
 
 @dataclass(frozen=True)
@@ -126,7 +124,7 @@ class Picks:
     distinct: bool  # whether a row equal to an earlier pick is passed over
     priorities: np.ndarray
     numbers: np.ndarray
-    rows: np.ndarray
+    rows: DeviceArray  # a GPU keeps a sample's until they leave its process
     weights: np.ndarray
     masses: np.ndarray  # what the priorities were before chance had its say
 
@@ -137,14 +135,23 @@ class Picks:
         order = np.lexsort((numbers, -priorities))
         if distinct:
             order = order[first_occurrences(rows[order])]
-        return cls(limit, distinct, *(column[order[:limit]] for column in columns))
+        return cls(limit, distinct, *(finished(column[order[:limit]]) for column in columns))
 
     def __add__(self, other: Picks) -> Picks:
         columns = (
-            np.concatenate([getattr(self, name), getattr(other, name)])
+            _joined(getattr(self, name), getattr(other, name))
             for name in ("priorities", "numbers", "rows", "weights", "masses")
         )
         return Picks.best_of(self.limit, self.distinct, *columns)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Picks, tuple(map(to_host, vars(self).values()))
+
+
+def _joined(left: DeviceArray, right: DeviceArray) -> DeviceArray:
+    if is_cupy(left) and is_cupy(right):
+        return finished(np.concatenate([left, right]))
+    return np.concatenate([to_host(left), to_host(right)])
 
 
 @dataclass(frozen=True)
@@ -156,7 +163,7 @@ class Sample:
     that makes every weighted sum over the sample unbiased.
     """
 
-    rows: np.ndarray
+    rows: DeviceArray
     weights: np.ndarray
 
     @classmethod

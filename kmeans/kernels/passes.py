@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kmeans.kernels.arrays import DeviceArray, are_equal, to_host
+from kmeans.kernels.arrays import DeviceArray, are_equal, finished, to_host
 from kmeans.kernels.exact.integer_sums import COUNTING, Grid
 from kmeans.kernels.exact.randomness import Stream
 from kmeans.kernels.interface import Assignment, Block, Kernels
@@ -65,9 +65,10 @@ class BlockPasses:
         considered = count
         while True:
             chosen = self._highest(distances, considered)
-            picks = self._picks(distances, distances, chosen, count, distinct=True)
-            if len(picks.rows) == count or len(chosen) < considered:
-                return picks
+            distinct = self.kernels.samples.distinct(self.block.rows, chosen)
+            if len(distinct) >= count or len(chosen) < considered:
+                chosen = distinct[self._highest(distances[distinct], count)]
+                return self._picks(distances, distances, chosen, count, distinct=True)
             considered *= 8  # equal rows took some of the places
 
     def draw(
@@ -123,7 +124,7 @@ class BlockPasses:
             others = xp.asarray(np.ascontiguousarray(column))[labels]
             distances = self.kernels.distances(self.block, centroids, others)
             second = xp.where(distances < second, distances, second) if rank else distances
-        return RowErrors(*map(to_host, (labels, self._weighted(own), self._weighted(second - own))))
+        return RowErrors(labels, self._weighted(own), finished(self._weighted(second - own)))
 
     def labels(self, centroids: np.ndarray) -> DeviceArray:
         """Each row's nearest centroid, on the device."""
@@ -176,12 +177,13 @@ class BlockPasses:
         with_rows: bool = True,
     ) -> Picks:
         block = self.block
+        rows = block.rows[chosen] if with_rows else np.empty((len(chosen), 0))
         return Picks.best_of(
             limit,
             distinct,
             to_host(priorities[chosen]),
             to_host(chosen) + block.first_row,
-            to_host(block.rows[chosen]) if with_rows else np.empty((len(chosen), 0)),
+            to_host(rows) if distinct else rows,
             np.ones(len(chosen)) if block.weights is None else to_host(block.weights[chosen]),
             to_host(masses[chosen]),
         )

@@ -19,6 +19,8 @@ BUILDS = [
     # The other dtypes differ only in how a value is read, so one architecture each will do.
     *zip(map(compiler.reading, STORAGE_DTYPES[1:]), cycle(ARCHITECTURES)),
     *zip(map(compiler.preparing, STORAGE_DTYPES), cycle(ARCHITECTURES)),
+    *zip(map(compiler.sampling, STORAGE_DTYPES), cycle(ARCHITECTURES)),
+    *product([compiler.BY_LABEL], ARCHITECTURES),
 ]
 MATRIX_INSTRUCTIONS = {"sm_75": set(), "sm_90a": {"wgmma.mma_async", "cp.async.bulk"}}
 CANONICAL = {"sub.rn.f64", "fma.rn.f64", "add.rn.f64"}

@@ -8,8 +8,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from kmeans.algorithms.seeding.greedy import greedy_kmeans_plus_plus
+from kmeans.engine.points import Host
+from kmeans.engine.schedulers import Threads
 from kmeans.kernels.devices import kernels_for
 from kmeans.kernels.exact.integer_sums import COUNTING, Grid
+from kmeans.kernels.exact.randomness import Stream
+from kmeans.kernels.partials import Sample
+from kmeans.kernels.preparation import Preparation
+from kmeans.kernels.preparers import preparer_for
 from tests import emulator, reference
 from tests.emulator.build import sanitizer_environment
 from tests.gpu.cases import block_on
@@ -44,6 +51,16 @@ def use_every_kernel(gpu, n, d, k):
     means.distances(None, means.rounded(rows.dtype))
 
 
+def use_the_kernels_of_samples(gpu, n, d, k):
+    """Each kernel's self-test runs here too, on sizes of its own."""
+    rows = gpu.adopt(reference.blobs(n, d, 3))
+    sample, host = Sample(rows, np.ones(n)), Host("gpu", k, False, Threads(), lambda done: None)
+    greedy_kmeans_plus_plus(sample, host, min(k, 3), rows.dtype, Stream(0, 0))
+    gpu.samples.distinct(rows, gpu.xp.arange(n))
+    gpu.samples.sums(gpu.xp.zeros(n, np.int32), gpu.xp.ones(n), 2)
+    preparer_for(Preparation("cosine", "skip"), rows, "gpu").rows(rows, rows.dtype)
+
+
 def test_ragged_sizes_are_clean_and_an_overrun_is_reported():
     if reason := emulator.missing():
         pytest.skip(reason)
@@ -64,6 +81,8 @@ if __name__ == "__main__":
         kernels = kernels_for("gpu")
         for shape in SHAPES:
             use_every_kernel(kernels, *shape)
+        for shape in SHAPES[:3]:
+            use_the_kernels_of_samples(kernels, *shape)
         cupy.cuda.Device.compute_capability = "90"
         with cupy.cuda.Device(1):
             for shape in SHAPES[-3:]:

@@ -16,11 +16,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kmeans.algorithms.lloyd import State, Update, lloyd
+from kmeans.algorithms.neighbours import nearest_few
 from kmeans.algorithms.totals import Totals
 from kmeans.engine.points import PointSet
+from kmeans.kernels.arrays import to_host
 from kmeans.kernels.devices import kernels_for
+from kmeans.kernels.exact.integer_sums import as_float
 from kmeans.kernels.exact.randomness import Stream
-from kmeans.kernels.interface import Block, pass_work
+from kmeans.kernels.interface import pass_work
 from kmeans.kernels.norms import directions
 from kmeans.kernels.partials import Sample
 
@@ -81,7 +84,7 @@ def refine(
 
 
 def _inertia(points: PointSet, centroids: np.ndarray) -> float:
-    return math.fsum(points.errors(centroids, None).errors)
+    return as_float(points.score(centroids).inertia)
 
 
 @dataclass
@@ -134,13 +137,13 @@ class Breath:
 
     def inhale(self, centroids: np.ndarray, count: int) -> np.ndarray:
         """Split the clusters of most error, each towards one of its rows drawn by error."""
-        rows = self.points.errors(centroids, None)
-        errors = np.bincount(rows.labels, rows.errors, len(centroids))
+        kernels, rows = kernels_for(self.points.device), self.points.errors(centroids, None)
+        errors = kernels.samples.sums(rows.labels, rows.errors, len(centroids))
         worst = np.argsort(-errors, kind="stable")[:count]
         worst = worst[errors[worst] > 0]
-        priorities = rows.errors / self.stream.uniform(0, self.points.n)
-        order = np.lexsort((-priorities, rows.labels))
-        drawn = self.sample.rows[order[np.searchsorted(rows.labels[order], worst)]]
+        priorities = rows.errors / self.stream.uniform(0, self.points.n, kernels.xp)
+        places = kernels.samples.highest(rows.labels, priorities, len(centroids))
+        drawn = to_host(self.sample.rows[places[worst]])
         parents = centroids[worst].astype(np.float64)
         return np.concatenate(
             [centroids, parents + _OFFSET * (drawn - parents)], dtype=centroids.dtype
@@ -148,9 +151,10 @@ class Breath:
 
     def exhale(self, centroids: np.ndarray, k: int) -> np.ndarray:
         """Keep the k centroids whose loss would cost most."""
-        neighbours = nearest_neighbours(centroids, _NEIGHBOURS)
+        kernels = kernels_for(self.points.device)
+        neighbours, _ = nearest_few(kernels, centroids, None, min(_NEIGHBOURS, len(centroids) - 1))
         rows = self.points.errors(centroids, neighbours)
-        costs = np.bincount(rows.labels, rows.costs, len(centroids))
+        costs = kernels.samples.sums(rows.labels, rows.costs, len(centroids))
         # Each of two close centroids is cheap to lose, but only while the other stays.
         removed: list[int] = []
         needed = set()
@@ -159,16 +163,3 @@ class Breath:
                 removed.append(centroid)
                 needed.add(int(neighbours[centroid, 0]))
         return np.delete(centroids, removed, axis=0)
-
-
-def nearest_neighbours(centroids: np.ndarray, count: int) -> np.ndarray:
-    """The `(k, count)` nearest other centroids of each, nearest first."""
-    k, kernels, parts = len(centroids), kernels_for("cpu"), []
-    for start, stop in Block(centroids, math.inf).slabs(max(1, 2**20 // k)):
-        distances = kernels.all_distances(Block(centroids[start:stop], math.inf), centroids)
-        rows, nearest = np.arange(stop - start), [np.arange(start, stop)]
-        for _ in range(min(count, k - 1)):
-            distances[rows, nearest[-1]] = math.inf
-            nearest.append(distances.argmin(axis=1))
-        parts.append(np.stack(nearest[1:], axis=1))
-    return np.concatenate(parts).astype(np.int32)

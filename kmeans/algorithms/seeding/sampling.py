@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from kmeans.engine.points import PointSet
 from kmeans.engine.samples import HeldSample
+from kmeans.kernels.arrays import to_host
 from kmeans.kernels.exact.integer_sums import as_float
 from kmeans.kernels.exact.quotients import values
 from kmeans.kernels.exact.randomness import Stream
@@ -19,7 +20,7 @@ def importance_sample(
     """
     if points.n <= size:
         return points.sample(None, size, first)
-    centres = points.draw(None, k, first).rows.astype(points.dtype)
+    centres = to_host(points.draw(None, k, first).rows).astype(points.dtype)
     cover = points.weigh(centres)
     weight = values(cover.weights.sum(axis=0, keepdims=True), points.arithmetic.weight_grid)[0]
     floor = as_float(cover.inertia) / weight or 1.0

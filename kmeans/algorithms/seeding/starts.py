@@ -17,6 +17,7 @@ from kmeans.algorithms.seeding.sampling import importance_sample
 from kmeans.algorithms.settings import Settings
 from kmeans.engine.points import Host, PointSet
 from kmeans.engine.samples import HeldSample
+from kmeans.kernels.arrays import to_host
 from kmeans.kernels.exact.quotients import values
 from kmeans.kernels.exact.randomness import Stream
 from kmeans.kernels.partials import Sample, first_occurrences
@@ -81,7 +82,7 @@ class Seeding:
         return repeated(centroids, k)
 
     def _random(self) -> np.ndarray:
-        return self.points.draw(None, self.settings.k, self._stream(_SAMPLE)).rows
+        return self._drawn(None, self.settings.k, _SAMPLE)
 
     def _plus_plus(self) -> np.ndarray:
         size = sample_size(self.settings.k, self.points.d)
@@ -93,12 +94,12 @@ class Seeding:
     def _parallel(self) -> np.ndarray:
         """k-means||: gather candidates in a few passes, weigh them, and cluster those."""
         points, k = self.points, self.settings.k
-        candidates = points.draw(None, 1, self._stream(_SAMPLE)).rows.astype(points.dtype)
+        candidates = self._drawn(None, 1, _SAMPLE).astype(points.dtype)
         for done in itertools.count():
             self.on_stage("Seeding: drawing candidates", min(done, ROUNDS), ROUNDS)
             if done >= ROUNDS and len(candidates) >= k:
                 break
-            drawn = points.draw(candidates, OVERSAMPLING * k, self._stream(_ROUND + done)).rows
+            drawn = self._drawn(candidates, OVERSAMPLING * k, _ROUND + done)
             if len(drawn) == 0:  # every row is a candidate already
                 break
             candidates = np.concatenate(
@@ -141,6 +142,9 @@ class Seeding:
         on_progress(0)
         arguments = k, self.points.dtype, stream, *args
         return self.points.on_sample(sample, function, *arguments, on_progress=on_progress)
+
+    def _drawn(self, candidates: np.ndarray | None, count: int, stream: int) -> np.ndarray:
+        return to_host(self.points.draw(candidates, count, self._stream(stream)).rows)
 
     def _stream(self, number: int) -> Stream:
         return Stream(self.settings.seed, number, self.restart)

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
+from kmeans.algorithms.neighbours import nearest_few
 from kmeans.algorithms.selection.suggestion import Scores
 from kmeans.algorithms.selection.tightness import tightness
-from kmeans.algorithms.selection.validity import Clusters, Silhouette, nearest, separation
+from kmeans.algorithms.selection.validity import Clusters, Silhouette, separation
 from kmeans.algorithms.totals import Totals
-from kmeans.engine.points import PointSet
+from kmeans.engine.points import Host, PointSet
+from kmeans.kernels.arrays import to_host
+from kmeans.kernels.devices import kernels_for
 from kmeans.kernels.exact.integer_sums import as_float
 from kmeans.kernels.exact.quotients import values
 from kmeans.kernels.exact.randomness import Stream
+from kmeans.kernels.interface import Kernels
 from kmeans.kernels.partials import Sample
 
 SILHOUETTE_ROWS, SEPARATION_ROWS = 2000, 8000
@@ -25,7 +31,11 @@ class Scorer:
         self._points, picks = points, points.draw(None, SEPARATION_ROWS + 1, Stream(seed, _STREAM))
         self._sample = Sample.of(picks, SEPARATION_ROWS)
         self._smaller = Sample.of(picks, SILHOUETTE_ROWS)
-        self._silhouette = Silhouette(self._smaller)
+        self._judge = (
+            None
+            if points.has_gpu
+            else Judge(kernels_for("cpu"), self._sample, self._smaller.weights)
+        )
 
     def scores(self, centroids: np.ndarray, counts: np.ndarray, inertia: float) -> Scores:
         """About the clusters' means, from which centroids may still be a last step away."""
@@ -35,13 +45,41 @@ class Scorer:
         distances = values(sums.weights, points.arithmetic.distance_grid(points.n, points.d))
         parts = totals.weights[full], totals.means[full], distances[full]
         clusters = Clusters(points.n, *parts, as_float(sums.inertia))
-        return Scores(
-            inertia,
-            clusters.calinski_harabasz(),
-            clusters.davies_bouldin(),
-            self._silhouette.of(centroids),
-            separation(self._sample, centroids, counts),
-        )
+        clustering = clusters, centroids, counts
+        if self._judge:
+            judged = self._judge(*clustering)
+        else:  # a GPU finds the silhouette's distances again in no time
+            judged = points.on_sample(self._sample, _judged, self._smaller.weights, *clustering)
+        return Scores(inertia, clusters.calinski_harabasz(), *judged)
 
     def tightness(self, centroids: np.ndarray) -> float:
-        return tightness(self._smaller, nearest(self._smaller.rows, centroids))
+        sample = Sample(to_host(self._smaller.rows), self._smaller.weights)
+        return tightness(
+            sample, nearest_few(kernels_for("cpu"), sample.rows, centroids, 1)[0][:, 0]
+        )
+
+
+class Judge:
+    """Takes the scores that need many distances, on one device.
+
+    The silhouette's sample is the first rows of `sample`, with `weights` of its own.
+    """
+
+    def __init__(self, kernels: Kernels, sample: Sample, weights: np.ndarray) -> None:
+        self._kernels, self._sample = kernels, Sample(kernels.adopt(sample.rows), sample.weights)
+        self._silhouette = Silhouette(kernels, Sample(self._sample.rows[: len(weights)], weights))
+
+    def __call__(
+        self, clusters: Clusters, centroids: np.ndarray, counts: np.ndarray
+    ) -> tuple[float, float, float]:
+        return (
+            clusters.davies_bouldin(self._kernels),
+            self._silhouette.of(centroids),
+            separation(self._kernels, self._sample, centroids, counts),
+        )
+
+
+def _judged(
+    sample: Sample, host: Host, weights: np.ndarray, *clustering: Any
+) -> tuple[float, float, float]:
+    return Judge(kernels_for(host.device), sample, weights)(*clustering)

@@ -9,6 +9,7 @@ from kmeans.kernels.cpu import assignment, distance, sums
 from kmeans.kernels.cpu.bounds import SLAB_WORK
 from kmeans.kernels.cpu.means import CpuMeans
 from kmeans.kernels.cpu.rows import Rows
+from kmeans.kernels.cpu.samples import CpuSamples
 from kmeans.kernels.cpu.simd import padded
 from kmeans.kernels.cpu.target import INSTRUCTION_SET
 from kmeans.kernels.exact.integer_sums import N_BINS, Extent, Grid, total_of_bins
@@ -21,6 +22,10 @@ class CpuKernels:
 
     xp = np
     name = f"cpu ({INSTRUCTION_SET})"
+
+    @property
+    def samples(self) -> CpuSamples:
+        return CpuSamples(self)
 
     def adopt(self, array: DeviceArray) -> np.ndarray:
         array, dtype = to_host(array), storage_dtype(array.dtype)

@@ -12,6 +12,7 @@ from kmeans.kernels.exact.integer_sums import Extent, Grid
 from kmeans.kernels.gpu import memory, sums
 from kmeans.kernels.gpu.launch import PARTIAL_SUMS, card, kernel, slabs_reading
 from kmeans.kernels.gpu.means import GpuMeans
+from kmeans.kernels.gpu.samples import GpuSamples
 from kmeans.kernels.gpu.search import assign
 from kmeans.kernels.gpu.self_test import require_sound_kernels
 from kmeans.kernels.gpu.targets import Centroids
@@ -23,6 +24,7 @@ class GpuKernels:
     """The `Kernels` of the calling thread's current device. Threads may share one instance."""
 
     xp = cupy
+    samples = GpuSamples()
 
     @property
     def name(self) -> str:

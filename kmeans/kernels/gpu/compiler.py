@@ -37,6 +37,12 @@ def preparing(storage: np.dtype) -> Unit:
     return reading(storage)._replace(files=("prepare",))
 
 
+def sampling(storage: np.dtype) -> Unit:
+    """The kernels that choose among rows of this dtype."""
+    return reading(storage)._replace(files=("distinct", "greedy"))
+
+
+BY_LABEL = reading(np.dtype(np.float64))._replace(files=("by_label",))
 MEANS = reading(np.dtype(np.float64))._replace(files=("means",))
 TENSOR_SCREENS = {parts: Unit(("tensor_screen",), f"N_PARTS {parts}") for parts in (1, 2)}
 
