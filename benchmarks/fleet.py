@@ -24,7 +24,7 @@ def _work(scheduler, name, threads):
     asyncio.run(until_closed())
 
 
-def _set_status(status, dask_worker):
+def set_status(status, dask_worker):
     dask_worker.memory_manager.memory_pause_fraction = False  # or it would resume by itself
     if dask_worker.status in (Status.running, Status.paused):
         dask_worker.status = status
@@ -84,7 +84,7 @@ class Fleet:
         self._troubled.discard(name)
 
     def pause(self, name, address, seconds):
-        self.client.run(_set_status, Status.paused, workers=[address], on_error="ignore")
+        self.client.run(set_status, Status.paused, workers=[address], on_error="ignore")
         self.relief.wait(seconds)
-        self.client.run(_set_status, Status.running, workers=[address], on_error="ignore")
+        self.client.run(set_status, Status.running, workers=[address], on_error="ignore")
         self._troubled.discard(name)

@@ -109,7 +109,7 @@ def _trouble(fleet, choices, seconds, is_over, events):
 
 def _outcome(job, points, expected, **where):
     """What went wrong, if anything did."""
-    faulthandler.dump_traceback_later(JOB_SECONDS, file=sys.__stderr__)
+    faulthandler.dump_traceback_later(JOB_SECONDS, exit=True, file=sys.__stderr__)
     try:
         return None if job(points, **where) == expected else "other bits"
     except Exception as error:

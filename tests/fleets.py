@@ -14,7 +14,7 @@ SETTINGS = {"k": 8, "init": "k-means||", "max_iter": 10, "tol": 0}
 
 
 class Fleet:
-    """A scheduler, and worker processes that stay dead once they are killed."""
+    """The soak's worker processes, by address, for events at exact points of a fit."""
 
     def __init__(self, client):
         self.client, self._processes = client, fleet.Fleet(client)
@@ -48,5 +48,4 @@ class Fleet:
 
 
 def pause(is_paused, dask_worker):
-    dask_worker.memory_manager.memory_pause_fraction = False  # or it would resume by itself
-    dask_worker.status = Status.paused if is_paused else Status.running
+    fleet.set_status(Status.paused if is_paused else Status.running, dask_worker)

@@ -13,7 +13,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import kmeans
-from kmeans.engine import rebalancing, roster, watchdog
+from kmeans.engine import layout, rebalancing, roster, watchdog
 from kmeans.engine.cluster import Cluster
 from kmeans.engine.leases import Hints
 from kmeans.reading import chunks
@@ -53,6 +53,8 @@ def test_an_adaptive_cluster_grows_from_nothing_and_shrinks_again(undisturbed, m
 
         def until_grown(epoch):
             clusters.eventually(lambda: len(client.nthreads()) == 3)
+            if epoch.index == 3:  # it must be replaced
+                client.retire_workers(list(client.nthreads())[:1], close_workers=True)
 
         cluster.adapt(minimum=0, maximum=3, interval="100ms")
         model = kmeans.fit(POINTS, **SETTINGS, client=client, callback=until_grown)
@@ -169,6 +171,24 @@ def test_ctrl_c_does_not_wait_for_a_frozen_worker(fleet, monkeypatch):
     clusters.eventually(lambda: clusters.holds_nothing(fleet.client))
 
 
+def test_a_fit_that_has_begun_waits_for_room(fleet, undisturbed, monkeypatch, caplog):
+    def of_sent(n, row_bytes, memory, threads):
+        if len(threads) > 1:
+            return layout.Budget()
+        if "no room for the points" in caplog.text:
+            fleet.grow_to(2)
+        raise MemoryError
+
+    monkeypatch.setattr(layout.Budget, "of_sent", of_sent)
+    model = fleet.fit(POINTS, lambda: fleet.kill(fleet.workers()[:1]))
+    assert (reference.bits(model), len(model.profile.workers)) == (undisturbed, 3)
+
+
+def test_files_are_opened_on_the_scheduler_that_dask_is_set_to(fleet):
+    with fleet.client.as_current(), dask.config.set(scheduler="sync"):
+        assert chunks.on_workers("read", [os.getpid]) == [os.getpid()]
+
+
 def test_annotations_choose_the_workers(fleet, undisturbed):
     async def offer_gpu(dask_worker):
         await dask_worker.set_resources(GPU=1)
@@ -220,13 +240,15 @@ def test_a_persisted_array_is_fitted_where_it_lies(fleet, undisturbed):
 
 
 FORKED = """
-import multiprocessing, sys, distributed, kmeans
+import multiprocessing, sys, distributed, numpy, kmeans
 from tests.fleets import POINTS
 client = distributed.Client(sys.argv[1])
 model = kmeans.fit(POINTS, 3)
+numpy.savetxt(sys.argv[2], POINTS, delimiter=",")
 labels = model.predict(POINTS)
 def child():
     assert (model.predict(POINTS) == labels).all()
+    assert kmeans.fit(sys.argv[2], 3).counts.sum() == len(POINTS)
     try:
         model.predict(POINTS, client=client)
     except ValueError as error:
@@ -238,8 +260,8 @@ process.join(60)
 
 
 @pytest.mark.slow
-def test_a_forked_child_predicts_without_its_parents_client(fleet):
-    arguments = "-c", FORKED, fleet.client.scheduler.address
+def test_a_forked_child_predicts_without_its_parents_client(fleet, tmp_path):
+    arguments = "-c", FORKED, fleet.client.scheduler.address, tmp_path / "points.csv"
     with clusters.process(*arguments, stdout=subprocess.PIPE, text=True) as parent:
         assert "belongs to the process that this one was forked" in parent.communicate()[0]
 

@@ -5,6 +5,8 @@ import logging
 import math
 import os
 from collections import Counter
+from contextlib import nullcontext
+from dataclasses import replace
 from unittest import mock
 
 import dask.array as da
@@ -12,11 +14,14 @@ import numpy as np
 import pytest
 
 import kmeans
-from kmeans.engine import layout, leases
+from kmeans.engine import layout, leases, probes
 from kmeans.engine.cluster import Cluster
 from kmeans.engine.interface import Memory
 from kmeans.engine.schedulers import Threads
-from kmeans.kernels.interface import BOUNDS_SHARE, HINT_BYTES
+from kmeans.kernels.devices import kernels_for
+from kmeans.kernels.exact.integer_sums import COUNTING
+from kmeans.kernels.interface import BOUNDS_SHARE, HINT_BYTES, Block
+from kmeans.kernels.passes import BlockPasses
 from tests import emulator, reference, shapes
 
 POINTS = reference.blobs(4000, 40, 5)
@@ -189,6 +194,53 @@ def test_a_file_that_is_rewritten_in_part_spoils_no_checkpoint(is_mapped, tmp_pa
     model = fit(checkpoint=saved)
     assert reference.bits(model) == expected
     assert model.profile.phases["assign"].calls < model.n_iter
+
+
+def test_a_mapped_file_that_is_written_during_a_pass_fails_that_pass(tmp_path, monkeypatch):
+    def labels(self, centroids):
+        if len(epochs) == 2:
+            points[5] = 0
+            os.utime(path, ns=(0, 1))
+        return original(self, centroids)
+
+    np.save(path := tmp_path / "points.npy", POINTS)
+    points, epochs, original = np.load(path, mmap_mode="r+"), [], BlockPasses.labels
+    monkeypatch.setattr(BlockPasses, "labels", labels)
+    with pytest.raises(ValueError, match="changed between two readings"):
+        kmeans.fit(points, 30, init="random", callback=epochs.append)
+    assert len(epochs) == 2
+
+
+def test_a_held_block_is_hashed_again_in_a_new_placement():
+    first = probes.probed([POINTS], 0, 1, None, "one placement")
+    assert probes.probed([POINTS + 1], 0, 1, first, "one placement") is first
+    with pytest.raises(ValueError, match="changed"):
+        probes.probed([POINTS + 1], 0, 1, first, "the next")
+
+
+@pytest.mark.parametrize("shape", shapes.SHAPES, ids=str)
+@pytest.mark.parametrize("device", ["cpu", "gpu"])
+@pytest.mark.parametrize("n", [257, 1001])
+def test_a_block_that_gives_up_its_tail_goes_on_with_its_hints(shape, device, n):
+    if device == "gpu" and emulator.missing():
+        pytest.skip(emulator.missing())
+    points, moves = shape.points(1200), np.random.default_rng(0)
+    with emulator.emulated_gpu() if device == "gpu" else nullcontext():
+        kernels, centroids = kernels_for(device), points[: shape.k]
+        block = Block(kernels.adopt(points), float(abs(points).max()))
+        passes, seeding = BlockPasses(kernels, block), BlockPasses(kernels, block)
+        for epoch in range(5):
+            if epoch == 2:
+                block = replace(block, rows=block.rows[:n])
+                passes, seeding = (
+                    BlockPasses(kernels, block, each.hint.head(n)) for each in (passes, seeding)
+                )
+            fresh = BlockPasses(kernels, block)
+            assert (passes.labels(centroids) == fresh.labels(centroids)).all()
+            candidates = points[: 3 + epoch]
+            covers = (each.weigh(candidates, COUNTING).inertia for each in (seeding, fresh))
+            assert len(set(covers)) == 1
+            centroids = centroids + moves.normal(0, 0.02, centroids.shape).astype(points.dtype)
 
 
 @pytest.mark.parametrize("on_cluster", [False, True])

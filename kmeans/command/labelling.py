@@ -31,7 +31,7 @@ from kmeans.command.writing.destination import Work, destination_in
 from kmeans.command.writing.tables import LabelWriter
 from kmeans.engine.arrays import first_rows, fresh_name
 from kmeans.engine.interface import Scheduler
-from kmeans.engine.recovery import computed
+from kmeans.engine.recovery import gathered
 from kmeans.engine.schedulers import scheduler_for
 from kmeans.kernels.devices import Device, kernels_for
 from kmeans.model import Model
@@ -171,7 +171,7 @@ def _compute(
     keys = [reference.key for reference in wanted]
     with dask.annotate(priority=_priority):
         needed = HighLevelGraph.from_collections(fresh_name("label"), cull(graph, keys)[0])
-    return computed(scheduler, needed, keys, take)
+    return gathered(scheduler, needed, keys, take)
 
 
 def _priority(key: Any) -> int:

@@ -19,10 +19,11 @@ logger = logging.getLogger("kmeans")
 # It runs on a worker, and returns what keeps that from doing the job, if anything does.
 Step = Callable[[], str | None]
 Broadcast = Callable[[Callable[[], Any], Collection[str]], dict[str, Any]]
+Life = tuple[str, str]  # a worker's address, and its folder, which is new after a restart
 
 _TRIES = 3
 
-_checked: WeakKeyDictionary[Client, set[str]] = WeakKeyDictionary()  # the workers of our version
+_checked: WeakKeyDictionary[Client, set[Life]] = WeakKeyDictionary()  # those of our version
 
 
 class Admission:
@@ -30,7 +31,8 @@ class Admission:
 
     def __init__(self, client: Client, roster: Roster) -> None:
         self._roster, self._checked = roster, _checked.setdefault(client, set())
-        self._steps: dict[Step, set[str]] = {}
+        self._steps: dict[Step, set[Life]] = {}
+        self._lives: dict[str, Life] = {}
         self._unanswered: Counter[str] = Counter()
         self._has_begun = False
 
@@ -43,23 +45,27 @@ class Admission:
 
     def examine(self, run: Broadcast) -> bool:
         """Take newcomers through one step, and bar those that fail. Return if there were any."""
-        usable = self._roster.threads.keys()
-        if new := usable - self._checked:
+        usable, workers = self._roster.threads, self._roster.workers
+        self._lives = {w: (w, workers[w]["local_directory"]) for w in usable if w in workers}
+        if new := self._not_among(self._checked):
             # A task from another version would kill the worker that tried to unpickle it.
             for worker, theirs in self._answers(run, partial(version, "dask-kmeans"), new).items():
                 self._check_version(worker, theirs)
             return True
-        self._has_begun |= bool(usable)
+        self._has_begun |= bool(self._lives)
         for step, passed in self._steps.items():
-            if new := usable - passed:
+            if new := self._not_among(passed):
                 answers = self._answers(run, step, new)
-                passed.update(worker for worker, reason in answers.items() if not reason)
-                for worker in answers.keys() - passed:
+                passed.update(self._lives[w] for w, reason in answers.items() if not reason)
+                for worker in filter(answers.get, answers):
                     if not passed:
                         raise ValueError(f"No worker can do this job: {worker} {answers[worker]}.")
                     self._bar(worker, answers[worker])
                 return True
         return False
+
+    def _not_among(self, lives: set[Life]) -> set[str]:
+        return {worker for worker, life in self._lives.items() if life not in lives}
 
     def _answers(self, run: Broadcast, call: Callable[[], Any], new: set[str]) -> dict[str, Any]:
         answers = run(call, new)
@@ -71,7 +77,7 @@ class Admission:
 
     def _check_version(self, worker: str, theirs: object) -> None:
         if theirs == (own := version("dask-kmeans")):
-            self._checked.add(worker)
+            self._checked.add(self._lives[worker])
             return
         found = f"dask-kmeans {theirs}" if isinstance(theirs, str) else "no dask-kmeans"
         if not self._has_begun:

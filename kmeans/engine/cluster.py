@@ -6,7 +6,16 @@ import asyncio
 import copy
 import math
 import time
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import (
+    Awaitable,
+    Callable,
+    Collection,
+    Generator,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -262,8 +271,8 @@ class Cluster(Scheduler):
         return partial(self._wait, needed=needed, used=set(self._roster.threads if is_free else ()))
 
     async def _gathered(self, futures: list[Future]) -> Any:
-        await _settled(futures)  # unlike gather, this can be cancelled without a traceback
-        return await self.client.gather(futures, direct=self._direct)
+        await _settled(futures)
+        return await _left_to_end(self.client.gather(futures, direct=self._direct))
 
     async def _tidy(self) -> None:
         """While the workers are busy, release earlier results and see who has joined or left.
@@ -289,10 +298,8 @@ class Cluster(Scheduler):
     def _scatter(self, key: str, value: Any, worker: str) -> Any:
         async def scatter() -> Any:
             sending = self.client.scatter({key: value}, [worker], timeout=_SENDING_SECONDS)
-            # If it arrives after all, only its future can release it.
-            (sending := asyncio.ensure_future(sending)).add_done_callback(ignore_outcome)
             try:
-                return (await asyncio.shield(sending))[key]
+                return (await _left_to_end(sending))[key]
             except (OSError, KeyError) as error:  # the scheduler forgets a worker that has left
                 check_scheduler(self.client)
                 raise BlocksLostError(f"{worker} did not take what was sent: {error!r}") from error
@@ -308,6 +315,12 @@ async def _settled(futures: Sequence[Any]) -> None:
             await future  # raises, with the traceback from the worker
 
     await asyncio.gather(*map(settled, futures))
+
+
+def _left_to_end(transfer: Awaitable[Any]) -> Awaitable[Any]:
+    """A transfer that outlasts the wait for it. Cancelled, it would leak a key or log an error."""
+    (task := asyncio.ensure_future(transfer)).add_done_callback(ignore_outcome)
+    return asyncio.shield(task)
 
 
 def _release(futures: list[Future]) -> None:

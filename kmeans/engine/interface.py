@@ -37,6 +37,11 @@ def setting_in_seconds(name: str, default: str) -> float:
         ) from None
 
 
+def worker_timeout() -> float:
+    """The seconds that a job waits for the workers that it needs."""
+    return setting_in_seconds("kmeans.worker-timeout", "10 minutes")
+
+
 class Memory(NamedTuple):
     """A worker's memory, in bytes."""
 

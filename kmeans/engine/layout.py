@@ -67,7 +67,7 @@ class Budget:
                 f"{format_bytes(int(limits))} in all, of which each needs about "
                 f"{format_bytes(LIBRARY_BYTES)} for itself. That is too little to hold or spill an "
                 "array from this process. Save it to a file that the workers can read and pass "
-                "the path, which is streamed; give them more memory; or use no cluster."
+                "the path, which is streamed; add workers or memory; or use no cluster."
             )
         hint_bytes = room / 2 * n_threads / n
         if hint_bytes >= HINT_BYTES + BOUNDS_SHARE * row_bytes:

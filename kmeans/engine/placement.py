@@ -24,7 +24,7 @@ from kmeans.engine import layout, leases, probes
 from kmeans.engine.arrays import first_rows, fresh_name, is_computed, row_spans
 from kmeans.engine.graphs import PassGraphs
 from kmeans.engine.holding import Holding
-from kmeans.engine.interface import BlocksLostError, Memory, Scheduler
+from kmeans.engine.interface import BlocksLostError, Memory, Scheduler, worker_timeout
 from kmeans.engine.rebalancing import Rebalancer
 from kmeans.engine.recovery import Result, despite_losses
 from kmeans.engine.reduction import FAN_IN, combine
@@ -68,6 +68,7 @@ class Placement:
         self._terms: Terms | None = None
         self._lease, self._leasing = fresh_name("lease"), ExitStack()
         self._rebalancer = Rebalancer()
+        self._row_bytes = sources[0].shape[1] * sources[0].dtype.itemsize
         self._stride = 0 if is_one_pass else probes.stride_for(sources)
         self._memory: dict[str, Memory] = {}
         self._probe: int | None = None
@@ -123,7 +124,7 @@ class Placement:
     def graphs(self) -> PassGraphs:
         """The graphs over the blocks, which are placed first if need be."""
         if not self.stands(self._graphs):
-            self._graphs = self._place(self.scheduler.threads())
+            self._graphs = self._place(*self._once_there_is_room())
         assert self._graphs is not None
         return self._graphs
 
@@ -147,15 +148,29 @@ class Placement:
             self._rebalancer.passed(work.loads)
         self.on_timing(timing)
 
-    def _place(self, threads: Mapping[str, int]) -> PassGraphs:
+    def _once_there_is_room(self) -> tuple[Mapping[str, int], layout.Budget]:
+        """The workers and their budget. A job that has begun waits for lost ones to come back."""
+        deadline, has_warned = time.monotonic() + (worker_timeout() if self._terms else 0), False
+        while True:
+            threads = self.scheduler.threads()
+            try:
+                return threads, self._budget(threads)
+            except MemoryError:
+                if time.monotonic() >= deadline:
+                    raise
+            if not has_warned:
+                has_warned = True
+                logger.warning("The workers that are left have no room for the points. Waiting.")
+            time.sleep(1)
+
+    def _place(self, threads: Mapping[str, int], budget: layout.Budget) -> PassGraphs:
         started, points, scheduler = self.clock(), self.sources[0], self.scheduler
-        row_bytes = points.shape[1] * points.dtype.itemsize
-        budget, earlier = self._budget(threads, row_bytes), self._terms
+        row_bytes, earlier = self._row_bytes, self._terms
         if earlier:
             scheduler.tell(leases.end, earlier.lease)
         else:
             self._leasing.enter_context(scheduler.leasing(self._lease))
-        is_decided = self._cut(threads, row_bytes, budget)
+        is_decided = self._cut(threads, budget)
         sizes, spans = self.sizes, row_spans(self.sizes)
         n_held = bisect.bisect([span.stop for span in spans], budget.held_share * len(points))
         if n_held < len(sizes):
@@ -169,18 +184,19 @@ class Placement:
             has_room = budget.hint_bytes >= earlier.hint_bytes
             staying = dict(zip(first_rows(sizes), self._owners, strict=True)) if has_room else {}
             scheduler.tell(leases.keep_hints, self._lease, staying)
-        pooled = threads if n_held == len(sizes) and self._fit_at_once(row_bytes) else None
+        pooled = threads if n_held == len(sizes) and self._fit_at_once() else None
         graphs = PassGraphs(scheduler, self._terms, spans, self._owners, pooled, sources)
         seconds = self.clock() - started
         self._rebalancer.placed(threads, seconds)
         self.on_timing(Timing("load", seconds))
         return graphs
 
-    def _cut(self, threads: Mapping[str, int], row_bytes: int, budget: layout.Budget) -> bool:
+    def _cut(self, threads: Mapping[str, int], budget: layout.Budget) -> bool:
         """Settle the blocks' sizes, and return whether that has settled their owners too."""
         was_streamed, self._is_streamed = self._is_streamed, budget.held_share < 1
-        fresh, n_threads = self._fresh_sizes(threads, row_bytes, budget), sum(threads.values())
-        is_small_enough = max(self.sizes, default=math.inf) * row_bytes < 2 * budget.block_bytes
+        fresh, n_threads = self._fresh_sizes(threads, budget), sum(threads.values())
+        largest = max(self.sizes, default=math.inf) * self._row_bytes
+        is_small_enough = largest < 2 * budget.block_bytes
         if is_small_enough and self._owners and not self._is_streamed:
             capacities, least = self._rebalancer.capacities(threads), layout.least_rows(self.k)
             sizes, owners = revised(self.sizes, self._owners, capacities, threads, least)
@@ -192,9 +208,7 @@ class Placement:
         self.sizes, self._owners = fresh, []
         return False
 
-    def _fresh_sizes(
-        self, threads: Mapping[str, int], row_bytes: int, budget: layout.Budget
-    ) -> tuple[int, ...]:
+    def _fresh_sizes(self, threads: Mapping[str, int], budget: layout.Budget) -> tuple[int, ...]:
         points, n_slots = self.sources[0], sum(threads.values())
         if self.scheduler.client is None and kernels_for(self.device).xp is not np:
             n_slots = 1  # the threads would only share one GPU
@@ -205,10 +219,11 @@ class Placement:
         else:  # blocks that are sent to workers must stay small
             chunks, on_gpu = [len(points)], is_cupy(points) and self.scheduler.client is None
         limits = self._is_streamed, on_gpu and self.device != "cpu", budget.block_bytes
-        return layout.block_sizes(chunks, row_bytes, n_slots, self.k, *limits)
+        return layout.block_sizes(chunks, self._row_bytes, n_slots, self.k, *limits)
 
-    def _budget(self, threads: Mapping[str, int], row_bytes: int) -> layout.Budget:
-        points, is_cluster = self.sources[0], self.scheduler.client is not None
+    def _budget(self, threads: Mapping[str, int]) -> layout.Budget:
+        points, row_bytes = self.sources[0], self._row_bytes
+        is_cluster = self.scheduler.client is not None
         is_free = self._persist is True or is_computed(points)
         if is_cluster or not is_free:
             # A worker's first figure stands, as later ones would count these very blocks.
@@ -221,14 +236,14 @@ class Placement:
         budget = layout.Budget.of(len(points), row_bytes, spare, sum(threads.values()))
         return budget if self._persist else replace(budget, held_share=0)
 
-    def _fit_at_once(self, row_bytes: int) -> bool:
+    def _fit_at_once(self) -> bool:
         """Whether one task may take all of a worker's blocks. None of them can then be spilled."""
         if self.scheduler.client is None:
             return True
         on_gpu = is_cupy(meta_from_array(self.sources[0]))
         room = {w: layout.share_bytes(memory.limit, on_gpu) for w, memory in self._memory.items()}
         for owner, size in zip(self._owners, self.sizes, strict=True):
-            room[owner] = room.get(owner, 0) - size * row_bytes
+            room[owner] = room.get(owner, 0) - size * self._row_bytes
         return min(room.values()) >= 0
 
     def _hold(

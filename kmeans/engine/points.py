@@ -16,7 +16,7 @@ from dask.task_spec import List, Task, TaskRef
 from kmeans.engine.arrays import fresh_name, has_unknown_rows
 from kmeans.engine.interface import Scheduler
 from kmeans.engine.placement import Placement
-from kmeans.engine.recovery import Result, computed
+from kmeans.engine.recovery import Result, gathered
 from kmeans.engine.replicas import Replica
 from kmeans.engine.samples import HeldSample, OnProgress, work_on
 from kmeans.engine.schedulers import Threads
@@ -42,7 +42,7 @@ def with_known_rows(array: DeviceArray | da.Array, scheduler: Scheduler) -> Devi
     counts = {(name, i): Task((name, i), len, TaskRef(chunk)) for i, chunk in enumerate(chunks)}
     graph = {**array.dask, **counts, name: Task(name, tuple, List(*map(TaskRef, counts)))}
     scheduler.prepare_for(array)
-    (sizes,) = computed(scheduler, graph, [name])
+    (sizes,) = gathered(scheduler, graph, [name])
     return da.Array(array.dask, array.name, (sizes, *array.chunks[1:]), meta=array)
 
 

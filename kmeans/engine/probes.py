@@ -23,7 +23,7 @@ _FEW_ROWS = 32
 
 
 class Probe(NamedTuple):
-    """A block's hash, and the state of the files that it is mapped from."""
+    """A block's hash, which copy it is of, and the state of the files that it is mapped from."""
 
     value: int
     stamps: list[Any]
@@ -40,11 +40,11 @@ def stride_for(sources: Sequence[DeviceArray | da.Array]) -> int:
 
 
 def probed(
-    block: Sequence[DeviceArray], first_row: int, stride: int, earlier: Probe | None, is_held: bool
+    block: Sequence[DeviceArray], first_row: int, stride: int, earlier: Probe | None, copy: object
 ) -> Probe:
-    """The probe of a block's rows and weights. Held ones are read only once, unless mapped."""
-    stamps = list(map(_stamp, block))
-    if earlier and is_held and stamps == earlier.stamps:
+    """The probe of a block's rows and weights. A `copy` of them is hashed once, unless mapped."""
+    stamps = [copy, *map(_stamp, block)]
+    if earlier and stamps == earlier.stamps:
         return earlier
     skipped = -first_row % stride
     first, parts = (first_row + skipped) // stride, [array[skipped::stride] for array in block]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sized
 from contextlib import closing
 from functools import partial
 from typing import Any, TypeVar
@@ -14,7 +14,7 @@ from dask.task_spec import List, Task, TaskRef
 
 from kmeans.engine.arrays import fresh_name
 from kmeans.engine.interface import BlocksLostError, Scheduler
-from kmeans.engine.schedulers import scheduler_for
+from kmeans.engine.schedulers import is_inherited, scheduler_for
 
 logger = logging.getLogger("kmeans")
 
@@ -24,16 +24,16 @@ MAX_LOSSES = 8  # with no progress between; more means that the work itself kill
 _WORKERS_FOR_ONE_MORE = 4  # a large cluster loses more
 
 
-def despite_losses(scheduler: Scheduler, attempt: Callable[[], Result]) -> Result:
-    """The result of `attempt`, which is called again after each loss."""
+def despite_losses(scheduler: Scheduler, attempt: Callable[[], Result], done: Sized = ()) -> Result:
+    """The result of `attempt`, called again after each loss. It progresses if `done` grows."""
     losses = n_workers = 0
     while True:
-        n_workers = max(n_workers, len(scheduler.threads()))
+        n_workers, n_done = max(n_workers, len(scheduler.threads())), len(done)
         try:
             return attempt()
         except BlocksLostError as error:
             scheduler.release()
-            losses += error.n_losses
+            losses = error.n_losses + (losses if len(done) == n_done else 0)
             if losses >= MAX_LOSSES + n_workers // _WORKERS_FOR_ONE_MORE:
                 raise RuntimeError(
                     f"Blocks were lost {losses} times in one pass ({error}). Either workers "
@@ -43,7 +43,7 @@ def despite_losses(scheduler: Scheduler, attempt: Callable[[], Result]) -> Resul
             logger.warning("Blocks were lost (%s). Placing them again.", error)
 
 
-def computed(
+def gathered(
     scheduler: Scheduler,
     graph: Mapping[Any, Any],
     keys: list[Any],
@@ -58,18 +58,20 @@ def computed(
                 taken.append(take(value))
         return taken
 
-    return despite_losses(scheduler, attempt)
+    return despite_losses(scheduler, attempt, taken)
 
 
 def compute(*collections: Any) -> tuple[Any, ...]:
-    """`dask.compute`, which on the default client's cluster does not wait for a halted worker."""
-    scheduler = scheduler_for(None)
-    get = partial(_get, scheduler) if scheduler.client else None
+    """`dask.compute`, which on a cluster does not wait for a halted worker."""
+    client: Any = getattr(dask.base.get_scheduler(), "__self__", None)
+    get: Any = None
+    if hasattr(client, "scheduler_info"):
+        get = "threads" if is_inherited(client) else partial(_get, scheduler_for(client))
     return tuple(dask.compute(*collections, scheduler=get))
 
 
 def _get(scheduler: Scheduler, expression: Any, keys: list[Any]) -> Any:
     flat, name = list(dask.core.flatten(keys)), fresh_name("gather")
     graph = {**expression.__dask_graph__(), name: Task(name, list, List(*map(TaskRef, flat)))}
-    (values,) = computed(scheduler, graph, [name])
+    (values,) = gathered(scheduler, graph, [name])
     return nested_get(keys, dict(zip(flat, values, strict=True)))

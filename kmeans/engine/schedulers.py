@@ -44,14 +44,14 @@ def scheduler_for(client: Client | None) -> Scheduler:
             client = distributed.default_client()
         except ValueError:
             return Threads()
-        if _is_inherited(client):
+        if is_inherited(client):
             return Threads()
     if not isinstance(client, distributed.Client):
         raise TypeError(
             f"client must be a distributed.Client, not {type(client).__name__}. "
             "Pass Client(address) or Client(cluster)."
         )
-    if _is_inherited(client):
+    if is_inherited(client):
         raise ValueError(
             "client belongs to the process that this one was forked from, and cannot work here. "
             "Make a new Client(address), or pass none to use this process's threads."
@@ -81,7 +81,7 @@ def following(scheduler: Scheduler, *arrays: Any) -> Iterator[Scheduler]:
             yield scheduler_for(client)
 
 
-def _is_inherited(client: Client) -> bool:
+def is_inherited(client: Client) -> bool:
     """Whether a fork has left the client without its threads. Its id holds its process's number."""
     return uuid.UUID(client.id[-36:]).clock_seq != os.getpid() % 2**14
 

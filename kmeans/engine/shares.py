@@ -114,12 +114,20 @@ class Share:
         # Hints go back only on success, so a task that runs twice finds whole ones or none.
         hints = lease.hints.pop(span.start, Hints()).for_rows(len(span), worker)
         kernels, is_held = kernels_for(terms.device), span.start < terms.held_rows
-        if terms.probe_stride:
-            hints.probe = probed(block, span.start, terms.probe_stride, hints.probe, is_held)
+        copy = terms.lease if is_held else object()  # a new placement may have read it again
+
+        def probe() -> int:
+            if not terms.probe_stride:
+                return 0
+            hints.probe = probed(block, span.start, terms.probe_stride, hints.probe, copy)
+            return hints.probe.value
+
+        probe()
         was_resident, limits = hints.rows is not None, (lease.raise_if_ended, terms.hint_bytes)
         own_weights = weights[0] if weights else None
         with sharing_memory(kernels):
             value = operation(Visit(kernels, given, own_weights, span.start, hints, *limits))
+        hashed = probe()  # a mapped file may have been written meanwhile
 
         # Holding on to Dask's own array would stop the worker from spilling it.
         may_stay = is_held and hints.rows is not given
@@ -132,9 +140,8 @@ class Share:
             hints.labels = None
         lease.hints[span.start] = hints
 
-        probe = hints.probe.value if hints.probe else 0
         load = Load(kernels.name, 1, len(given), time.perf_counter() - started)
-        return Report(value, Work({worker: load}, int(lacks_room), probe))
+        return Report(value, Work({worker: load}, int(lacks_room), hashed))
 
 
 def this_worker() -> str:

@@ -18,7 +18,7 @@ import dask.config
 from distributed import Client, KilledWorker
 
 from kmeans.engine.demand import Demand
-from kmeans.engine.interface import BlocksLostError, setting_in_seconds
+from kmeans.engine.interface import BlocksLostError, worker_timeout
 from kmeans.engine.roster import SILENT_SECONDS, Roster
 from kmeans.wording import mention
 
@@ -37,7 +37,7 @@ class Watchdog:
         self.roster, self.demand = Roster(), Demand(client)
         self.looked_at = -math.inf
         self._client = client
-        self._timeout = setting_in_seconds("kmeans.worker-timeout", "10 minutes")
+        self._timeout = worker_timeout()
         self._stalled_since: float | None = None
         self._has_warned = False
 
@@ -71,9 +71,10 @@ class Watchdog:
         running = asyncio.run_coroutine_threadsafe(watched, self._client.loop.asyncio_loop)
         try:
             return running.result()
-        except BaseException:
+        except BaseException as error:
             running.cancel()  # after Ctrl-C
-            self.demand.withdraw()
+            if not isinstance(error, BlocksLostError):  # the job goes on after that
+                self.demand.withdraw()
             raise
 
     async def _watched(self, call: Callable[[], Awaitable[Any]], *workers: set[str]) -> Any:

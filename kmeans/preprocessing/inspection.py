@@ -17,7 +17,7 @@ from dask.task_spec import TaskRef
 
 from kmeans.engine.arrays import fresh_name, views
 from kmeans.engine.interface import Scheduler
-from kmeans.engine.recovery import computed
+from kmeans.engine.recovery import gathered
 from kmeans.engine.reduction import FAN_IN, Graph, combine
 from kmeans.kernels.arrays import DeviceArray, to_host
 from kmeans.kernels.devices import Device
@@ -86,7 +86,7 @@ class Inspection:
         keys = [graph.add(name, None, self.of_chunk, *map(TaskRef, own)) for own in chunks]
         keys = graph.summed(keys, fresh_name("reduce"), FAN_IN)
         scheduler.prepare_for(rows)
-        findings: Findings = combine(*computed(scheduler, graph.tasks, keys))
+        findings: Findings = combine(*gathered(scheduler, graph.tasks, keys))
         return findings
 
     def of_chunk(self, given: DeviceArray, weights: DeviceArray | None = None) -> Findings:

@@ -10,7 +10,7 @@ from typing import Any
 from distributed import Scheduler, SchedulerPlugin
 
 from kmeans.monitoring.dashboard import metrics, routes
-from kmeans.monitoring.dashboard.health import SILENT_SECONDS, Health
+from kmeans.monitoring.dashboard.health import OVERDUE_SECONDS, Health
 from kmeans.monitoring.dashboard.record import MAX_WORKERS
 
 MAX_FITS = 30
@@ -36,7 +36,7 @@ class _Entry:
         troubles = list(health.departed(self.began, now if self.is_running else self.received))
         if self.is_running:
             troubles = [*health.ailing(), *troubles]
-            awaited = "client" if silence > SILENT_SECONDS else health.awaited(troubles, self.team)
+            awaited = "client" if silence > OVERDUE_SECONDS else health.awaited(troubles, self.team)
         return {
             **self.report,
             "number": self.number,

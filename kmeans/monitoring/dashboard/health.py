@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from distributed import Scheduler, Status, metrics
 from distributed.scheduler import heartbeat_interval
 
-SILENT_SECONDS = 5  # by which a heartbeat or a report is overdue
+OVERDUE_SECONDS = 5  # by which a heartbeat or a report is overdue
 _MAX_DEPARTURES = 1000
 _HALTED = {Status.paused: "paused", Status.closing_gracefully: "retiring"}
 
@@ -46,7 +46,7 @@ class Health:
     def ailing(self) -> Iterator[Trouble]:
         """The workers that are still there, but do no work."""
         workers = self._scheduler.workers
-        patience = SILENT_SECONDS + heartbeat_interval(len(workers))
+        patience = OVERDUE_SECONDS + heartbeat_interval(len(workers))
         for name, worker in workers.items():
             if (silence := metrics.time() - worker.last_seen) > patience:
                 yield Trouble(name, "silent", silence)
