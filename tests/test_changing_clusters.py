@@ -10,12 +10,15 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
+from dask.task_spec import Task
 from distributed import Client, LocalCluster
 
 import kmeans
 from kmeans.engine import layout, rebalancing, roster, watchdog
 from kmeans.engine.cluster import Cluster
 from kmeans.engine.leases import Hints
+from kmeans.engine.recovery import gathered
+from kmeans.engine.schedulers import scheduler_for
 from kmeans.reading import chunks
 from tests import clusters, emulator, reference, shapes
 from tests.fleets import POINTS, SETTINGS, pause
@@ -213,6 +216,18 @@ def test_annotations_choose_the_workers(fleet, undisturbed):
         pytest.raises(TimeoutError, match=r"ruled out by dask\.annotate"),
     ):
         fleet.fit(POINTS)
+
+
+def test_a_task_that_dask_knows_already_is_confined_too(fleet):
+    (first, second), client = fleet.workers(), fleet.client
+    graph = {"known": Task("known", os.getpid)}
+    held = client.get(graph, "known", sync=False, workers=[first])
+    points = client.persist(da.from_array(POINTS, 3000) + 0, workers=[first])
+    assert held.result() == fleet.process(first).pid
+    with dask.annotate(workers=[second]):
+        assert gathered(scheduler_for(client), graph, ["known"]) == [fleet.process(second).pid]
+        for persist in True, False:
+            assert set(fleet.fit(points * 1, persist=persist).profile.workers) == {second}
 
 
 @pytest.mark.slow

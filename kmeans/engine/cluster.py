@@ -23,6 +23,7 @@ from typing import Any
 import dask
 import dask.array as da
 import distributed
+from dask._task_spec import convert_legacy_graph
 from dask.array.utils import meta_from_array
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Alias, DataNode
@@ -256,6 +257,8 @@ class Cluster(Scheduler):
 
     def _submit(self, graph: Mapping[Any, Any], keys: list[Any], pins: Mapping[Any, str]) -> Any:
         confinement = self._roster.confinement()
+        if confinement and len(pins) < len(graph):
+            graph, keys = _renamed(graph, keys, pins, sorted(confinement))
         workers = partial(_pin, pins, confinement) if pins else confinement
         with dask.annotate(
             **({"workers": workers, "allow_other_workers": False} if workers else {})
@@ -326,6 +329,25 @@ def _left_to_end(transfer: Awaitable[Any]) -> Awaitable[Any]:
 def _release(futures: list[Future]) -> None:
     while futures:
         futures.pop().release()
+
+
+def _renamed(
+    graph: Mapping[Any, Any], keys: list[Any], pins: Mapping[Any, str], workers: list[str]
+) -> tuple[dict[Any, Any], list[Any]]:
+    """The graph with keys of its own for these `workers`.
+
+    Dask would not confine a task that it knows already, and would wait for a frozen worker's.
+    """
+    nodes, seed = convert_legacy_graph(dict(graph)), dask.base.tokenize(workers)
+    names = {key: dask.base.clone_key(key, seed) for key in nodes if key not in pins}
+    renamed = {
+        names.get(key, key): node.substitute(
+            {needed: names[needed] for needed in node.dependencies if needed in names},
+            names.get(key, key),
+        )
+        for key, node in nodes.items()
+    }
+    return renamed, [names.get(key, key) for key in keys]
 
 
 def _pin(pins: Mapping[Any, str], others: list[str], key: Any) -> list[str]:
