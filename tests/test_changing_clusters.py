@@ -293,3 +293,16 @@ def test_the_scheduler_remembers_no_more_of_a_long_fit_than_of_a_short_one(fleet
         assert model.n_iter == epochs
         counts.append(fleet.client.run_on_scheduler(remembered))
     assert (counts[2] - counts[1] <= counts[1] - counts[0]).all()
+
+
+def test_after_a_stall_of_all_the_last_to_be_heard_is_not_struck_off():
+    def update(now, **last_seen):
+        well = {"nthreads": 1, "status": "running", "metrics": {}, "resources": {}, "host": ""}
+        listed.update({w: {**well, "name": w, "last_seen": t} for w, t in last_seen.items()}, now)
+        return "".join(listed.threads)
+
+    listed = roster.Roster()
+    assert [update(now, a=0, b=0) for now in (0, 20, 60)] == ["ab"] * 3
+    assert update(61, a=61, b=0) == "ab"
+    assert update(66, a=66, b=0) == "a"
+    assert update(67, a=67, b=67) == "ab"

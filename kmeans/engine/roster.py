@@ -97,17 +97,18 @@ class Roster:
         was_silent = set(filter(self.is_silent, self.workers))
         self.barred = {w: reason for w, reason in self.barred.items() if w in workers}
         self.workers, self.troubles = workers, self._troubles(workers, now)
+        # If all seem to have halted, it may be the scheduler that has. Their grace then lies ahead.
+        earlier = {} if self.is_stalled else self._halted_since
         self._halted_since = {
-            w: self._halted_since.get(w, now)
+            w: earlier.get(w, now)
             for w, trouble in self.troubles.items()
             if w in self.threads and trouble in (PAUSED, SILENT)
         }
-        grace = math.inf if self.is_stalled else PAUSE_SECONDS
         self.threads = {
             address: worker["nthreads"]
             for address, worker in workers.items()
             if address not in self.troubles
-            or now - self._halted_since.get(address, -math.inf) < grace
+            or now - self._halted_since.get(address, -math.inf) < PAUSE_SECONDS
         }
         # Code that holds the GIL silences its worker, and would silence the next one as well.
         self._patience *= 2 if was_silent & self.threads.keys() else 1
