@@ -71,11 +71,11 @@ class Job:
         ):
             self._scheduler = scheduler
             self.listener.stage("Reading the points")
-            self._prepared = prepared = Prepared(given, k, scheduler, self._device)
-            arrays, n = prepared.arrays, len(prepared.rows)
+            self._prepared = prepared = Prepared(given, k, scheduler, self._device, self._persist)
+            arrays, n, persist = prepared.arrays, len(prepared.rows), prepared.persist
             if (size := checks.sample_count(max_samples, n, k) or n) < n:
-                arrays = list(map(Subsample(n, size, seed).of, arrays))
-            with self._place(arrays, k, self._persist) as self._placement:
+                arrays, persist = list(map(Subsample(n, size, seed).of, arrays)), self._persist
+            with self._place(arrays, k, persist) as self._placement:
                 on_sphere = prepared.preparation.metric == "cosine"
                 with prepared.naming_defects():
                     self._points = PointSet.of(self._placement, on_sphere, fingerprinted)

@@ -16,16 +16,19 @@ from dask.array.utils import meta_from_array
 
 from kmeans.engine.arrays import fresh_name, has_unknown_rows
 from kmeans.engine.interface import Scheduler
+from kmeans.engine.layout import STREAMED_BLOCK_BYTES
+from kmeans.engine.placement import Persist
 from kmeans.engine.points import with_known_rows
 from kmeans.kernels.arrays import DeviceArray, is_cupy, working_dtype
 from kmeans.kernels.devices import Device
 from kmeans.kernels.preparation import Preparation
-from kmeans.kernels.preparers import prepared
+from kmeans.kernels.preparers import prepared, preparer_for
 from kmeans.preprocessing import checks
 from kmeans.preprocessing.inspection import Findings, Inspection
 from kmeans.preprocessing.moments import Moments
 from kmeans.preprocessing.precedent import Default, Precedent
 from kmeans.reading import read, read_weighted
+from kmeans.reading.chunks import from_views
 from kmeans.wording import mention
 
 logger = logging.getLogger("kmeans")
@@ -82,9 +85,12 @@ class Prepared:
     """The canonical rows and their weights, whose number is known.
 
     Skipping, filling and scaling share one pass over the given rows. Cosine needs none.
+    `persist` is how to place the result: a GPU may have to prepare its rows again in every pass.
     """
 
-    def __init__(self, given: Given, k: int, scheduler: Scheduler, device: Device) -> None:
+    def __init__(
+        self, given: Given, k: int, scheduler: Scheduler, device: Device, persist: Persist
+    ) -> None:
         self._given, self._scheduler, self._device = given, scheduler, device
         self.preparation, self.n_skipped = given.preparation, 0
         self._lacks_fill = self.preparation.missing == "mean" and self.preparation.fill is None
@@ -97,11 +103,19 @@ class Prepared:
             rows = with_known_rows(rows, scheduler)
         if not has_unknown_rows(rows):
             checks.row_count(len(rows), k, None if weights is None else len(weights))
-        self.rows, self.weights = self._as_given = rows, weights
+        self.persist, pieces = persist, rows
+        if (inspects or self.preparation.changes_space) and self._forgoes_a_copy(rows):
+            if scheduler.client is None:
+                self.persist, pieces = False, _in_small_chunks(rows)
+            else:  # they reach the workers through the host anyway
+                self._device = "cpu"
+        self.rows, self.weights = self._as_given = pieces, weights
         if inspects:
             self._skip_fill_and_scale(k)
         elif self.preparation.changes_space:
             self.rows = self._converted()
+        if self.rows is pieces:  # nothing was to be done after all
+            self.rows, self.persist = rows, persist
 
     @property
     def arrays(self) -> list[DeviceArray]:
@@ -128,6 +142,15 @@ class Prepared:
         except ValueError:
             self._inspect()
             raise
+
+    def _forgoes_a_copy(self, rows: DeviceArray) -> bool:
+        """Whether `rows` lie on this process's GPU, which is not to keep them prepared as well."""
+        is_remote = self._scheduler.client is not None and isinstance(rows, da.Array)
+        if is_remote or self.persist is True or has_unknown_rows(rows):
+            return False
+        n_bytes = int(rows.size) * working_dtype(rows.dtype).itemsize
+        preparer = preparer_for(self.preparation, meta_from_array(rows), self._device)
+        return preparer.xp is not np and not (self.persist and preparer.has_room(n_bytes))
 
     def _inspect(self, means: bool = False, scales: bool = False) -> Findings:
         """Look at every given row, and raise for the first defect."""
@@ -182,3 +205,11 @@ class Prepared:
         if is_cupy(meta_from_array(rows)) and self._device != "cpu":
             meta = meta_from_array(rows, dtype=dtype)
         return da.map_blocks(convert, rows, name=fresh_name("prepare"), chunks=chunks, meta=meta)
+
+
+def _in_small_chunks(rows: DeviceArray) -> da.Array:
+    """`rows` in chunks that are small once prepared, since each thread has one at a time."""
+    array = rows if isinstance(rows, da.Array) else from_views(rows)
+    most = max(1, STREAMED_BLOCK_BYTES // (rows.shape[1] * working_dtype(rows.dtype).itemsize))
+    sizes = (min(most, size - done) for size in array.chunks[0] for done in range(0, size, most))
+    return array.rechunk((tuple(sizes), -1))

@@ -1,7 +1,9 @@
 """Rows on a GPU are prepared there, to the CPU's bits."""
 
-from functools import cache
+import weakref
+from functools import cache, partial
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -101,6 +103,45 @@ def test_no_row_leaves_the_card_or_is_sent_to_it(stand_in, way, is_lazy):
         actual = results(rows, "gpu")
     assert_same_bits(actual, results(POINTS, "cpu"))
     assert counts.read + counts.sent < POINTS.nbytes / 3
+
+
+@pytest.mark.parametrize("way", WAYS, ids=str)
+@pytest.mark.parametrize(("persist", "is_full"), [(False, False), ("auto", True), ("auto", False)])
+def test_a_fit_keeps_a_copy_only_if_it_may(stand_in, monkeypatch, way, persist, is_full):
+    from kmeans.kernels.gpu import preparation
+
+    fit = partial(kmeans.fit, k=2, init=POINTS[:2], max_iter=2, persist=persist, **way)
+    rows, convert = stand_in.asarray(POINTS), preparation.GpuPreparation.rows
+    alive, sizes = weakref.WeakValueDictionary(), []
+
+    def watched(*arguments):
+        result = convert(*arguments)
+        alive[object()] = result.data.mem.base  # which every view keeps alive
+        sizes.append(sum(array.nbytes for array in list(alive.values())))
+        return result
+
+    fit(rows[:9])  # the self-tests
+    monkeypatch.setattr(preparation.GpuPreparation, "rows", watched)
+    for module in ("engine.layout", "preprocessing.inputs"):
+        monkeypatch.setattr(f"kmeans.{module}.STREAMED_BLOCK_BYTES", POINTS.nbytes // 8)
+    if is_full:
+        free = 2**29 + POINTS.nbytes - 1
+        monkeypatch.setattr(stand_in.cuda.runtime, "memGetInfo", lambda: (free, 2**31))
+    with dask.config.set(num_workers=1):
+        model = fit(rows)
+    assert reference.bits(model) == reference.bits(fit(POINTS, device="cpu"))
+    if persist and not is_full:
+        assert sizes == [POINTS.nbytes]
+    else:
+        assert max(sizes) <= POINTS.nbytes / 4
+
+
+@pytest.mark.parametrize("way", [{"max_samples": 20}, {"sample_weight": random_weights(41)}])
+@pytest.mark.parametrize("rows", [ROWS["f2"], holed(ROWS["f2"])], ids=["whole", "holed"])
+def test_skipping_with_no_copy(gpu, monkeypatch, way, rows):
+    monkeypatch.setattr("kmeans.preprocessing.inputs.STREAMED_BLOCK_BYTES", 500)
+    fit = partial(kmeans.fit, k=2, missing="skip", effort=0, max_iter=2, persist=False, **way)
+    assert reference.bits(fit(gpu.xp.asarray(rows))) == reference.bits(fit(rows, device="cpu"))
 
 
 @pytest.mark.parametrize("missing", ["error", "skip"])

@@ -13,6 +13,7 @@ import cupy
 import numpy as np
 
 from kmeans.kernels.arrays import DeviceArray, finished, storage_dtype
+from kmeans.kernels.gpu import memory
 from kmeans.kernels.gpu.compiler import preparing
 from kmeans.kernels.gpu.launch import PARTIAL_SUMS, kernel, team_size
 from kmeans.kernels.gpu.transfer import localise, upload
@@ -45,6 +46,9 @@ class GpuPreparation(Preparation):
     """The same preparation, for CuPy arrays on any GPU. Its results are on the current one."""
 
     xp = cupy
+
+    def has_room(self, n_bytes: int) -> bool:
+        return memory.has_room(n_bytes)
 
     def slabs(self, given: DeviceArray) -> Iterator[Slab]:
         size, storage = max(1, SLAB_VALUES // given.shape[1]), storage_dtype(given.dtype)
