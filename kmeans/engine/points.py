@@ -194,7 +194,8 @@ def scan_visit(fingerprinted: bool, visit: Visit) -> Scan:
         scan += scan_weights(visit.kernels, visit.weights)
     if fingerprinted:
         of_weights = 0 if visit.weights is None else fingerprint(visit.weights, visit.first_row)
-        scan += Scan(fingerprints=(fingerprint(visit.given, visit.first_row), of_weights))
+        of_rows = visit.kernels.fingerprint(visit.rows, visit.first_row)
+        scan += Scan(fingerprints=(of_rows, of_weights))
     return scan
 
 

@@ -106,6 +106,9 @@ class Kernels(Protocol):
     def extent(self, rows: DeviceArray) -> Extent:
         """The bits that adopted `rows` span. Only this kernel accepts NaN and infinity."""
 
+    def fingerprint(self, rows: DeviceArray, first_row: int) -> int:
+        """A hash of adopted `rows`. Those of several blocks add up, modulo 2**64."""
+
     def assign(self, block: Block, centroids: np.ndarray, hint: Assignment | None) -> Assignment:
         """Label each row with its nearest centroid by canonical distance, the lowest on a tie.
 

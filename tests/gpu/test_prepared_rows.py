@@ -87,6 +87,34 @@ def test_moments(gpu, small_slabs, name):
         assert actual.moments.sums.tolist() == expected.moments.sums.tolist()
 
 
+@pytest.mark.parametrize("name", ROWS)
+def test_fingerprints(gpu, cpu, name):
+    rows = ROWS[name].copy()
+    rows[3] *= False  # negative zeros
+    on_gpu, on_cpu = (each.fingerprint(each.adopt(rows), 2**33) for each in (gpu, cpu))
+    assert on_gpu == on_cpu
+
+
+def test_a_checkpoint_reads_no_rows_and_goes_on_without_the_card(stand_in, tmp_path):
+    fit = partial(kmeans.fit, k=2, init=POINTS[:2], max_iter=3, tol=0, metric="cosine")
+    fit(stand_in.asarray(POINTS[:9]), checkpoint=tmp_path / "self-tests")
+    with traffic(stand_in) as counts:
+        fit(stand_in.asarray(POINTS), checkpoint=tmp_path / "run", callback=lambda epoch: True)
+    assert counts.read < POINTS.nbytes / 3
+    epochs = []
+    model = fit(POINTS, checkpoint=tmp_path / "run", device="cpu", callback=epochs.append)
+    assert epochs[0].index == 2
+    assert reference.bits(model) == reference.bits(fit(POINTS, device="cpu"))
+
+
+def test_the_self_test_finds_a_hash_that_does_nothing(stand_in):
+    from kmeans.kernels.gpu import fingerprint
+
+    fingerprint._self_test.cache_clear()
+    with without_kernel(stand_in, "hash_rows"), pytest.raises(RuntimeError, match="hash_rows gave"):
+        fingerprint.fingerprint(stand_in.asarray(ROWS["f4"]), 0)
+
+
 @pytest.mark.parametrize("way", WAYS, ids=str)
 @pytest.mark.parametrize("is_lazy", [False, True])
 def test_no_row_leaves_the_card_or_is_sent_to_it(stand_in, way, is_lazy):

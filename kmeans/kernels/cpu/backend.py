@@ -7,6 +7,7 @@ import numpy as np
 from kmeans.kernels.arrays import DeviceArray, aligned_empty, storage_dtype, to_host
 from kmeans.kernels.cpu import assignment, distance, sums
 from kmeans.kernels.cpu.bounds import SLAB_WORK
+from kmeans.kernels.cpu.fingerprint import fingerprint
 from kmeans.kernels.cpu.means import CpuMeans
 from kmeans.kernels.cpu.rows import Rows
 from kmeans.kernels.cpu.samples import CpuSamples
@@ -38,6 +39,8 @@ class CpuKernels:
 
     def extent(self, rows: np.ndarray) -> Extent:
         return Extent(*sums.extent(Rows.of(rows.reshape(1, -1))))
+
+    fingerprint = staticmethod(fingerprint)
 
     def assign(self, block: Block, centroids: np.ndarray, hint: Assignment | None) -> Assignment:
         return assignment.assign(block, centroids, hint)

@@ -7,22 +7,30 @@ any order. It guards against mistakes, not forgery: a cryptographic hash would o
 
 from __future__ import annotations
 
+from types import ModuleType
+
 import numpy as np
 
-from kmeans.kernels.arrays import DeviceArray
+from kmeans.kernels.arrays import DeviceArray, storage_dtype, to_host
 from kmeans.kernels.compiling import kernel
 from kmeans.kernels.cpu import simd
-from kmeans.kernels.cpu.backend import CpuKernels
 from kmeans.kernels.cpu.rows import Rows, read
 from kmeans.kernels.exact.randomness import mixed, scrambled_positions
 
 
 def fingerprint(array: DeviceArray, first_row: int) -> int:
-    rows = CpuKernels().adopt(array)
-    keys = scrambled_positions(0, simd.padded(rows.shape[1]), np.uint64(1))
-    hashes = scrambled_positions(first_row, len(rows), np.uint64(2))
+    rows = np.ascontiguousarray(to_host(array), storage_dtype(array.dtype))
+    keys, hashes = keys_and_hashes(rows, first_row, np)
     _add_hashes(Rows.of(rows), keys.view(np.int64), hashes.view(np.int64))
     return int(mixed(hashes).sum())
+
+
+def keys_and_hashes(
+    rows: DeviceArray, first_row: int, xp: ModuleType
+) -> tuple[DeviceArray, DeviceArray]:
+    """The columns' keys, and what each row's hash starts as."""
+    keys = scrambled_positions(0, simd.padded(rows.shape[1]), np.uint64(1), xp)
+    return keys, scrambled_positions(first_row, len(rows), np.uint64(2), xp)
 
 
 @kernel

@@ -10,6 +10,7 @@ import numpy as np
 from kmeans.kernels.arrays import DeviceArray, is_cupy, storage_dtype
 from kmeans.kernels.exact.integer_sums import Extent, Grid
 from kmeans.kernels.gpu import memory, sums
+from kmeans.kernels.gpu.fingerprint import fingerprint
 from kmeans.kernels.gpu.launch import PARTIAL_SUMS, card, kernel, slabs_reading
 from kmeans.kernels.gpu.means import GpuMeans
 from kmeans.kernels.gpu.samples import GpuSamples
@@ -44,6 +45,8 @@ class GpuKernels:
         bits[1] = np.iinfo(np.int64).max - bits[1]
         largest, finest = bits.view(np.float64).tolist()
         return Extent(largest, finest) if math.isfinite(largest) else Extent(math.inf)
+
+    fingerprint = staticmethod(fingerprint)
 
     def assign(self, block: Block, centroids: np.ndarray, hint: Assignment | None) -> Assignment:
         require_sound_kernels(cupy.cuda.Device().id, block.rows.dtype, *centroids.shape)

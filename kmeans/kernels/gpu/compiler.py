@@ -33,8 +33,8 @@ def reading(storage: np.dtype) -> Unit:
 
 
 def preparing(storage: np.dtype) -> Unit:
-    """The kernels that make canonical rows from those of this dtype."""
-    return reading(storage)._replace(files=("prepare",))
+    """The kernels that make canonical rows from those of this dtype, and hash them."""
+    return reading(storage)._replace(files=("fingerprint", "prepare"))
 
 
 def sampling(storage: np.dtype) -> Unit:
