@@ -16,6 +16,7 @@ from benchmarks.workloads import Generated, start_for
 
 POINTS = Generated(1_000_000, 64, 100)
 TURNS = 3
+CLOCKS = {"Seconds": time.perf_counter, "Processor seconds": time.process_time}
 
 
 def _columns(points):
@@ -47,15 +48,16 @@ FITS = {
 
 
 def best_seconds(fit):
-    """Each kind's best time. They take turns, so that a shared machine's slow spells hit all."""
+    """Each kind's best time by each clock. They take turns, so that slow spells hit all."""
     points = POINTS.load()
     keywords, given = FITS[fit](points), {kind: make(points) for kind, make in KINDS.items()}
     kmeans.fit(points[:20_000], **keywords)
-    best, inertias = dict.fromkeys(KINDS, math.inf), set()
+    best, inertias = {clock: dict.fromkeys(KINDS, math.inf) for clock in CLOCKS}, set()
     for kind in TURNS * list(KINDS):
-        started = time.perf_counter()
+        started = {clock: now() for clock, now in CLOCKS.items()}
         inertias.add(kmeans.fit(given[kind], **keywords).inertia)
-        best[kind] = min(best[kind], time.perf_counter() - started)
+        for clock, now in CLOCKS.items():
+            best[clock][kind] = min(best[clock][kind], now() - started[clock])
     assert len(inertias) == 1, "the kinds differ in their results"
     return best
 
@@ -74,11 +76,12 @@ def added_memory(kind):
 def inputs(options):
     """A fit of 1,000,000 × 64 from frames and tensors, beside the NumPy array's."""
     runs = [isolated(best_seconds, fit) for fit in FITS]
-
-    def rows():
-        for kind in KINDS:
-            times = (f"{best[kind]:.2f} ({best[kind] / best['NumPy']:.2f})" for best in runs)
-            yield kind, *times, f"{isolated(added_memory, kind):.2f}"
-
-    header = ["", *FITS, "memory added, over the points' size"]
-    table("Seconds (and over NumPy's) for 1,000,000 × 64 float32", header, rows())
+    for clock in CLOCKS:
+        fits = [best[clock] for best in runs]
+        rows = (
+            [kind, *(f"{best[kind]:.2f} ({best[kind] / best['NumPy']:.2f})" for best in fits)]
+            for kind in KINDS
+        )
+        table(f"{clock}, and their ratio to NumPy's", ["", *FITS], rows)
+    rows = ((kind, f"{isolated(added_memory, kind):.2f}") for kind in KINDS)
+    table("Memory that a fit adds, over the points' size", ["", "k=8, defaults"], rows)
