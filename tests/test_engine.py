@@ -320,10 +320,10 @@ def test_tasks_that_hold_a_resource_never_wait_for_each_other(on_threads):
 @pytest.mark.usefixtures("_fusing")
 @pytest.mark.parametrize("retries", [0, 2])
 def test_an_error_on_one_worker_comes_through_and_stops_the_others(retries, monkeypatch):
-    def failing(self, changes):
+    def failing(self, *arguments):
         if next(calls) == 8:
             raise MemoryError("the real cause")
-        apply(self, changes)
+        return apply(self, *arguments)
 
     apply, calls = Totals.apply, itertools.count()
     monkeypatch.setattr(Totals, "apply", failing)

@@ -17,7 +17,10 @@ from kmeans.kernels.partials import Score
 
 @dataclass(frozen=True)
 class State:
-    """All that the loop needs to go on, to the same bits."""
+    """All that the loop needs to go on, to the same bits.
+
+    Before the last epoch, both sets of centroids may still be on a GPU: see `on_host`.
+    """
 
     centroids: np.ndarray
     previous: np.ndarray | None = None  # the centroids that the last epoch began with
@@ -28,6 +31,10 @@ class State:
 
     def is_final(self, max_iter: int) -> bool:
         return self.converged or len(self.history) >= max_iter
+
+    def on_host(self) -> State:
+        previous = None if self.previous is None else np.asarray(self.previous)
+        return replace(self, centroids=np.asarray(self.centroids), previous=previous)
 
     def scored(self, points: PointSet) -> State:
         return self if self.score else replace(self, score=points.score(self.centroids))
@@ -51,35 +58,39 @@ def lloyd(
     totals = Totals(points, len(state.centroids), assigned_to=state.previous)
     while not state.is_final(max_iter):
         changes = points.reassign(state.previous, state.centroids)  # the map and the reduction
-        totals.apply(changes)
+        n_changed = totals.apply(changes, state.centroids)
         new, inertia, shift, converged, score = move(totals, state.centroids)
 
         index, seconds = len(state.history) + 1, points.clock() - started
-        history = *state.history, Epoch(index, inertia, shift, changes.n_changed, seconds)
-        yield (
-            state := State(new, state.centroids, totals.counts.copy(), history, converged, score)
-        )
+        history = *state.history, Epoch(index, inertia, shift, n_changed, seconds)
+        state = State(new, state.centroids, totals.counts.copy(), history, converged, score)
+        yield state.on_host() if state.is_final(max_iter) else state
         started = points.clock()
 
 
 def to_means(points: PointSet, tol: float, totals: Totals, old: np.ndarray) -> Update:
     """The textbook's move. Empty clusters go to the rows that are farthest from their centroids."""
     inertia, new = totals.inertia(old) * points.inertia_unit, totals.centroids(old)
-    empty, far_rows = np.flatnonzero(totals.weights == 0), old[:0]
+    empty, n_refilled = np.flatnonzero(totals.weights == 0), 0
     if len(empty):
-        far_rows, new = points.farthest(old, len(empty)).rows, new.copy()
-        new[empty] = old[empty]
-        new[empty[: len(far_rows)]] = far_rows
-    new.flags.writeable = False
+        far_rows, new = points.farthest(old, len(empty)).rows, np.array(new)
+        new[empty], n_refilled = np.asarray(old)[empty], len(far_rows)
+        new[empty[:n_refilled]] = far_rows
+        new.flags.writeable = False
     shift = totals.shift(old, new)
-    if len(far_rows) or shift > tol * totals.variance:
+    if n_refilled or shift > tol * totals.variance:
         return Update(new, inertia, shift)
     # Even a small last step can empty a cluster, which one more epoch will fill.
     score = points.score(new)
     return Update(new, inertia, shift, score.is_full, score)
 
 
-def converge(points: PointSet, state: State, max_iter: int, tol: float) -> Iterator[State]:
-    """A fit's epochs, of which the last is scored."""
+def converge(
+    points: PointSet, state: State, max_iter: int, tol: float, on_host: bool = True
+) -> Iterator[State]:
+    """A fit's epochs, of which the last is scored. Only that need be `on_host`."""
     for later in lloyd(points, state, max_iter, partial(to_means, points, tol)):
-        yield later.scored(points) if later.is_final(max_iter) else later
+        if later.is_final(max_iter):
+            yield later.scored(points)
+        else:
+            yield later.on_host() if on_host else later

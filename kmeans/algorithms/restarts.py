@@ -43,7 +43,9 @@ def restarts(
     A caller who needs each epoch's centroids says how many epochs the workers may run `ahead`.
     Otherwise the centroids stay on the workers until the last.
     """
-    epochs = partial(converge, max_iter=settings.max_iter, tol=settings.tol)
+    epochs = partial(
+        converge, max_iter=settings.max_iter, tol=settings.tol, on_host=ahead < math.inf
+    )
     brief = partial(_brief, settings.max_iter) if ahead == math.inf else None
     for restart in range(progress.restart if progress else 0, settings.n_init):
         if progress and progress.restart == restart:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
@@ -12,9 +13,9 @@ from kmeans.kernels.arrays import to_host
 from kmeans.kernels.devices import kernels_for
 from kmeans.kernels.exact.integer_sums import as_float
 from kmeans.kernels.exact.quotients import pairs, quotients, values
-from kmeans.kernels.interface import MOST_FOR_THE_HOST
-from kmeans.kernels.norms import directions
-from kmeans.kernels.partials import Changes
+from kmeans.kernels.interface import MOST_FOR_THE_HOST, Course, Step, SteppingMeans
+from kmeans.kernels.norms import directions, unit_rounding
+from kmeans.kernels.partials import Changes, QueuedChanges
 
 _INERTIA_ACCURACY = 1e-10
 
@@ -40,18 +41,38 @@ class Totals:
         )
         self._weight_sums = np.zeros((k, self._weight_grid.n_limbs, 1), np.int64)
         self._spread: Spread | None = None
+        self._stepping = self._means if isinstance(self._means, SteppingMeans) else None
+        self._step: Step | None = None  # what a GPU has found along with the present means
         self.weights = np.zeros(k)
         self.counts = np.zeros(k, np.int64)
         if assigned_to is not None:
             self.apply(points.reassign(None, assigned_to))
 
-    def apply(self, changes: Changes) -> None:
+    def apply(self, changes: Changes | QueuedChanges, old: np.ndarray | None = None) -> int:
+        """Add the changes of an assignment to `old` centroids, and return how many rows moved."""
+        self._step = None
+        if isinstance(changes, QueuedChanges):
+            with self._points.waiting():
+                step = self._step = self._stepped(changes, old) if changes.is_here else None
+                changes = step.changes if step and step.changes else changes.fetched()
         changed = changes.clusters
         self.counts[changed] += changes.counts
         self._weight_sums[changed] += changes.weights
         weights = pairs(self._weight_sums[changed], self._weight_grid)
         self.weights[changed] = weights[:, 0]
-        self._means.add(changed, changes.sums, weights)
+        if self._step is None:
+            self._means.add(changed, changes.sums, weights)
+            self._step = self._stepped(None, old)
+        return changes.n_changed
+
+    def _stepped(self, changes: QueuedChanges | None, old: np.ndarray | None) -> Step | None:
+        """The GPU's step. The first epoch has none, since the spread needs its sums."""
+        if self._stepping is None or self._spread is None or old is None:
+            return None
+        points, weights = self._points, (self._weight_sums, self._weight_grid)
+        rounding = unit_rounding(old.dtype, points.d) if points.on_sphere else 0.0
+        course = Course(*weights, self._spread.mean, points.dtype, rounding)
+        return self._stepping.step(changes, old, course)
 
     @property
     def means(self) -> np.ndarray:
@@ -59,13 +80,19 @@ class Totals:
         return to_host(self._means.values)
 
     def centroids(self, old: np.ndarray) -> np.ndarray:
-        """The means, or on a sphere their directions, in the working dtype."""
+        """The means, or on a sphere their directions, in the working dtype. See `Step.new`."""
+        if self._step and old is self._step.old:
+            return cast(np.ndarray, self._step.new)
         if self._points.on_sphere:
-            return directions(self.means, old).astype(self._points.dtype)
+            centroids = directions(self.means, np.asarray(old)).astype(self._points.dtype)
+            centroids.flags.writeable = False
+            return centroids
         return self._means.rounded(self._points.dtype)
 
     def shift(self, old: np.ndarray, new: np.ndarray) -> float:
         """The summed squared distances between two sets of centroids."""
+        if (step := self._step) and old is step.old and new is step.new:
+            return math.fsum(step.shifts.tolist())
         return math.fsum(self._means.distances(new, old).tolist())
 
     @property
@@ -95,10 +122,12 @@ class Totals:
         (tight clusters, or data far from the origin), the distances are summed directly.
         """
         spread, points = self.spread, self._points
-        between, offset = (
-            math.fsum((self.weights * self._means.distances(None, others)).tolist())
-            for others in (spread.mean, centroids)
-        )
+        if (step := self._step) and centroids is step.old:
+            squares = [step.to_middle, step.to_old]
+        else:
+            to_middle = step.to_middle if step else self._means.distances(None, spread.mean)
+            squares = [to_middle, self._means.distances(None, centroids)]
+        between, offset = (math.fsum((self.weights * each).tolist()) for each in squares)
         inertia = spread.inertia - between + offset
 
         # Each distance is off by a few roundings, and each mean by one at the points' magnitude.

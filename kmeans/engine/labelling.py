@@ -17,7 +17,7 @@ from kmeans.engine.interface import Scheduler
 from kmeans.engine.placement import Placement
 from kmeans.engine.shares import Visit
 from kmeans.kernels.arrays import DeviceArray, is_cupy, to_host, working_dtype
-from kmeans.kernels.devices import Device, kernels_for
+from kmeans.kernels.devices import Device, kernels_for, sharing_memory
 from kmeans.kernels.interface import Block, Kernels
 from kmeans.kernels.preparation import Defect, Locate, Preparation
 from kmeans.kernels.preparers import preparer_for
@@ -146,7 +146,8 @@ def _run_chunk(
     if len(given) == 0:
         return query.empty(given)
     visit = Visit(kernels_for(query.device), given, first_row=starts[index] if starts else 0)
-    result = _visit(query, visit)
+    with sharing_memory(visit.kernels):
+        result = _visit(query, visit)
     if isinstance(result, Defect):
         raise result.error(locate if starts else partial(_in_chunk, locate, index))
     return result

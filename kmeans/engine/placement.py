@@ -30,7 +30,7 @@ from kmeans.engine.recovery import Result, despite_losses
 from kmeans.engine.reduction import FAN_IN, combine
 from kmeans.engine.revision import revised
 from kmeans.engine.shares import Operation, Share, Terms
-from kmeans.engine.timing import Timing
+from kmeans.engine.timing import Load, Timing, Work
 from kmeans.kernels.arrays import DeviceArray, is_cupy
 from kmeans.kernels.devices import Device, kernels_for
 from kmeans.kernels.interface import pass_work
@@ -131,6 +131,9 @@ class Placement:
     def record(self, timing: Timing) -> None:
         """Take note of a pass over all the blocks."""
         work = timing.work
+        if not work.loads:  # a replica's
+            self.waited(timing)
+            return
         self.devices.update((worker, load.device) for worker, load in work.loads.items())
         if self._probe is None:
             self._probe = work.probe
@@ -162,6 +165,12 @@ class Placement:
                 has_warned = True
                 logger.warning("The workers that are left have no room for the points. Waiting.")
             time.sleep(1)
+
+    def waited(self, timing: Timing) -> None:
+        """Take note of a wait for the workers' GPUs, which were busy meanwhile."""
+        workers = self.devices.keys() & self._owners
+        loads = {w: Load(self.devices[w], 0, 0, timing.seconds) for w in workers}
+        self.on_timing(replace(timing, work=Work(loads)))
 
     def _place(self, threads: Mapping[str, int], budget: layout.Budget) -> PassGraphs:
         started, points, scheduler = self.clock(), self.sources[0], self.scheduler

@@ -22,11 +22,12 @@ from kmeans.engine.samples import HeldSample, OnProgress, work_on
 from kmeans.engine.schedulers import Threads
 from kmeans.engine.shares import Operation, Visit
 from kmeans.engine.steering import Steering
+from kmeans.engine.timing import Timing
 from kmeans.kernels.arrays import DeviceArray, working_dtype
 from kmeans.kernels.cpu.fingerprint import fingerprint
 from kmeans.kernels.devices import Device
 from kmeans.kernels.exact.randomness import Stream
-from kmeans.kernels.partials import Changes, Cover, Picks, RowErrors, Sample, Score
+from kmeans.kernels.partials import Changes, Cover, Picks, QueuedChanges, RowErrors, Sample, Score
 from kmeans.kernels.passes import BlockPasses
 from kmeans.kernels.scan import Arithmetic, Scan, scan_rows, scan_weights
 
@@ -83,7 +84,16 @@ class PointSet:
         """Seconds, for timing an epoch."""
         return float(self.runner.clock())
 
-    def reassign(self, previous: np.ndarray | None, centroids: np.ndarray) -> Changes:
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """Time the wait for the work that a pass has only queued."""
+        started = self.clock()
+        yield
+        self.runner.waited(Timing("wait", self.clock() - started))
+
+    def reassign(
+        self, previous: np.ndarray | None, centroids: np.ndarray
+    ) -> Changes | QueuedChanges:
         grids = self.arithmetic.grid, self.arithmetic.weight_grid
         return self._pass("assign", BlockPasses.reassign, previous, centroids, *grids)
 

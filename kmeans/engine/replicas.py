@@ -21,8 +21,9 @@ from kmeans.engine import exchange
 from kmeans.engine.interface import BlocksLostError
 from kmeans.engine.leases import Lease, lease_named
 from kmeans.engine.reduction import combine
-from kmeans.engine.shares import Operation, Report, Share, this_worker
+from kmeans.engine.shares import Operation, Report, Share, Visit, this_worker
 from kmeans.engine.timing import Timing
+from kmeans.kernels.partials import fetched
 
 SLICE_SECONDS = 0.5  # the client hears from a task of many rounds after about this long
 
@@ -100,6 +101,9 @@ class Replica:
         self._events.append(Timing(step, self.clock() - started, total.work))
         return total.value
 
+    def waited(self, timing: Timing) -> None:
+        self._events.append(timing)
+
     def pause(self, *events: Any) -> Any:
         """Let the task that resumed the algorithm go on, and wait for the next to do so."""
         self.lease.raise_if_ended()
@@ -143,7 +147,12 @@ class Replica:
 
 def map_share(share: Share, order: Order) -> Report:
     """A round's map: the pass that this worker's replica waits for, over one share."""
-    return share.visit(Replica.awaiting(order).operation)
+    return share.visit(partial(_finishing, Replica.awaiting(order).operation))
+
+
+def _finishing(operation: Operation, visit: Visit) -> Any:
+    """Wait for the device: the result is to be sent, and its time compared with other workers'."""
+    return fetched(operation(visit))
 
 
 def update(order: Order, total: Report | None) -> News:
@@ -159,7 +168,8 @@ def fused_rounds(team: Sequence[str], share: Share, order: Order) -> News:
     def totals() -> Iterator[Report]:
         last, is_late = replica.latest.number + order.most_states, False
         while replica.step and replica.latest.number < last and not is_late:
-            own = share.visit(replica.operation), time.monotonic() > deadline
+            operation = partial(_finishing, replica.operation) if team[1:] else replica.operation
+            own = share.visit(operation), time.monotonic() > deadline
             reports, lateness = zip(*swap(own), strict=True)
             is_late = any(lateness)  # all must stop after the same round
             yield combine(*reports)

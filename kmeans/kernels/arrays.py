@@ -45,10 +45,13 @@ def finished(array: DeviceArray) -> DeviceArray:
     return array
 
 
-def are_equal(centroids: np.ndarray, others: np.ndarray) -> bool:
-    """Whether two sets of centroids are equal. Reading all would be much of a GPU's epoch."""
+def are_equal(centroids: Any, others: Any) -> bool:
+    """Whether two sets of centroids are known to be equal. Reading all is slow."""
     if centroids is others:
         return True
+    centroids, others = (getattr(each, "on_host", each) for each in (centroids, others))
+    if centroids is None or others is None:  # they have never left their GPU
+        return False
     return centroids[:, 0].tobytes() == others[:, 0].tobytes() and np.array_equal(centroids, others)
 
 

@@ -6,13 +6,13 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from types import ModuleType
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
 from kmeans.kernels.arrays import DeviceArray
 from kmeans.kernels.exact.integer_sums import Extent, Grid
-from kmeans.kernels.partials import Changes
+from kmeans.kernels.partials import Changes, QueuedChanges
 from kmeans.kernels.sample_interface import SampleKernels
 
 HINT_BYTES = 12  # what a row's label and two bounds take
@@ -75,10 +75,39 @@ class Means(Protocol):
         """From k `centroids`, or from the means, to their counterparts or to a lone other."""
 
 
+class Course(NamedTuple):
+    """What a device must know of a fit, to take its steps."""
+
+    weight_sums: np.ndarray  # (k, limbs, 1), before the step's changes
+    weight_grid: Grid
+    middle: np.ndarray  # (1, d): the mean of all the rows
+    dtype: np.dtype  # of the centroids
+    unit_rounding: float  # as in `norms` if centroids have unit length, and else 0
+
+
+class Step(NamedTuple):
+    """The textbook's next centroids, and each cluster's squared distances."""
+
+    changes: Changes | None  # those that were added, without their sums
+    old: np.ndarray
+    new: Any  # on the device, whose kernels take them for an array. `np.asarray` reads them
+    to_middle: np.ndarray  # from the means
+    to_old: np.ndarray  # likewise
+    shifts: np.ndarray  # from the old centroids to the new
+
+
+@runtime_checkable
+class SteppingMeans(Means, Protocol):
+    """Means on a device for which the host must wait, and so should do that once an epoch."""
+
+    def step(self, changes: QueuedChanges | None, old: np.ndarray, course: Course) -> Step:
+        """Add `changes` that are here, if any, and find all that follows."""
+
+
 class Kernels(Protocol):
     """The operations that touch every value of a block.
 
-    Centroids are always `(k, d)` NumPy arrays, float32 or float64 whatever the rows' dtype.
+    Centroids are `(k, d)` NumPy arrays, or a `Step`'s, float32 or float64 whatever the rows' dtype.
     No input is changed, and any may be read-only.
     """
 
@@ -132,6 +161,11 @@ class Kernels(Protocol):
         weight_grid: Grid,
     ) -> Changes:
         """How k clusters' totals change when the rows go from `old` labels, if any, to `new`."""
+
+    def queue_changes(
+        self, block: Block, old: DeviceArray | None, new: Assignment, grid: Grid, weight_grid: Grid
+    ) -> Changes | QueuedChanges:
+        """The same for this device's own `new` labels, perhaps without waiting for the result."""
 
     def means(self, k: int, d: int, grid: Grid, magnitude: float) -> Means:
         """Empty sums for rows whose values are at most `magnitude` in size."""

@@ -32,10 +32,16 @@ def exponents_along(values: np.ndarray, axis: int) -> np.ndarray:
 def directions(means: np.ndarray, old: np.ndarray) -> np.ndarray:
     """Unit centroids for `means`. Where rows cancel out, no direction beats the `old` one."""
     means = np.where(means.any(axis=1, keepdims=True), means, old)
-    # Dividing a rounded unit row again could move a centroid off the equal rows that it stands for.
-    rounding = float(np.finfo(old.dtype).eps) + (means.shape[1] / 4 + 8) * 2.0**-53
-    is_unit = np.abs(_lengths(means) - 1) <= rounding
+    is_unit = np.abs(_lengths(means) - 1) <= unit_rounding(old.dtype, means.shape[1])
     return np.where(is_unit[:, np.newaxis], means, unit_rows(means, np.empty_like(means)))
+
+
+def unit_rounding(dtype: np.dtype, d: int) -> float:
+    """How far from 1 the length of a rounded unit row may be.
+
+    Dividing such a row again could move a centroid off the equal rows that it stands for.
+    """
+    return float(np.finfo(dtype).eps) + (d / 4 + 8) * 2.0**-53
 
 
 def _lengths(rows: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,7 +24,8 @@ class Changes:
     weights: np.ndarray  # (m, limbs, 1) int64
     sums: DeviceArray  # (m, limbs, d) int64; a GPU keeps many until they leave its process
 
-    def __add__(self, other: Changes) -> Changes:
+    def __add__(self, addend: Changes | QueuedChanges) -> Changes:
+        other = fetched(addend)
         clusters = np.flatnonzero(np.bincount(np.concatenate([self.clusters, other.clusters])))
         places = clusters.searchsorted(self.clusters), clusters.searchsorted(other.clusters)
 
@@ -52,6 +54,27 @@ class Changes:
         # Sending these is a good part of an epoch on a cluster, and most limbs are far from full.
         limbs = [_narrowed(self.sums[:, limb]) for limb in range(self.sums.shape[1])]
         return _widened, (self.n_changed, self.clusters, self.counts, self.weights, limbs)
+
+
+class QueuedChanges(ABC):
+    """Changes that a GPU may still be working on. They stay there until somebody needs them."""
+
+    @property
+    @abstractmethod
+    def is_here(self) -> bool:
+        """Whether work that this thread queues comes after theirs."""
+
+    @abstractmethod
+    def fetched(self) -> Changes:
+        """Wait for them."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.fetched().__reduce__()
+
+
+def fetched(result: Any) -> Any:
+    """A pass's `result`, once its device is done with it."""
+    return result.fetched() if isinstance(result, QueuedChanges) else result
 
 
 @kernel

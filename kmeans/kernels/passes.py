@@ -14,7 +14,7 @@ from kmeans.kernels.arrays import DeviceArray, are_equal, finished, to_host
 from kmeans.kernels.exact.integer_sums import COUNTING, Grid
 from kmeans.kernels.exact.randomness import Stream
 from kmeans.kernels.interface import Assignment, Block, Kernels
-from kmeans.kernels.partials import Changes, Cover, Picks, RowErrors, Score
+from kmeans.kernels.partials import Changes, Cover, Picks, QueuedChanges, RowErrors, Score
 
 
 @dataclass(frozen=True)
@@ -39,11 +39,11 @@ class BlockPasses:
 
     def reassign(
         self, previous: np.ndarray | None, centroids: np.ndarray, grid: Grid, weight_grid: Grid
-    ) -> Changes:
+    ) -> Changes | QueuedChanges:
         """How the clusters' totals change when `centroids` replace `previous`."""
         old = None if previous is None else self.labels(previous)
-        new = self.labels(centroids)
-        return self.kernels.changes(self.block, old, new, len(centroids), grid, weight_grid)
+        new = self._assignment(centroids)
+        return self.kernels.queue_changes(self.block, old, new, grid, weight_grid)
 
     def score(self, centroids: np.ndarray) -> Score:
         """The counts and inertia of `centroids`."""
@@ -128,12 +128,15 @@ class BlockPasses:
 
     def labels(self, centroids: np.ndarray) -> DeviceArray:
         """Each row's nearest centroid, on the device."""
+        return self._assignment(centroids).labels
+
+    def _assignment(self, centroids: np.ndarray) -> Assignment:
         hint = self.hint
         if not isinstance(hint, Assignment) or hint.centroids.shape != centroids.shape:
             hint = self.hint = None
         if hint is None or not are_equal(hint.centroids, centroids):
             hint = self.hint = self.kernels.assign(self.block, centroids, hint)
-        return hint.labels
+        return hint
 
     def _coverage(self, candidates: np.ndarray) -> Coverage:
         """Candidates only get appended, so just the new ones need searching."""

@@ -7,6 +7,7 @@ import numpy as np
 from kmeans.kernels.arrays import STORAGE_DTYPES, to_host, working_dtype
 from kmeans.kernels.exact.integer_sums import Grid
 from kmeans.kernels.interface import Block
+from kmeans.kernels.partials import fetched
 
 
 def random_rows(dtype, n, d, seed=0):
@@ -108,6 +109,7 @@ def grid_for(cpu, n_rows, *factors):
 
 def assert_same_bits(actual, expected):
     """Compare arrays on any device, numbers, or lists or dataclasses of them."""
+    actual = fetched(actual)
     if dataclasses.is_dataclass(expected):
         actual, expected = list(vars(actual).values()), list(vars(expected).values())
     if isinstance(expected, list):

@@ -7,9 +7,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from kmeans.kernels.devices import kernels_for
 from kmeans.kernels.exact.integer_sums import COUNTING
-from kmeans.kernels.passes import BlockPasses
 from tests.gpu.cases import CASES, assert_same_bits, block_on, grid_for, random_rows
 
 ROWS, CENTROIDS = CASES["float32 near ties"]
@@ -69,33 +67,16 @@ def test_threads_share_the_kernels(gpu, cpu):
 @pytest.mark.parametrize(("d", "k"), [(2, 500), (70, 2), (70, 50)])
 def test_scratch_does_not_grow_with_the_rows(gpu, small_slabs, d, k):
     def largest_allocation(n):
-        block, centroids = block_on(gpu, random_rows("f4", n, d)), random_rows("f4", k, d)
+        block, centroids = (
+            block_on(gpu, random_rows("f4", n, d), hint_bytes=0),
+            random_rows("f4", k, d),
+        )
         with mock.patch.object(gpu.xp, "empty", wraps=gpu.xp.empty) as empty:
             gpu.assign(block, centroids, None)
         return max(np.empty(*call.args).nbytes for call in empty.call_args_list)
 
     largest_allocation(1)  # the first call also runs the self-test
     assert largest_allocation(256) == largest_allocation(768)
-
-
-@pytest.mark.parametrize("k", [6, 60])
-@pytest.mark.parametrize("weights", [None, np.ones(len(ROWS))], ids=["unweighted", "weighted"])
-def test_an_epoch_waits_only_for_its_result(stand_in, cpu, k, weights):
-    gpu, grids = kernels_for("gpu"), (grid_for(cpu, len(ROWS), ROWS), COUNTING)
-    passes = BlockPasses(gpu, block_on(gpu, ROWS, weights))
-    passes.reassign(None, ROWS[:k], *grids)
-    events, function = mock.Mock(), stand_in.cuda.function.Function
-    events.launch.side_effect = function.__call__
-    with (
-        mock.patch.object(stand_in.cuda.Stream, "synchronize", events.wait),
-        mock.patch.object(function, "__call__", lambda *a, **k: events.launch(*a, **k)),
-        mock.patch.object(stand_in.cuda.pinned_memory, "_start_copy"),
-    ):
-        passes.reassign(ROWS[:k], ROWS[:k] + 1, *grids)
-    names = [call.args[0]._name if call.args else "wait" for call in events.mock_calls]
-    last = len(names) - names[::-1].index("move_sums")
-    assert "wait" not in names[names.index("measure_shifts") : last]
-    assert names[last:] == ["wait"] * (1 if weights is None else 2)
 
 
 def test_blocks_share_the_centroids_until_their_hints_are_gone(gpu):

@@ -14,6 +14,7 @@ from kmeans.engine.schedulers import Threads
 from kmeans.kernels.devices import kernels_for
 from kmeans.kernels.exact.integer_sums import COUNTING, Grid
 from kmeans.kernels.exact.randomness import Stream
+from kmeans.kernels.interface import Course
 from kmeans.kernels.partials import Sample
 from kmeans.kernels.preparation import Preparation
 from kmeans.kernels.preparers import preparer_for
@@ -49,6 +50,9 @@ def use_every_kernel(gpu, n, d, k):
     means = gpu.means(k, d, Grid(0, 20, 2), block.magnitude)
     means.add(changes.clusters, changes.sums, np.ones((len(changes.clusters), 2)))
     means.distances(None, means.rounded(rows.dtype))
+    queued = gpu.queue_changes(block, hint.labels // 2, hint, Grid(0, 20, 2), COUNTING)
+    course = Course(np.ones((k, 1, 1), np.int64), COUNTING, np.ones((1, d)), rows.dtype, 1e-7)
+    means.step(queued, centroids + 1, course)
 
 
 def use_the_kernels_of_samples(gpu, n, d, k):

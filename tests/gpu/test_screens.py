@@ -44,7 +44,7 @@ def searched(gpu, name, rows, centroids):
     block = block_on(gpu, rows)
     targets = Centroids.of(centroids).for_block(block)
     bounds, tally = search(block, targets, [getattr(targets, name)])
-    return [array.get() for array in bounds], targets.frame.scale, tally.tolist()
+    return [array.get() for array in bounds], targets.frame.scale, tally.tolist()[:3]
 
 
 def assert_exact_and_bounded(gpu, cpu, name, rows, centroids):
@@ -140,7 +140,7 @@ def epochs(gpu, cpu, rows, centroids, count):
 @pytest.mark.parametrize("d", [2, 20])
 def test_late_epochs_skip_most_rows(gpu, cpu, d):
     rows = reference.blobs(600, d, 6, spread=0.5)
-    screened = [int(hint.tally[0]) for hint in epochs(gpu, cpu, rows, rows[:6], 12)]
+    screened = [hint.tally.get()[0] for hint in epochs(gpu, cpu, rows, rows[:6], 12)]
     assert screened[0] == len(rows)
     assert screened[-1] < len(rows) / 4
 
@@ -152,7 +152,7 @@ def test_bounds_are_dropped_when_the_scale_changes(gpu, cpu):
     for current in (centroids, far, centroids):
         hint = gpu.assign(block, current, hint)
         assert_same_bits(hint.labels, cpu.assign(block_on(cpu, rows), current, None).labels)
-        assert int(hint.tally[0]) == len(rows)
+        assert hint.tally.get()[0] == len(rows)
 
 
 @pytest.mark.parametrize(
@@ -191,4 +191,4 @@ def test_a_whole_fit_of_long_rows(gpu, d, k):
 def test_a_full_card_has_no_races(gpu, cpu, dtype, n, d, k):
     rows = reference.blobs(n, d, k, dtype=dtype)
     *_, last = epochs(gpu, cpu, rows, rows[:k].astype("f4"), 3)
-    assert int(last.tally[2]) < n / 10
+    assert last.tally.get()[2] < n / 10

@@ -12,6 +12,7 @@ from kmeans.kernels.devices import kernels_for
 from kmeans.kernels.gpu import compiler
 from tests import reference
 from tests.gpu.cases import block_on
+from tests.gpu.traffic import without_kernel
 
 
 @pytest.fixture(autouse=True)
@@ -74,15 +75,20 @@ def test_a_bound_that_is_too_tight(monkeypatch):
     ],
 )
 def test_a_kernel_that_does_nothing(stand_in, monkeypatch, name, culprit):
-    function = stand_in.cuda.function.Function
-    launch = function.__call__
+    with without_kernel(stand_in, name):
+        assert_refused(3, culprit)
 
-    def skipping(self, *arguments, **options):
-        if self._name != name:
-            launch(self, *arguments, **options)
 
-    monkeypatch.setattr(function, "__call__", skipping)
-    assert_refused(3, culprit)
+def test_a_gather_that_does_nothing(stand_in):
+    with without_kernel(stand_in, "gather_rows"):
+        assert_refused(30, "the screen of kept rows")
+
+
+def test_a_step_that_does_nothing(stand_in):
+    from kmeans.kernels.gpu.step_check import require_sound_means
+
+    with without_kernel(stand_in, "step_means"), pytest.raises(RuntimeError, match="step_means"):
+        require_sound_means.__wrapped__(0)
 
 
 def test_fits_and_predictions_fail_every_time_and_the_cpu_still_works(monkeypatch):

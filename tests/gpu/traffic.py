@@ -1,7 +1,7 @@
 """Count what passes between the host and the emulated GPU."""
 
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from unittest import mock
 
 # Beside `get` and `synchronize`, the real CuPy waits in these, to learn a value or a size.
@@ -14,6 +14,13 @@ class Traffic:
     waits: int = 0
     read: int = 0  # bytes
     sent: int = 0  # bytes
+    launches: list[str] = field(default_factory=list)  # CuPy's own kernels too, but no memset
+
+
+def _cupy_kernel(function, *_):
+    return (
+        [] if function.__name__ in ("reshape", "view", "ravel") else [f"cupy {function.__name__}"]
+    )
 
 
 @contextmanager
@@ -33,6 +40,10 @@ def traffic(cupy):
         for patch in (
             counted(cupy.ndarray, "get", "read", lambda array, *_: array.nbytes),
             counted(cupy.ndarray, "set", "sent", lambda array, *_: array.nbytes),
+            counted(cupy.cuda.function.Function, "__call__", "launches", lambda f, *_: [f._name]),
+            counted(cupy._array, "call_on_device", "launches", _cupy_kernel),
+            counted(cupy, "call_on_device", "launches", _cupy_kernel),
+            counted(cupy.cuda.runtime, "deviceSynchronize", "waits"),
             counted(cupy.cuda.Stream, "synchronize", "waits"),
             *(counted(cupy.ndarray, name, "waits") for name in WAITING_METHODS),
             *(counted(cupy, name, "waits") for name in WAITING_FUNCTIONS),

@@ -74,6 +74,11 @@ class CpuKernels:
         moved = self.move_sums(block, moves, grid)
         return Changes(len(moves.rows), clusters, counts, weights, moved)
 
+    def queue_changes(
+        self, block: Block, old: np.ndarray | None, new: Assignment, grid: Grid, weight_grid: Grid
+    ) -> Changes:
+        return self.changes(block, old, new.labels, len(new.centroids), grid, weight_grid)
+
     def means(self, k: int, d: int, grid: Grid, magnitude: float) -> Means:
         return CpuMeans(k, d, grid)
 

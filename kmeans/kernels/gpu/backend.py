@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import cupy
 import numpy as np
@@ -14,11 +15,13 @@ from kmeans.kernels.gpu.fingerprint import fingerprint
 from kmeans.kernels.gpu.launch import PARTIAL_SUMS, card, kernel, slabs_reading
 from kmeans.kernels.gpu.means import GpuMeans
 from kmeans.kernels.gpu.samples import GpuSamples
-from kmeans.kernels.gpu.search import assign
+from kmeans.kernels.gpu.search import GpuAssignment, assign
 from kmeans.kernels.gpu.self_test import require_sound_kernels
+from kmeans.kernels.gpu.step_check import require_sound_means
 from kmeans.kernels.gpu.targets import Centroids
 from kmeans.kernels.gpu.transfer import localise, upload
 from kmeans.kernels.interface import Assignment, Block, Means
+from kmeans.kernels.partials import Changes, QueuedChanges
 
 
 class GpuKernels:
@@ -75,7 +78,27 @@ class GpuKernels:
         return result
 
     def means(self, k: int, d: int, grid: Grid, magnitude: float) -> Means:
+        require_sound_means(cupy.cuda.Device().id)
         return GpuMeans(k, d, grid, magnitude)
 
-    changes = staticmethod(sums.changes)
+    def changes(
+        self,
+        block: Block,
+        old: DeviceArray | None,
+        new: DeviceArray,
+        k: int,
+        grid: Grid,
+        weight_grid: Grid,
+    ) -> Changes:
+        return sums.queue_changes(block, old, new, k, grid, weight_grid).fetched()
+
+    def queue_changes(
+        self, block: Block, old: DeviceArray | None, new: Assignment, grid: Grid, weight_grid: Grid
+    ) -> Changes | QueuedChanges:
+        assert isinstance(new, GpuAssignment)
+        changes = sums.queue_changes(block, old, new.labels, len(new.centroids), grid, weight_grid)
+        changes = replace(changes, along=(new.tally,))
+        # Only on the stream that all threads share can nobody reuse the block's memory too soon.
+        return changes.fetched() if cupy.cuda.get_current_stream().ptr else changes
+
     total = staticmethod(sums.total)

@@ -39,7 +39,7 @@ class FmaScreen:
         width = next((width for width in SHORT_WIDTHS if width > d), LONG_WIDTH)
         places = padded(k, GROUP)
         arrays = [cupy.empty(places * size, np.float32) for size in (padded(d, width), 1)]
-        self._table, self._k = (*frame, *errors(d), width, *arrays), k
+        self._table, self._k = (*frame.arguments, *errors(d), width, *arrays), k
         self._name = "screen_short_rows" if d <= MAX_SHORT else "screen_long_rows"
         kernel("tabulate", like, places * width)(centroids, k, *self._table)
 

@@ -2,25 +2,56 @@
 
 from __future__ import annotations
 
+import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from kmeans.kernels.arrays import DeviceArray, working_dtype
-from kmeans.kernels.exact.screen import frame_for
+from kmeans.kernels.exact.screen import frame_for, some_of
 from kmeans.kernels.gpu.transfer import upload
 
 CHUNK = 32  # features; as in tiles.cuh
+NEAR = 1.5  # radii: a centre this far off makes the centroids' norms at most 2.5 times too long
 
 
 def padded(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
 
 
-class GpuFrame(NamedTuple):
+class Middle(NamedTuple):
+    """A point amid some centroids, and the distance from it to a typical one."""
+
+    point: np.ndarray
+    radius: float
+
+    @classmethod
+    def of(cls, centroids: np.ndarray) -> Middle:
+        sample = some_of(centroids).astype(np.float64)
+        point = np.sort(sample, axis=0)[len(sample) // 2]
+        return cls.at(point, _squares(sample, point))
+
+    @classmethod
+    def at(cls, point: np.ndarray, squares: np.ndarray) -> Middle:
+        """From the `squares` of the centroids' distances to the `point`."""
+        sample = np.sort(some_of(squares))
+        return cls(point, math.sqrt(sample[len(sample) // 2]))
+
+
+def _squares(vectors: np.ndarray, point: np.ndarray) -> np.ndarray:
+    with np.errstate(all="ignore"):  # they only choose between frames that are all correct
+        return np.asarray(np.square(vectors - point).sum(axis=-1))
+
+
+@dataclass(frozen=True, eq=False)
+class GpuFrame:
+    """A frame serves for many epochs, so that rows which are packed in it need not be again."""
+
     d: int
     scale: float
     centre: DeviceArray  # padded with zeros to whole chunks
+    origin: np.ndarray  # the same point on the host, and not scaled
 
     @classmethod
     def of(cls, centroids: np.ndarray, largest: float, storage: np.dtype) -> GpuFrame:
@@ -30,7 +61,14 @@ class GpuFrame(NamedTuple):
         fitted = min(scale, 2.0 ** (np.finfo(real).maxexp - 2))
         whole = np.zeros(padded(d, CHUNK), real)
         whole[:d] = centre * (fitted / scale)
-        return cls(d, fitted, upload(whole, real))
+        return cls(d, fitted, upload(whole, real), centre / scale)
+
+    @property
+    def arguments(self) -> tuple[int, float, DeviceArray]:
+        return self.d, self.scale, self.centre
+
+    def is_near(self, middle: Middle) -> bool:
+        return math.sqrt(_squares(self.origin, middle.point)) <= NEAR * middle.radius
 
     @property
     def is_usable(self) -> bool:

@@ -24,6 +24,7 @@ SLABS_IN_FLIGHT = 8
 OLDEST_CAPABILITY = 70  # older cards lack the shared memory, and threads that diverge safely
 OLDEST_IN_CUDA_13 = 75
 
+_PER_THREAD_STREAM = 2  # CUDA's one handle for each thread's own default stream
 _loading = threading.Lock()  # threads that start together would each compile
 
 
@@ -85,6 +86,12 @@ def paced(slabs: Iterable[tuple[int, int]]) -> Iterator[tuple[int, int]]:
 def slabs_reading(block: Block, values_per_row: int) -> Iterator[tuple[int, int]]:
     """The `block`'s `paced` slabs, for a kernel that reads so many values for each row."""
     return paced(block.slabs(max(1, SLAB_VALUES // values_per_row)))
+
+
+def current_stream() -> tuple[int, int, int]:
+    """A key for this thread's device and stream. Work that shares a key runs in order."""
+    handle = cupy.cuda.get_current_stream().ptr
+    return cupy.cuda.Device().id, handle, threading.get_ident() * (handle == _PER_THREAD_STREAM)
 
 
 def wait() -> None:

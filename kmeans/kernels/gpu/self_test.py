@@ -14,10 +14,10 @@ import numpy as np
 
 from kmeans.kernels.gpu import fma_screen
 from kmeans.kernels.gpu.launch import card
-from kmeans.kernels.gpu.search import search
+from kmeans.kernels.gpu.search import packed_rows, search
 from kmeans.kernels.gpu.slab import GpuBounds
 from kmeans.kernels.gpu.targets import Centroids
-from kmeans.kernels.gpu.tensor_screen import PACKED_NORM, TILE
+from kmeans.kernels.gpu.tensor_screen import COARSE, PACKED_NORM, SPLIT, TILE
 from kmeans.kernels.gpu.transfer import upload
 from kmeans.kernels.interface import Block
 from kmeans.wording import mention
@@ -46,6 +46,7 @@ def _check(device: int, storage: np.dtype, is_fma: bool) -> None:
             ("split", _ties(70, ONE_SWEEP), busy),
             ("split", _ties(168, TWO_SWEEPS), N_ROWS),
             ("split", _crumbs(), 8),
+            ("kept", _ties(40, 50), TILE + 12),
         ]
     for name, (rows, centroids), n in trials:
         if culprit := _first_failure(name, rows.astype(storage), centroids, n):
@@ -65,12 +66,16 @@ def _first_failure(name: str, rows: np.ndarray, centroids: np.ndarray, n: int) -
     distances = np.sqrt(squares) * after.frame.scale
 
     plain = search(block, after, [])[0]
-    earlier = (before, search(block, before, [])[0])
-    results = {
-        "the plain kernel": plain,
-        f"the {name} screen": search(block, after, [getattr(after, name)])[0],
-        "pruning": search(block, after, [], earlier)[0],
-    }
+    results = {"the plain kernel": plain}
+    if name == "kept":  # scored where they are, and the near ties after copying
+        coarse, split = (packed_rows(block, after, n_parts) for n_parts in (COARSE, SPLIT))
+        results["the screen of kept rows"] = search(block, after, [after.coarse], None, coarse)[0]
+        results["gathering"] = search(block, after, [after.coarse], (after, plain), split)[0]
+        results["one screen after the other"] = search(block, after, [after.coarse, after.split])[0]
+    else:
+        earlier = (before, search(block, before, [])[0])
+        results[f"the {name} screen"] = search(block, after, [getattr(after, name)])[0]
+        results["pruning"] = search(block, after, [], earlier)[0]
     for step, bounds in results.items():
         if not _holds(bounds, plain.labels.get(), distances):
             return step

@@ -2,68 +2,107 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import threading
 import weakref
 from functools import cached_property
+from typing import Any
 
-import cupy
 import numpy as np
 
 from kmeans.kernels.arrays import DeviceArray, are_equal
 from kmeans.kernels.gpu.fma_screen import FmaScreen
-from kmeans.kernels.gpu.frame import GpuFrame
-from kmeans.kernels.gpu.tensor_screen import COARSE, SPLIT, TensorScreen
+from kmeans.kernels.gpu.frame import GpuFrame, Middle
+from kmeans.kernels.gpu.launch import current_stream
+from kmeans.kernels.gpu.tensor_screen import COARSE, SPLIT, TensorScreen, Tiles, pack_centroids
 from kmeans.kernels.gpu.transfer import converted, upload
 from kmeans.kernels.interface import Block
 
-_PER_THREAD_STREAM = 2  # CUDA's one handle for each thread's own default stream
-
 _lock = threading.Lock()
 _known: weakref.WeakSet[Centroids] = weakref.WeakSet()  # weak, so the memory goes with the fit
-
-
-def _current_stream() -> tuple[int, int, int]:
-    """A key for this thread's stream. Only work on the same stream is sure to find an upload."""
-    handle = cupy.cuda.get_current_stream().ptr
-    return cupy.cuda.Device().id, handle, threading.get_ident() * (handle == _PER_THREAD_STREAM)
+_numbers = itertools.count()
 
 
 class Centroids:
-    """One set of centroids: on the host, where nobody changes them, and as float64 on a device."""
+    """One set of centroids, as float64 on a device. Nobody changes them.
 
-    def __init__(self, host: np.ndarray, exact: DeviceArray, magnitude: float) -> None:
-        self.host, self.exact, self.magnitude = host, exact, magnitude
+    Those that were made there stand in for the NumPy array, which is read only if somebody asks for
+    it, by `np.asarray` or by pickling.
+    """
+
+    def __init__(
+        self,
+        exact: DeviceArray,
+        dtype: np.dtype,
+        magnitude: float,
+        on_host: np.ndarray | None = None,
+        middle: Middle | None = None,
+    ) -> None:
+        self.exact, self.shape, self.dtype, self.magnitude = exact, exact.shape, dtype, magnitude
+        self.on_host, self._middle, self.number = on_host, middle, next(_numbers)
+        self.shifts: dict[int, DeviceArray] = {}  # as in bounds.cu, by the earlier set's number
         self._targets: dict[tuple[np.dtype, int], Targets] = {}
-        self._stream = _current_stream()
+        self._stream = current_stream()
         with _lock:
             _known.add(self)
 
     @classmethod
-    def of(cls, given: np.ndarray) -> Centroids:
+    def of(cls, given: np.ndarray | Centroids) -> Centroids:
+        """`given`, on this thread's stream: only there is work sure to find an upload done."""
+        stream = current_stream()
+        if isinstance(given, Centroids) and given._stream == stream:
+            return given
+        given = np.asarray(given)
         with _lock:
-            stream, uploaded = _current_stream(), list(_known)
+            uploaded = list(_known)
         for known in uploaded:
-            if known._stream == stream and are_equal(known.host, given):
+            if known._stream == stream and are_equal(known, given):
                 return known
         host = given if given.base is None and not given.flags.writeable else given.copy()
         exact = converted(upload(host, host.dtype), np.dtype(np.float64))
-        return cls(host, exact, max(float(host.max()), -float(host.min())))
+        return cls(exact, host.dtype, max(float(host.max()), -float(host.min())), host)
 
-    def for_block(self, block: Block) -> Targets:
+    def __len__(self) -> int:
+        return len(self.exact)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if self.on_host is None:
+            with self.exact.device:
+                host = converted(self.exact, self.dtype).get()
+            host.flags.writeable = False
+            self.on_host = host
+        return np.array(self.on_host, dtype, copy=copy)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return np.asarray, (np.asarray(self),)
+
+    def for_block(self, block: Block, earlier: Targets | None = None) -> Targets:
+        """The targets for a block. They keep its `earlier` frame if that still serves."""
         storage, magnitude = block.rows.dtype, max(block.magnitude, self.magnitude)
         purpose = storage, math.frexp(magnitude)[1]  # the scale is a power of two
-        if purpose not in self._targets:
-            frame = GpuFrame.of(self.host, magnitude, storage)
-            self._targets[purpose] = Targets(self.exact, frame, storage)
-        return self._targets[purpose]
+        with _lock:
+            if purpose in self._targets:
+                return self._targets[purpose]
+        if earlier and earlier.purpose == purpose:
+            frame, middle = earlier.frame, self._middle or Middle.of(np.asarray(self))
+            if not frame.is_near(middle):
+                frame = GpuFrame.of(middle.point[np.newaxis], magnitude, storage)
+        else:
+            frame = GpuFrame.of(np.asarray(self), magnitude, storage)
+        with _lock:
+            return self._targets.setdefault(purpose, Targets(self, frame, purpose))
 
 
 class Targets:
     """The centroids in one frame, and in each screen's form, which is made on first use."""
 
-    def __init__(self, exact: DeviceArray, frame: GpuFrame, storage: np.dtype) -> None:
-        self.exact, self.frame, self._storage = exact, frame, storage
+    def __init__(
+        self, centroids: Centroids, frame: GpuFrame, purpose: tuple[np.dtype, int]
+    ) -> None:
+        # Holding `centroids` itself would make a cycle, which keeps memory until it is collected.
+        self.exact, self.number, self.shifts = centroids.exact, centroids.number, centroids.shifts
+        self.frame, self.purpose, self._storage = frame, purpose, purpose[0]
 
     @cached_property
     def fma(self) -> FmaScreen:
@@ -71,8 +110,12 @@ class Targets:
 
     @cached_property
     def coarse(self) -> TensorScreen:
-        return TensorScreen(self.exact, self.frame, COARSE, self._storage)
+        return TensorScreen(self._packed, self.frame, COARSE)
 
     @cached_property
     def split(self) -> TensorScreen:
-        return TensorScreen(self.exact, self.frame, SPLIT, self._storage)
+        return TensorScreen(self._packed, self.frame, SPLIT)
+
+    @cached_property
+    def _packed(self) -> Tiles:
+        return pack_centroids(self.exact, self.frame, self._storage)

@@ -52,6 +52,7 @@ The rest, underflow included, is as in the proof for float32.
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import cupy
@@ -68,6 +69,8 @@ PACKED_NORM = 16800  # likewise. Its square is just over a power of two, as the 
 CHUNK_BYTES = TILE * CHUNK * 2
 COARSE, SPLIT = 1, 2  # the halves that stand for one value
 PACKED_BY_A_THREAD = 16  # features: enough reads in flight, yet the row stays in the cache
+GATHERING_COST = 256  # of copying a packed row, in coarse scores
+SPLIT_COST = 3  # of a split score, likewise
 
 
 class LaunchShape(NamedTuple):
@@ -90,36 +93,111 @@ def errors(d: int, n_parts: int) -> tuple[float, float, float]:
     return of_product / (1 - of_product), of_norms / (1 - of_norms), (d + 2) * 2.0**-120
 
 
-class TensorScreen:
-    """Centroids packed for tensor_screen.cu, and the launch that scores rows against them."""
+class Tiles(NamedTuple):
+    """Vectors in whole tiles, as the pairs of halves and the terms of tiles.cuh."""
 
-    def __init__(
-        self, centroids: DeviceArray, frame: GpuFrame, n_parts: int, like: np.dtype
-    ) -> None:
-        """Pack float64 `centroids`, with the kernels that are compiled for rows of dtype `like`."""
-        k, d = centroids.shape
-        self._launch = WARPGROUPS if card().architecture == "sm_90a" else WARPS
-        self._n_chunks, self._n_parts = padded(d, CHUNK) // CHUNK, n_parts
-        self._frame, self._errors = frame, errors(d, n_parts)
-        self.n_scores = padded(k, self._launch.n_centroids)  # for each row
-        source = (centroids, k, self.n_scores)
-        self._centroids = self._pack("pack_centroids", like, self.n_scores, source)
+    pairs: DeviceArray
+    terms: DeviceArray
+
+    @classmethod
+    def empty(cls, n: int, d: int, n_parts: int) -> Tiles:
+        shape = padded(n, TILE), n_parts, padded(d, CHUNK) // CHUNK, CHUNK // 2
+        return cls(cupy.empty(shape, np.uint32), cupy.empty((shape[0], 2), np.float32))
+
+    @staticmethod
+    def row_bytes(d: int, n_parts: int) -> int:
+        return 2 * n_parts * padded(d, CHUNK) + 8
+
+    @property
+    def n_parts(self) -> int:
+        return int(self.pairs.shape[1])
+
+    def between(self, start: int, stop: int) -> Tiles:
+        """The tiles of some vectors, of which the first begins a tile."""
+        assert start % TILE == 0
+        return Tiles(*(array[start : padded(stop, TILE)] for array in self))
+
+    def fill(self, name: str, storage: np.dtype, frame: GpuFrame, *source: object) -> Tiles:
+        """Queue the kernel `name` of pack.cu, which is compiled for rows of that `storage`."""
+        team, norm_errors = _team(frame.d), errors(frame.d, self.n_parts)[1:]
+        kernel(name, storage, len(self.pairs) * team)(
+            *source, team, *frame.arguments, self.n_parts, *norm_errors, *self
+        )
+        return self
+
+
+def pack_centroids(centroids: DeviceArray, frame: GpuFrame, like: np.dtype) -> Tiles:
+    """Float64 `centroids` for both screens, by the kernels for rows of dtype `like`."""
+    k, d = centroids.shape
+    n = padded(k, _launch_shape().n_centroids)
+    return Tiles.empty(n, d, SPLIT).fill("pack_centroids", like, frame, centroids, k, n)
+
+
+class TensorScreen:
+    """The launch of tensor_screen.cu that scores rows against packed centroids."""
+
+    def __init__(self, centroids: Tiles, frame: GpuFrame, n_parts: int) -> None:
+        self._centroids, self._frame, self.n_parts = centroids, frame, n_parts
+        self.n_scores, _, self._n_chunks, _ = centroids.pairs.shape  # for each row
 
     def apply(self, rows: DeviceArray, queue: Queue, bounds: GpuBounds, lists: DeviceArray) -> None:
-        n, (n_threads, shared_bytes, _, per_multiprocessor) = len(rows), self._launch
-        packed = self._pack("pack_rows", rows.dtype, padded(n, TILE), (rows, *queue))
-        n_blocks = min(padded(n, TILE) // TILE, per_multiprocessor * card().n_multiprocessors)
-        shape, unit = (self.n_scores // TILE, self._n_chunks), TENSOR_SCREENS[self._n_parts]
+        """Pack the queued rows, and score them."""
+        packed = Tiles.empty(len(rows), self._frame.d, self.n_parts)
+        packed.fill("pack_rows", rows.dtype, self._frame, rows, len(rows), *queue)
+        self._score(packed, packed, -1, queue, bounds, lists)
+
+    def apply_kept(
+        self,
+        rows: DeviceArray,
+        kept: Tiles,
+        queue: Queue,
+        n_screened: DeviceArray,
+        bounds: GpuBounds,
+        lists: DeviceArray,
+    ) -> None:
+        """Score the queued rows from their `kept` packing; or all, if that spares copying most."""
+        (n, d), team = rows.shape, _team(self._frame.d)
+        n_kept, many = -1, n + 1  # the kernel cannot step over low halves that it does not need
+        if kept.n_parts == self.n_parts:
+            scoring = self.n_scores * (SPLIT_COST if self.n_parts == SPLIT else 1)
+            n_kept, many = n, math.ceil(n * scoring / (scoring + GATHERING_COST * self.n_parts))
+        copy = Tiles.empty(min(many, n), d, self.n_parts)
+        kernel("gather_rows", rows.dtype, len(copy.pairs) * team)(
+            *kept,
+            kept.n_parts,
+            n,
+            many,
+            *queue,
+            n_screened,
+            team,
+            self._n_chunks,
+            self.n_parts,
+            *copy,
+        )
+        self._score(copy, kept, n_kept, Queue(queue.rows, n_screened), bounds, lists)
+
+    def _score(
+        self,
+        copy: Tiles,
+        kept: Tiles,
+        n_kept: int,
+        queue: Queue,
+        bounds: GpuBounds,
+        lists: DeviceArray,
+    ) -> None:
+        n_threads, shared_bytes, _, per_multiprocessor = _launch_shape()
+        n_blocks = min(len(kept.pairs) // TILE, per_multiprocessor * card().n_multiprocessors)
+        shape, unit = (self.n_scores // TILE, self._n_chunks), TENSOR_SCREENS[self.n_parts]
+        scoring = *self._centroids, *shape, *errors(self._frame.d, self.n_parts)
         kernel_on_grid("tensor_screen", unit, n_blocks, n_threads, shared_bytes)(
-            *packed, *self._centroids, *shape, *self._errors, *queue, *bounds, lists
+            *copy, *kept, n_kept, *scoring, *queue, *bounds, lists
         )
 
-    def _pack(self, name: str, storage: np.dtype, n: int, source: tuple) -> tuple:
-        """Pack `n` vectors, in whole tiles, into the pairs of halves and the terms of tiles.cuh."""
-        pairs = cupy.empty((n, self._n_parts, self._n_chunks, CHUNK // 2), np.uint32)
-        packed = (pairs, cupy.empty((n, 2), np.float32))
-        team = max(4, team_size(self._n_chunks * CHUNK // PACKED_BY_A_THREAD))
-        kernel(name, storage, n * team)(
-            *source, team, *self._frame, self._n_parts, *self._errors[1:], *packed
-        )
-        return packed
+
+def _launch_shape() -> LaunchShape:
+    return WARPGROUPS if card().architecture == "sm_90a" else WARPS
+
+
+def _team(d: int) -> int:
+    """The threads that pack or copy one vector."""
+    return max(4, team_size(padded(d, CHUNK) // PACKED_BY_A_THREAD))

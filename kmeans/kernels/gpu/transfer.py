@@ -1,10 +1,11 @@
-"""Bring arrays onto the current device."""
+"""Bring arrays onto the current device, and small ones back."""
 
 from __future__ import annotations
 
 import math
 import threading
 from collections import deque
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -52,6 +53,38 @@ def _pinned_buffers(device: int, size: int) -> deque[tuple[Any, Any]]:
     return deque(
         (cuda.alloc_pinned_memory(size), cuda.Event(disable_timing=True)) for _ in range(2)
     )
+
+
+class Reading:
+    """A small array that the host needs later, and so may `fetch` along with others."""
+
+    def __init__(self, array: DeviceArray) -> None:
+        self.array = array
+        self.value: np.ndarray | None = None
+
+    def get(self) -> np.ndarray:
+        if self.value is None:
+            self.value = self.array.get()
+        return self.value
+
+
+def fetch(arrays: Sequence[DeviceArray], along: Sequence[Reading] = ()) -> list[np.ndarray]:
+    """Small C-contiguous `arrays` of the current device on the host, for the price of one wait."""
+    sources = [*arrays, *(reading.array for reading in along)]
+    # Only a copy into pinned memory returns at once.
+    targets = [
+        np.ndarray(array.shape, array.dtype, buffer=cupy.cuda.alloc_pinned_memory(array.nbytes))
+        for array in sources
+    ]
+    try:
+        for source, target in zip(sources, targets, strict=True):
+            source.get(out=target, blocking=False)
+    finally:
+        wait()  # before that memory can go back to its pool
+    values = [target.copy() for target in targets]
+    for reading, value in zip(along, values[len(arrays) :], strict=True):
+        reading.value = value
+    return values[: len(arrays)]
 
 
 def converted(array: DeviceArray, dtype: np.dtype) -> DeviceArray:

@@ -4,31 +4,32 @@
 #include "queue.cuh"
 #include "team.cuh"
 
+// The k squares of the centroids' shifts, and then the largest of them, which starts as zero.
 KERNEL measure_shifts(i64 team_size, const double* before, const double* after, i64 k, i64 d,
-                      double scale, float* shifts, int* largest_shift) {
+                      double* shifts) {
     const Team team(team_size);
     for (i64 c = team.number(); c < k; c += team.count()) {
         double square = 0;
         for (i64 j = team.member; j < d; j += team.size) {
-            const double step = (after[c * d + j] - before[c * d + j]) * scale;
+            const double step = after[c * d + j] - before[c * d + j];
             square = fma(step, step, square);
         }
-        const float shift = above(team.sum(square));
+        square = team.sum(square);
         if (team.member != 0) continue;
-        shifts[c] = shift;
-        atomicMax(largest_shift, __float_as_int(shift));  // positive floats sort as their bits do
+        shifts[c] = square;
+        raise_to(shifts + k, square);
     }
 }
 
 // Queue each of n rows whose label may have changed. The rest keep it, and get wider bounds.
 KERNEL prune(i64 n, const int* __restrict__ old_labels, const float* __restrict__ old_upper,
-             const float* __restrict__ old_lower, const float* __restrict__ shifts,
-             const int* largest_shift, int* labels, float* upper, float* lower, int* open_rows,
-             int* n_open) {
-    const float largest = __int_as_float(*largest_shift);
-    Queue{open_rows, n_open}.gather(n, [&](int row) {
+             const float* __restrict__ old_lower, const double* __restrict__ shifts, i64 k,
+             double scale, int* labels, float* upper, float* lower, int* open_rows, int* n_open) {
+    const auto shift = [&](i64 c) { return above(shifts[c] * scale * scale); };
+    const float largest = shift(k);
+    Queue{open_rows, n_open}.gather(n, nullptr, [&](int row) {
         const int label = old_labels[row];
-        const float own = (old_upper[row] + shifts[label]) * UP;
+        const float own = (old_upper[row] + shift(label)) * UP;
         const float others = (old_lower[row] - largest) * DOWN;
         labels[row] = label;
         upper[row] = own;

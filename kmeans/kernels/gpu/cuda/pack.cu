@@ -61,17 +61,49 @@ struct Packer {
     }
 };
 
-KERNEL pack_rows(const Value* rows, const int* open_rows, const int* n_open, i64 team_size, i64 d,
-                 double scale, const Real* centre, i64 n_parts, double e, double t, unsigned* pairs,
-                 float* terms) {
+// Pack the queued rows or, with no queue, all `n_rows`.
+KERNEL pack_rows(const Value* rows, i64 n_rows, const int* open_rows, const int* n_open,
+                 i64 team_size, i64 d, double scale, const Real* centre, i64 n_parts, double e,
+                 double t, unsigned* pairs, float* terms) {
     const Team team(team_size);
     const Packer packer{team, {d, scale, centre}, int(n_parts), {e, t}, pairs, terms};
     const bool is_aligned = Run<Value>::is_aligned(rows, d);
-    const int n = *n_open;
+    const int n = open_rows ? *n_open : int(n_rows);
     for (i64 i = team.number(); i < (n + TILE - 1) / TILE * TILE; i += team.count()) {
-        const Value* row = i < n ? rows + open_rows[i] * d : nullptr;
+        const Value* row = i < n ? rows + (open_rows ? open_rows[i] : i) * d : nullptr;
         if (is_aligned) packer.pack<Real, true>(row, i);
         else packer.pack<Real, false>(row, i);
+    }
+}
+
+// Copy the queued ones of `n_kept` packed rows side by side, and tell their number in `n_screened`.
+// From `many` on, scoring all of them costs less than that, and the queue is made to list them all.
+KERNEL gather_rows(const unsigned* __restrict__ kept_pairs, const float* __restrict__ kept_terms,
+                   i64 kept_parts, i64 n_kept, i64 many, int* open_rows, const int* n_open,
+                   int* n_screened, i64 team_size, i64 n_chunks, i64 n_parts,
+                   unsigned* __restrict__ pairs, float* __restrict__ terms) {
+    const int n = *n_open;
+    if (thread_number() == 0) *n_screened = n < many ? n : int(n_kept);
+    if (n >= many) {
+        for (i64 i = thread_number(); i < n_kept; i += thread_count()) open_rows[i] = int(i);
+        return;
+    }
+    const Team team(team_size);
+    const i64 part = n_chunks * PIECES_PER_CHUNK;
+    for (i64 i = team.number(); i < (n + TILE - 1) / TILE * TILE; i += team.count()) {
+        const int row = open_rows[min(int(i), n - 1)];  // the last fills up its tile
+        if (team.member == 0) {
+            reinterpret_cast<Terms*>(terms)[i] = reinterpret_cast<const Terms*>(kept_terms)[row];
+        }
+        const Piece* from = reinterpret_cast<const Piece*>(kept_pairs);
+        from += row / TILE * kept_parts * part;
+        Piece* to = reinterpret_cast<Piece*>(pairs) + i / TILE * n_parts * part;
+#pragma unroll 2
+        for (int piece = team.member; piece < n_parts * n_chunks * PIECES; piece += team.size) {
+            const i64 chunk = i64(piece / PIECES) * PIECES_PER_CHUNK;
+            to[chunk + place_of(int(i % TILE), piece % PIECES)] =
+                from[chunk + place_of(row % TILE, piece % PIECES)];
+        }
     }
 }
 

@@ -8,16 +8,18 @@ struct Queue {
     int* rows;
     int* size;
 
-    // The whole grid queues those of n rows that pass `test`. Atomics on one address wait for each
-    // other, so a warp makes one for many rows.
-    template <typename Test> __device__ void gather(i64 n, Test test) const {
+    // The whole grid queues those of n rows that pass `test`: the rows listed in `among`, or if
+    // that is null the first n. Atomics on one address wait for each other, so a warp makes one
+    // for many rows.
+    template <typename Test> __device__ void gather(i64 n, const int* among, Test test) const {
         constexpr int ROUNDS = 8, SPAN = ROUNDS * WARP_SIZE;  // as in slab.py
         const Team warp(WARP_SIZE);
         for (i64 first = warp.number() * SPAN; first < n; first += warp.count() * SPAN) {
-            const auto row = [&](int i) { return int(first) + i * WARP_SIZE + warp.member; };
+            const auto item = [&](int i) { return int(first) + i * WARP_SIZE + warp.member; };
+            const auto row = [&](int i) { return among ? among[item(i)] : item(i); };
             unsigned passed = 0, votes[ROUNDS];
 #pragma unroll
-            for (int i = 0; i < ROUNDS; ++i) passed |= unsigned(row(i) < n && test(row(i))) << i;
+            for (int i = 0; i < ROUNDS; ++i) passed |= unsigned(item(i) < n && test(row(i))) << i;
             int count = 0;
 #pragma unroll
             for (int i = 0; i < ROUNDS; ++i) count += __popc(votes[i] = warp.vote(passed >> i & 1));

@@ -29,11 +29,14 @@ struct Nearest {
     }
 };
 
-// Queue the rows that a screen has marked.
-KERNEL collect(i64 n, const int* labels, int* doubtful_rows, int* n_doubtful, int* left_rows,
-               int* n_left) {
-    Queue{doubtful_rows, n_doubtful}.gather(n, [&](int row) { return labels[row] == DOUBTFUL; });
-    Queue{left_rows, n_left}.gather(n, [&](int row) { return labels[row] == LEFT; });
+// Queue the rows that a screen has marked: of those in its own queue or, with none, of all n.
+KERNEL_OF(BLOCK_SIZE, 4)
+collect(i64 n, const int* open_rows, const int* n_open, const int* labels, int* doubtful_rows,
+        int* n_doubtful, int* left_rows, int* n_left) {
+    if (open_rows) n = *n_open;
+    const auto marked = [&](int mark) { return [=](int row) { return labels[row] == mark; }; };
+    Queue{doubtful_rows, n_doubtful}.gather(n, open_rows, marked(DOUBTFUL));
+    Queue{left_rows, n_left}.gather(n, open_rows, marked(LEFT));
 }
 
 KERNEL settle(const Value* rows, i64 d, const double* centroids, double scale,

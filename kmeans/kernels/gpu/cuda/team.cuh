@@ -18,6 +18,11 @@ __device__ inline float infinity() { return __int_as_float(0x7f800000); }
 __device__ inline float fused(float a, float b, float c) { return fmaf(a, b, c); }
 __device__ inline double fused(double a, double b, double c) { return fma(a, b, c); }
 
+// An atomic maximum of doubles that are not negative, and so sort as their bits do.
+__device__ inline void raise_to(double* largest, double value) {
+    atomicMax(reinterpret_cast<i64*>(largest), __double_as_longlong(value));
+}
+
 __device__ inline i64 thread_number() { return i64(blockIdx.x) * blockDim.x + threadIdx.x; }
 __device__ inline i64 thread_count() { return i64(gridDim.x) * blockDim.x; }
 

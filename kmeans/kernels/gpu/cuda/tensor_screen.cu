@@ -102,14 +102,16 @@ struct TensorScreen {
 };
 
 // N_PARTS is fixed when the file is compiled, as one kernel for both screens would spill registers.
+// A queue of `n_kept` rows lists all the slab's in order, and those are read where they are kept.
 KERNEL_OF(SCREEN_THREADS, 1)
-tensor_screen(const unsigned* row_pairs, const float* row_terms, const unsigned* pairs,
-              const float* terms, i64 n_tiles, i64 n_chunks, double g, double e, double t,
-              const int* open_rows, const int* n_open, int* labels, float* upper, float* lower,
-              int* candidates) {
+tensor_screen(const unsigned* row_pairs, const float* row_terms, const unsigned* kept_pairs,
+              const float* kept_terms, i64 n_kept, const unsigned* pairs, const float* terms,
+              i64 n_tiles, i64 n_chunks, double g, double e, double t, const int* open_rows,
+              const int* n_open, int* labels, float* upper, float* lower, int* candidates) {
     extern __shared__ __align__(1024) Piece ring[];
-    const Operands operands{
-        {row_pairs, row_terms}, {pairs, terms}, int(n_tiles), int(n_chunks), N_PARTS};
+    const bool is_kept = *n_open == n_kept;
+    const Packed rows{is_kept ? kept_pairs : row_pairs, is_kept ? kept_terms : row_terms, N_PARTS};
+    const Operands operands{rows, {pairs, terms, 2}, int(n_tiles), int(n_chunks), N_PARTS};
     const TensorScreen screen{operands, float(g), {e, t}, open_rows, *n_open,
                               {labels, upper, lower}, candidates};
     const auto sweep = [&](Pipeline& pipeline, int row_tile) { screen.sweep(pipeline, row_tile); };

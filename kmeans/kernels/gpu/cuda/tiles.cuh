@@ -1,6 +1,6 @@
 // How rows and centroids are packed for tensor cores: as (tiles, parts, chunks) of TILE × CHUNK
 // halves, so that what a block copies in one step is contiguous. The parts are the high halves
-// and, for the split screen, the low ones. Padding is zero.
+// and, for the split screen, the low ones. Centroids always have both. Padding is zero.
 #pragma once
 
 #include "instructions.cuh"
@@ -26,6 +26,7 @@ struct alignas(8) Terms {
 struct Packed {
     const unsigned* pairs;
     const float* terms;
+    int n_parts;
 
     __device__ const Terms* terms_of(i64 tile) const {
         return reinterpret_cast<const Terms*>(terms) + tile * TILE;
@@ -51,7 +52,7 @@ struct Operands {
     }
 
     __device__ const Piece* chunk(const Packed& vectors, i64 tile, int number) const {
-        const i64 position = tile * n_parts * n_chunks + number;
+        const i64 position = tile * vectors.n_parts * n_chunks + number;
         return reinterpret_cast<const Piece*>(vectors.pairs) + position * PIECES_PER_CHUNK;
     }
 };

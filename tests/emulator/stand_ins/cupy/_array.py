@@ -60,9 +60,15 @@ class ndarray(NDArrayOperatorsMixin):
     def __cuda_array_interface__(self):
         return dict(self._memory.__array_interface__)
 
-    def get(self):
-        get_current_stream().synchronize()
-        return self._memory.copy()
+    def get(self, out=None, blocking=True):
+        if out is None:
+            out = np.empty(self.shape, self.dtype)
+        if (out.shape, out.dtype) != (self.shape, self.dtype):
+            raise ValueError("The output must have the array's shape and dtype")
+        pinned_memory._start_reading(out, self._memory.copy())
+        if blocking or not isinstance(out.base, pinned_memory._Pinned):
+            get_current_stream().synchronize()
+        return out
 
     def set(self, arr):
         if not isinstance(arr, np.ndarray) or arr.dtype != self.dtype:

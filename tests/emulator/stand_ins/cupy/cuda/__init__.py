@@ -36,6 +36,7 @@ class Stream:
     ptr = 0
 
     def synchronize(self):
+        pinned_memory._finish_readings()
         pinned_memory._finish(pinned_memory._in_flight())
 
 

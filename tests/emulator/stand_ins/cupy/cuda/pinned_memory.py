@@ -3,6 +3,7 @@
 import threading
 
 _copies = {}  # each source, with its bytes when the copy began
+_readings = []  # each target on the host, and what it gets only once the host waits
 _lock = threading.RLock()
 
 
@@ -19,6 +20,18 @@ def _start_copy(source):
         _check()
         if isinstance(source.base, _Pinned):
             _copies[object()] = source, source.tobytes()
+
+
+def _start_reading(target, values):
+    with _lock:
+        _readings.append((target, values))
+
+
+def _finish_readings():
+    with _lock:
+        while _readings:
+            target, values = _readings.pop()
+            target[...] = values
 
 
 def _in_flight():
