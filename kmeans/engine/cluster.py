@@ -182,7 +182,7 @@ class Cluster(Scheduler):
     def holders(self, blocks: Sequence[Any]) -> list[str | None]:
         keys, roster = [block.key for block in blocks], self._roster
         who_has = self._wait(partial(self.client.scheduler.who_has, keys=keys))  # lost ones too
-        awake = ([w for w in who_has[key] if not roster.is_silent(w)] for key in keys)
+        awake = (filter(roster.can_send, who_has[key]) for key in keys)
         return [max(workers, key=roster.threads.__contains__, default=None) for workers in awake]
 
     def is_stranded(self) -> bool:

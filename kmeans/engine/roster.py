@@ -16,7 +16,7 @@ PAUSE_SECONDS = 5.0  # that a worker may stay idle while it is paused, or stay s
 SILENT_SECONDS = 15.0  # without a heartbeat
 
 PAUSED, RETIRING, SILENT = "has paused for lack of memory", "is retiring", "does not answer"
-GONE = "has gone"
+GONE, CUT_OFF = "has gone", "is cut off from other workers"
 
 Described = Mapping[str, Any]  # a worker, as the scheduler's `identity` has it
 
@@ -85,6 +85,10 @@ class Roster:
 
     def is_silent(self, worker: str) -> bool:
         return worker not in self.threads and self.troubles.get(worker) == SILENT
+
+    def can_send(self, worker: str) -> bool:
+        """Whether what `worker` holds can be had."""
+        return not self.is_silent(worker) and self.barred.get(worker) != CUT_OFF
 
     def confinement(self) -> list[str]:
         """The workers to confine free tasks to, if Dask would give them to others as well."""

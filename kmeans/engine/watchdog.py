@@ -17,9 +17,10 @@ from typing import Any
 import dask.config
 from distributed import Client, KilledWorker
 
+from kmeans.engine import links
 from kmeans.engine.demand import Demand
 from kmeans.engine.interface import BlocksLostError, worker_timeout
-from kmeans.engine.roster import SILENT_SECONDS, Roster
+from kmeans.engine.roster import CUT_OFF, RETIRING, SILENT, SILENT_SECONDS, Roster
 from kmeans.wording import mention
 
 logger = logging.getLogger("kmeans")
@@ -78,7 +79,7 @@ class Watchdog:
             raise
 
     async def _watched(self, call: Callable[[], Awaitable[Any]], *workers: set[str]) -> Any:
-        started = call(), self._for_workers(*workers), self._for_scheduler()
+        started = call(), self._for_workers(*workers), self._for_scheduler(), self._for_links()
         tasks = list(map(asyncio.ensure_future, started))
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -131,6 +132,25 @@ class Watchdog:
                 f"kmeans.worker-timeout){f', and {fates}' if fates else ''}. "
                 "Start one and " + _HOW_TO_RESUME
             )
+
+    async def _for_links(self) -> None:
+        roster, broken = self.roster, list[tuple[str, str]]()
+        while not broken:
+            await asyncio.sleep(links.CHECK_SECONDS)
+            workers = list(roster.threads)
+            peers = await self._client.run(
+                links.unreachable_peers, workers=workers, on_error="ignore"
+            )
+            heard = {w for w in roster.workers if roster.troubles.get(w) not in (SILENT, RETIRING)}
+            broken = [(w, peer) for w in peers for peer in heard.intersection(peers[w])]
+        worker, cause = links.culprit(broken), "The worker {} cannot reach {}".format(*broken[0])
+        remedy = "Open the ports between workers; `kmeans doctor` checks them."
+        if worker in roster.barred:
+            raise ConnectionError(f"{cause}, which holds some of the input. {remedy}")
+        roster.barred[worker] = CUT_OFF
+        logger.warning("%s, so %s is left out. %s", cause, worker, remedy)
+        await self.look()
+        raise BlocksLostError(roster.fate(worker))
 
     async def _for_scheduler(self) -> None:
         began, has_warned = time.monotonic(), False

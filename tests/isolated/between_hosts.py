@@ -3,6 +3,7 @@
 import threading
 from contextlib import ExitStack, contextmanager
 
+import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -141,6 +142,26 @@ def test_a_client_that_reaches_only_the_scheduler(client, hosts, undisturbed):
         labels = client.compute(model.predict(da.from_array(POINTS, (5000, -1)))).result()
     assert reference.bits(model) == reference.bits(undisturbed)
     assert np.array_equal(labels, undisturbed.predict(POINTS))
+
+
+def test_workers_that_cannot_reach_each_other(client, hosts, undisturbed, caplog, monkeypatch):
+    def connect_within(time):
+        dask.config.set({"distributed.comm.timeouts.connect": time})
+
+    monkeypatch.setattr("kmeans.engine.links.CHECK_SECONDS", 1)
+    peers = list(client.nthreads())
+    lopsided = client.persist(da.from_array(POINTS, (5000, -1)) + 0, workers=peers[:1])
+    client.run(connect_within, "3s")
+    try:
+        with hosts["worker1"].ignoring(hosts["worker2"]):
+            client.run(lambda dask_worker: [dask_worker.rpc.remove(w) for w in peers] and None)
+            model = kmeans.fit(POINTS, **SETTINGS, client=client)
+            with pytest.raises(ConnectionError, match="holds some of the input"):
+                kmeans.fit(lopsided, **SETTINGS, client=client)
+    finally:
+        client.run(connect_within, "30s")
+    assert reference.bits(model) == reference.bits(undisturbed)
+    assert "Open the ports between workers" in caplog.text
 
 
 def test_a_worker_that_is_given_up_and_started_again(client, hosts, start, undisturbed):
