@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -65,7 +66,8 @@ def test_names_that_differ_anywhere_stay_different(ends, start):
 def test_long_names_are_told_apart_wherever_they_are_shown(d):
     table = long_table(d)
     model, page = kmeans.fit(table, 3, effort=0), page_of(table, 3)
-    views = [*page.split("<h2>")[1:], model._repr_html_(), summary.centroids(model)]
+    notebook = replace(model, summary="")._repr_html_()  # that sentence has the names in full
+    views = [*page.split("<h2>")[1:], notebook, summary.centroids(model)]
     names = [set(re.findall(r"(?<![\w\"])customer_[\w…]+", view)) for view in views]
     assert list(map(len, names)) == [2 if d == 2 else 0, 0, 0, d, d, d, d]
     assert all(re.search("202[0-3]", name) for name in set.union(*names))
