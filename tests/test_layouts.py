@@ -162,6 +162,14 @@ def test_the_same_bits(layout, shape, dtype, case, chunked):
     assert {name[:3] for name in model.devices} == layout.devices
 
 
+def test_a_sweep_has_the_same_scores(layout):
+    def scores(**where):
+        points = da.from_array(reference.blobs(120, 4, 3), 50)
+        return kmeans.sweep(points, [2, 3], effort=0.002, max_iter=2, **where).scores
+
+    assert scores(client=layout.client, device=layout.device).equals(scores(device="cpu"))
+
+
 @every_shape
 def test_each_row_is_counted_once_an_epoch(layout, shape, dtype, monkeypatch):
     points, k, counts = points_of(shape, dtype), shape.k, []

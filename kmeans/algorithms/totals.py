@@ -9,7 +9,7 @@ from typing import cast
 import numpy as np
 
 from kmeans.engine.points import PointSet
-from kmeans.kernels.arrays import to_host
+from kmeans.kernels.arrays import DeviceArray, to_host
 from kmeans.kernels.devices import kernels_for
 from kmeans.kernels.exact.integer_sums import as_float
 from kmeans.kernels.exact.quotients import pairs, quotients, values
@@ -78,6 +78,11 @@ class Totals:
     def means(self) -> np.ndarray:
         """Zero for an empty cluster."""
         return to_host(self._means.values)
+
+    @property
+    def resident_means(self) -> DeviceArray:
+        """The same, on the device that has them."""
+        return self._means.values
 
     def centroids(self, old: np.ndarray) -> np.ndarray:
         """The means, or on a sphere their directions, in the working dtype. See `Step.new`."""

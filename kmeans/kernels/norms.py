@@ -6,12 +6,10 @@ know nothing of it. A length is the canonical distance to the origin.
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
-from kmeans.kernels.devices import kernels_for
-from kmeans.kernels.interface import Block
+from kmeans.kernels.arrays import storage_dtype
+from kmeans.kernels.cpu.distance import paired_distances
 
 
 def unit_rows(rows: np.ndarray, out: np.ndarray) -> np.ndarray:
@@ -45,7 +43,6 @@ def unit_rounding(dtype: np.dtype, d: int) -> float:
 
 
 def _lengths(rows: np.ndarray) -> np.ndarray:
-    kernels, (n, d) = kernels_for("cpu"), rows.shape
-    block, origin = Block(kernels.adopt(rows), math.inf), np.zeros((1, d))
-    lengths: np.ndarray = np.sqrt(kernels.distances(block, origin, np.zeros(n, np.int32)))
+    rows, origin = np.asarray(rows, storage_dtype(rows.dtype)), np.zeros((1, rows.shape[1]))
+    lengths: np.ndarray = np.sqrt(paired_distances(rows, origin))
     return lengths

@@ -59,6 +59,15 @@ class SampleKernels(Protocol):
     ) -> Iterator[tuple[slice, DeviceArray]]:
         """Slabs of the canonical distances from each row to all the `others`, from any device."""
 
+    def exact(self, centroids: np.ndarray) -> DeviceArray:
+        """`centroids` as float64 on this device."""
+
+    def placed(self, positions: DeviceArray, old: np.ndarray, reach: float | None) -> np.ndarray:
+        """Centroids like the `old` ones, at float64 `positions`. They may stay on the device.
+
+        No value is larger in size than `reach`. With none, they are the `norms.directions`.
+        """
+
     def sums(self, labels: DeviceArray, values: DeviceArray, k: int) -> np.ndarray:
         """The sum of the `(n,)` float64 `values` for each of k labels."""
 

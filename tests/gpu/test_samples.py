@@ -1,6 +1,7 @@
 """Seeding, refinement, relocation and a sweep's scores run on the GPU, to the CPU's bits."""
 
 import pickle
+from dataclasses import replace
 from functools import cache, partial
 from unittest import mock
 
@@ -103,6 +104,44 @@ def test_a_sample_leaves_the_card_only_with_its_process(gpu):
     assert_same_bits(picks + sent, sent + sent)
 
 
+@pytest.mark.parametrize("on_sphere", [False, True])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_momentum(gpu, monkeypatch, on_sphere, dtype):
+    monkeypatch.setattr("kmeans.algorithms.totals.MOST_FOR_THE_HOST", 0)
+    rows = np.random.default_rng(0).normal(size=(150, 11))
+    rows = (rows / np.linalg.norm(rows, axis=1, keepdims=True)).astype(dtype)
+    sample, start = Sample(rows, random_weights(150) + 0.1), rows[[0, 0, 1, 2, 3, 4]] * 9
+
+    def settled(device):
+        with replace(host(device), on_sphere=on_sphere).points(sample) as points:
+            breath = Breath(sample, points, Stream(0, 0))
+            return [breath.settled(start), breath.epochs]
+
+    assert_same_bits(settled("gpu"), settled("cpu"))
+    assert settled("cpu")[1] > 3
+
+
+def test_a_breaths_epochs_leave_the_centroids_on_the_card(stand_in, monkeypatch):
+    monkeypatch.setattr("kmeans.algorithms.totals.MOST_FOR_THE_HOST", 0)
+    rows = np.tile(np.random.default_rng(0).normal(size=(200, 2)), 128)
+    sample = Sample(rows, np.ones(200))
+
+    def moved(n_epochs):
+        monkeypatch.setattr("kmeans.algorithms.seeding.refinement._MAX_EPOCHS", n_epochs)
+        with host("gpu").points(sample) as points, traffic(stand_in) as counts:
+            (breath := Breath(sample, points, Stream(0, 0))).settled(rows[:8], 1e-9)
+        assert breath.epochs == n_epochs
+        return counts.read + counts.sent
+
+    moved(2)  # the self-tests
+    assert moved(4) - moved(2) < rows[:8].nbytes / 2
+
+
+def place(k):
+    gpu = kernels_for("gpu")
+    gpu.samples.placed(gpu.samples.exact(ROWS[:k]), ROWS[:k], None)
+
+
 def seed(k):
     seeded("gpu", ROWS, k)
 
@@ -162,12 +201,13 @@ def test_the_default_call_leaves_its_sample_on_the_card(stand_in):
         *((f"{verb}_by_label", breathe) for verb in ("sum", "raise", "place")),
         ("add_by_label", score),
         ("enter_rows", relocate),
+        ("place_centroids", place),
     ],
 )
 def test_the_self_test_finds_a_kernel_that_does_nothing(stand_in, monkeypatch, name, work):
     from kmeans.kernels.gpu import samples
 
-    for check in ("require_sound_choices", "_check_labelled", "_check_distinct"):
+    for check in ("require_sound_choices", "_check_labelled", "_check_placing", "_check_distinct"):
         monkeypatch.setattr(samples, check, cache(getattr(samples, check).__wrapped__))
     with without_kernel(stand_in, name), pytest.raises(RuntimeError, match=f"test: {name} gave"):
         work(4)

@@ -19,12 +19,11 @@ from kmeans.algorithms.lloyd import State, Update, lloyd
 from kmeans.algorithms.neighbours import nearest_few
 from kmeans.algorithms.totals import Totals
 from kmeans.engine.points import PointSet
-from kmeans.kernels.arrays import to_host
+from kmeans.kernels.arrays import is_cupy, to_host
 from kmeans.kernels.devices import kernels_for
 from kmeans.kernels.exact.integer_sums import as_float
 from kmeans.kernels.exact.randomness import Stream
 from kmeans.kernels.interface import pass_work
-from kmeans.kernels.norms import directions
 from kmeans.kernels.partials import Sample
 
 DEPTH = 5  # the least number of centroids in the first breath
@@ -100,8 +99,13 @@ class Momentum:
     lowest: float = math.inf  # the inertia of `best`
 
     def __call__(self, totals: Totals, old: np.ndarray) -> Update:
-        best, lowest = self.best, self.lowest
-        means = self._placed(np.where(totals.weights[:, None] > 0, totals.means, best), best)
+        best, lowest, values = self.best, self.lowest, totals.resident_means
+        kernels = kernels_for("gpu" if is_cupy(values) else "cpu")
+        # Centroids are kept to the range of the rows, so that none overflows.
+        reach = None if self.points.on_sphere else self.points.arithmetic.magnitude
+        samples, is_full = kernels.samples, kernels.adopt(totals.weights)[:, np.newaxis] > 0
+        before = samples.exact(best)
+        means = samples.placed(kernels.xp.where(is_full, values, before), best, reach)
         inertia = totals.inertia(means)
         if self.to_beat == math.inf:
             self.to_beat = inertia
@@ -109,15 +113,9 @@ class Momentum:
             self.best, self.lowest = means, inertia
         if lowest - inertia <= max(_SETTLED * inertia, _DWINDLED * (self.to_beat - inertia)):
             return Update(self.best, inertia, converged=True)
-        step = 0.0 if lowest == math.inf else means.astype(np.float64) - best
-        return Update(self._placed(means + _MOMENTUM * step, means), inertia)
-
-    def _placed(self, positions: np.ndarray, old: np.ndarray) -> np.ndarray:
-        """Centroids at `positions`, kept to the range of the rows so that none overflows."""
-        if self.points.on_sphere:
-            return directions(positions.astype(np.float64), old).astype(self.points.dtype)
-        reach = self.points.arithmetic.magnitude
-        return positions.clip(-reach, reach).astype(self.points.dtype)
+        after = samples.exact(means)
+        step = 0.0 if lowest == math.inf else after - before
+        return Update(samples.placed(after + _MOMENTUM * step, means, reach), inertia)
 
 
 @dataclass
@@ -133,7 +131,7 @@ class Breath:
         """The best centroids that a few epochs find."""
         momentum = Momentum(self.points, centroids, to_beat)
         self.epochs += sum(1 for _ in lloyd(self.points, State(centroids), _MAX_EPOCHS, momentum))
-        return momentum.best
+        return np.asarray(momentum.best)
 
     def inhale(self, centroids: np.ndarray, count: int) -> np.ndarray:
         """Split the clusters of most error, each towards one of its rows drawn by error."""

@@ -11,6 +11,7 @@ import numpy as np
 from kmeans.kernels.arrays import DeviceArray, aligned_empty
 from kmeans.kernels.compiling import kernel
 from kmeans.kernels.interface import Block, Kernels
+from kmeans.kernels.norms import directions
 from kmeans.kernels.partials import first_occurrences
 from kmeans.kernels.sample_interface import Choice, Plan, drawn
 
@@ -31,6 +32,13 @@ class CpuSamples:
         for start, stop in Block(rows, math.inf).slabs(max(1, _SLAB_DISTANCES // len(others))):
             slab = Block(rows[start:stop], math.inf)
             yield slice(start, stop), self._kernels.all_distances(slab, others)
+
+    def exact(self, centroids: np.ndarray) -> np.ndarray:
+        return np.asarray(centroids, np.float64)
+
+    def placed(self, positions: np.ndarray, old: np.ndarray, reach: float | None) -> np.ndarray:
+        values = directions(positions, old) if reach is None else positions.clip(-reach, reach)
+        return values.astype(old.dtype)
 
     def sums(self, labels: np.ndarray, values: np.ndarray, k: int) -> np.ndarray:
         return np.bincount(labels, values, k)

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cache
+from typing import cast
 
 import cupy
 import numpy as np
 
 from kmeans.kernels.arrays import DeviceArray, is_cupy
-from kmeans.kernels.gpu.compiler import BY_LABEL, sampling
+from kmeans.kernels.gpu.compiler import BY_LABEL, MEANS, sampling
 from kmeans.kernels.gpu.greedy import TERMS, GpuChoice, require_sound_choices
 from kmeans.kernels.gpu.launch import BLOCK_SIZE, PARTIAL_SUMS, kernel
+from kmeans.kernels.gpu.targets import Centroids
 from kmeans.kernels.gpu.transfer import converted, upload
 from kmeans.kernels.gpu.verdict import require
+from kmeans.kernels.norms import unit_rounding
 from kmeans.kernels.partials import first_occurrences
 from kmeans.kernels.sample_interface import Choice, Plan
 
@@ -36,6 +39,13 @@ class GpuSamples:
             result = cupy.empty((n, k), _FLOAT64)
             kernel("all_distances", rows.dtype, n * k * PARTIAL_SUMS)(slab, n, d, exact, k, result)
             yield slice(start, start + n), result
+
+    def exact(self, centroids: np.ndarray) -> DeviceArray:
+        return Centroids.of(centroids).exact
+
+    def placed(self, positions: DeviceArray, old: np.ndarray, reach: float | None) -> np.ndarray:
+        _check_placing(cupy.cuda.Device().id)
+        return cast(np.ndarray, _placed(positions, Centroids.of(old), reach))
 
     def sums(self, labels: DeviceArray, values: DeviceArray, k: int) -> np.ndarray:
         _check_labelled(cupy.cuda.Device().id)
@@ -60,6 +70,16 @@ def _exact(rows: DeviceArray) -> DeviceArray:
     if not is_cupy(rows):
         return upload(rows, _FLOAT64)
     return converted(rows, _FLOAT64) if rows.dtype == np.float32 else rows.astype(_FLOAT64)
+
+
+def _placed(positions: DeviceArray, old: Centroids, reach: float | None) -> Centroids:
+    (k, d), exact = old.shape, cupy.empty(old.shape, _FLOAT64)
+    limits = (0.0, unit_rounding(old.dtype, d)) if reach is None else (reach, 0.0)
+    kernel("place_centroids", MEANS, k * PARTIAL_SUMS)(
+        positions, old.exact, k, d, *limits, int(old.dtype == np.float32), exact
+    )
+    magnitude = float(abs(exact).max()) if reach is None else reach
+    return Centroids(exact, old.dtype, magnitude, middle=old.middle)  # any middle is correct
 
 
 def _sums(labels: DeviceArray, values: DeviceArray, k: int) -> np.ndarray:
@@ -109,6 +129,15 @@ def _check_labelled(device: int) -> None:
     places = [np.where(labels == label, values, -1).argmax() for label in range(k)]
     require("raise_by_label", highest := _highest(*given, k), values[places].view(np.int64))
     require("place_by_label", _places(*given, highest), places)
+
+
+@cache
+def _check_placing(device: int) -> None:
+    positions = np.random.default_rng(0).integers(-99, 99, (5, 37)) * 1.0  # lengths are exact
+    given, old = upload(positions, _FLOAT64), Centroids.of(np.ones((5, 37), np.float32))
+    units = positions / np.sqrt(np.square(positions).sum(axis=1, keepdims=True))
+    require("place_centroids", _placed(given, old, 50.0).exact, positions.clip(-50, 50))
+    require("place_centroids", _placed(given, old, None).exact, units.astype(np.float32))
 
 
 @cache

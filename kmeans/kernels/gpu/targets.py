@@ -77,6 +77,10 @@ class Centroids:
     def __reduce__(self) -> tuple[Any, ...]:
         return np.asarray, (np.asarray(self),)
 
+    @property
+    def middle(self) -> Middle:
+        return self._middle or Middle.of(np.asarray(self))
+
     def for_block(self, block: Block, earlier: Targets | None = None) -> Targets:
         """The targets for a block. They keep its `earlier` frame if that still serves."""
         storage, magnitude = block.rows.dtype, max(block.magnitude, self.magnitude)
@@ -85,7 +89,7 @@ class Centroids:
             if purpose in self._targets:
                 return self._targets[purpose]
         if earlier and earlier.purpose == purpose:
-            frame, middle = earlier.frame, self._middle or Middle.of(np.asarray(self))
+            frame, middle = earlier.frame, self.middle
             if not frame.is_near(middle):
                 frame = GpuFrame.of(middle.point[np.newaxis], magnitude, storage)
         else:
