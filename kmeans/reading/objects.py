@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from kmeans.reading.arrays import annotated
 from kmeans.reading.arrays.formats import open_handle
 from kmeans.reading.arrays.plain import Array
 from kmeans.reading.conversion import is_a, is_sparse
@@ -14,7 +15,6 @@ from kmeans.reading.failures import require
 from kmeans.reading.options import ReadOptions, listing
 from kmeans.reading.points import Source
 from kmeans.reading.schema import Schema
-from kmeans.reading.validation import real_array
 
 if TYPE_CHECKING:
     from kmeans.reading.tables.frames import ObjectTable
@@ -28,21 +28,25 @@ def open_object(given: Any, options: ReadOptions) -> tuple[Source, ReadOptions]:
         return frame, options
     if is_a(given, "h5py", "Dataset") or is_a(given, "zarr", "Array"):
         return open_handle(given, options), options
-    if not is_a(given, "xarray", "DataArray", "Dataset"):
-        if (isinstance(given, Mapping) and not is_sparse(given)) or is_a(given, "zarr", "Group"):
-            raise TypeError(
-                f"points is a {type(given).__name__} of {listing(given.keys()) or 'nothing'}. If "
-                "these are columns, make a pandas.DataFrame of them. If one holds the points, "
-                "give that one."
-            )
-        given = real_array("points", given)
-        has_dim = options.feature_dim is not None or (options.schema and options.schema.feature_dim)
-        if not (has_dim and given.ndim > 2):
-            return Array(given), options
-    require("xarray", "xarray", "An array of more than two dimensions")
-    from kmeans.reading.arrays.rasters import open_raster
+    is_cube = is_a(given, "xarray", "Variable") and given.ndim > 2
+    if is_cube or is_a(given, "xarray", "DataArray", "Dataset"):
+        from kmeans.reading.arrays.rasters import open_labelled
 
-    return open_raster(given, options)
+        return open_labelled(given, options)
+    if (isinstance(given, Mapping) and not is_sparse(given)) or is_a(given, "zarr", "Group"):
+        raise TypeError(
+            f"points is a {type(given).__name__} of {listing(given.keys()) or 'nothing'}. If "
+            "these are columns, make a pandas.DataFrame of them. If one holds the points, "
+            "give that one."
+        )
+    values, markers = annotated.with_markers(given)
+    has_dim = options.feature_dim is not None or (options.schema and options.schema.feature_dim)
+    if not (has_dim and values.ndim > 2):
+        return Array(values, markers), options
+    require("xarray", "xarray", "An array of more than two dimensions")
+    from kmeans.reading.arrays.rasters import open_array
+
+    return open_array(values, annotated.dimensions(given), markers), options
 
 
 def open_frame(given: Any, schema: Schema | None) -> ObjectTable | None:

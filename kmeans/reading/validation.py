@@ -44,9 +44,11 @@ def real_array(name: str, given: Any) -> DeviceArray | da.Array:
     if not (is_list or is_array(given)):
         others = ", a frame or a path" if name == "points" else ""
         ways = (f".{way}()" for way in _CONVERSIONS if hasattr(given, way))
+        remedy = f"Convert it with {next(ways, 'numpy.asarray or dask.array.from_array')}."
+        if others and hasattr(type(given), "__exit__"):
+            remedy = "If it is an open file, give the file's path."
         raise TypeError(
-            subject + f" must be an array{others}, not {type(given).__name__}. "
-            f"Convert it with {next(ways, 'numpy.asarray or dask.array.from_array')}."
+            subject + f" must be an array{others}, not {type(given).__name__}. {remedy}"
         )
     try:
         array = as_array(given)

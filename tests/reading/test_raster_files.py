@@ -3,8 +3,10 @@
 import gzip
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 
+import h5netcdf
 import h5py
 import numpy as np
 import pytest
@@ -14,6 +16,8 @@ import xarray as xr
 import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
+from rasterio.enums import ColorInterp
+from scipy.io import netcdf_file
 
 from kmeans.reading import read, read_as
 from tests import scenes
@@ -44,12 +48,22 @@ def remote(name):
     return f"dir://{name}::file://{Path.cwd()}"
 
 
+def linked(cube, by_way_of=None):
+    with h5py.File("index.h5", "w") as index:
+        index[by_way_of or "run/x"] = h5py.ExternalLink(netcdf(cube), "/sst")
+        if by_way_of:
+            index["x"] = h5py.SoftLink(by_way_of)
+    return "index.h5"
+
+
 WAYS = {
     "netcdf4": netcdf,
     "classic": lambda cube: netcdf(cube, engine="scipy"),
     "remote netcdf4": lambda cube: remote(netcdf(cube)),
     "remote classic": lambda cube: remote(netcdf(cube, engine="scipy")),
     "hdf5": lambda cube: netcdf(cube, "cube.h5"),
+    "external link": linked,
+    "soft link to one": lambda cube: linked(cube, "_"),
     "zarr2": lambda cube: store(cube, 2),
     "zarr3": store,
     "array in zarr2": lambda cube: store(cube, 2) + "/sst",
@@ -72,6 +86,58 @@ def test_fill_scale_and_coordinates_by_every_way(way, small_chunks):
     points = read(source, feature_dim="time")
     xr.testing.assert_equal(points.grid.coords.to_dataset(), cube[["lat", "lon"]])
     assert points.columns[0].startswith("2020-01-01")
+
+
+def netcdf4_variable(cube, *, masks=True, scales=True):
+    variable = pytest.importorskip("netCDF4").Dataset(netcdf(cube, engine="scipy"))["sst"]
+    variable.set_auto_mask(masks)
+    variable.set_auto_scale(scales)
+    return variable
+
+
+def h5netcdf_variable(cube):
+    variable = (file := h5netcdf.File(netcdf(cube)))["sst"]
+    variable.kept_open = file  # its own reference is weak
+    return variable
+
+
+def scipy_variable(cube, **options):
+    return netcdf_file(netcdf(cube, engine="scipy"), mmap=False, **options).variables["sst"]
+
+
+VARIABLES = {
+    "xarray": lambda cube: cube["sst"].variable,
+    "xarray, decoded": lambda cube: xr.decode_cf(cube)["sst"].variable,
+    "h5netcdf": h5netcdf_variable,
+    "netCDF4": netcdf4_variable,
+    "netCDF4, unmasked": partial(netcdf4_variable, masks=False),
+    "netCDF4, raw": partial(netcdf4_variable, masks=False, scales=False),
+    "scipy": scipy_variable,
+    "scipy, decoding": partial(scipy_variable, maskandscale=True),
+}
+
+
+@pytest.mark.parametrize("way", VARIABLES)
+def test_any_librarys_variable_has_its_markers(way):
+    cube, expected = scenes.cube(VALUES, **PACKING), scenes.true_rows(VALUES, 0.001, 5)
+    assert_allclose(floats(VARIABLES[way](cube), feature_dim="time"), expected)
+
+
+@pytest.mark.parametrize("way", [*VARIABLES, "a list of rows"])
+def test_any_librarys_matrix_has_its_markers(way):
+    matrix = VARIABLES.get(way, lambda cube: list(cube["sst"]))(
+        scenes.cube(VALUES, **PACKING).isel(time=1)
+    )
+    for _ in range(2):  # reading leaves the variable as it was
+        assert_allclose(floats(matrix), scenes.true_rows(VALUES, 0.001, 5)[:, 1].reshape(9, 11))
+    assert getattr(matrix, "scale", "raw" not in way) == ("raw" not in way)
+
+
+def test_an_open_file_is_told_to_give_its_path():
+    name = scenes.geotiff(VALUES)
+    for opener in rasterio.open, open:
+        with opener(name) as opened, pytest.raises(TypeError, match="give the file's path"):
+            read(opened)
 
 
 @pytest.mark.parametrize("name", ["packed.h5", "packed.zarr"])
@@ -125,6 +191,61 @@ def test_a_geotiffs_bands_have_names_and_scales_of_their_own():
     assert_array_equal(floats(name, columns=[3, 1]), expected[:, [2, 0]])
     for source in name, rioxarray.open_rasterio(name):
         assert_array_equal(read_as(source, schema).array, expected[:, [2, 0]])
+
+
+@pytest.mark.parametrize("decodes", [False, True])
+@pytest.mark.parametrize("scales", [(2, 2, 2), (1, 2, 4)])
+def test_a_scene_that_is_split_into_a_dataset_keeps_its_markers(scales, decodes):
+    name = scenes.geotiff(VALUES, set_afterwards={"scales": scales})
+    bands = rioxarray.open_rasterio(name, mask_and_scale=decodes).to_dataset("band")
+    expected = scenes.true_rows(VALUES) * scales
+    assert_array_equal(floats(bands, feature_dim="variable"), expected)
+    assert_array_equal(floats(bands, feature_dim="variable", columns=[3, 1]), expected[:, [2, 0]])
+    assert_array_equal(floats(bands, variable="2"), expected[:, 1].reshape(9, 11))
+    assert read(bands, feature_dim="variable").grid.rio.crs == scenes.CRS
+
+
+def test_scales_that_no_band_can_be_matched_to_are_refused():
+    scene = rioxarray.open_rasterio(scenes.geotiff(VALUES, set_afterwards={"scales": (1, 2, 4)}))
+    named = scene.assign_coords(band=["red", "nir", "swir"])
+    datasets = named.to_dataset("band"), xr.Dataset({"a": scene, "b": scene})
+    for source, dim in (named, "band"), *((each, "variable") for each in datasets):
+        with pytest.raises(ValueError, match="mask_and_scale=True"):
+            read(source, feature_dim=dim)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "pixel", "tag"),
+    [
+        ("f4", np.finfo("f4").min, -3.40282e38),
+        ("f4", np.finfo("f4").max, 3.40282e38),
+        ("f8", np.finfo("f4").min, -3.4028235e38),
+        ("f8", np.float32(1e20), 1e20),
+    ],
+)
+def test_a_rounded_nodata_tag_masks_what_gdal_masks(dtype, pixel, tag):
+    values = np.where(VALUES == scenes.FILL, pixel, VALUES).astype(dtype)
+    name = scenes.geotiff(values, nodata=tag)
+    with rasterio.open(name) as file:
+        assert_array_equal(file.read_masks() == 0, VALUES == scenes.FILL)
+    assert_array_equal(floats(name), scenes.true_rows(VALUES))
+    assert_array_equal(floats(name, nodata=np.nan), values.reshape(3, -1).T)
+    if dtype == "f4":
+        scene = rioxarray.open_rasterio(name)
+        assert_array_equal(floats(scene, feature_dim="band"), scenes.true_rows(VALUES))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "count", "nodata"), [("u2", 2, None), ("i2", 3, None), ("f4", 1, None), ("u1", 3, 0)]
+)
+def test_an_alpha_band_counts_where_gdal_makes_no_mask_of_it(dtype, count, nodata):
+    colours, alpha = (VALUES[:count] % 99 + 1).astype(dtype), VALUES[1] != scenes.FILL
+    kinds = [ColorInterp.gray, *[ColorInterp.undefined] * (count - 1), ColorInterp.alpha]
+    profile = {"transform": scenes.TRANSFORM, "dtype": colours.dtype, "nodata": nodata}
+    with rasterio.open("warped.tif", "w", "GTiff", 11, 9, count + 1, **profile) as file:
+        file.colorinterp = kinds  # which GDAL heeds only before the pixels
+        file.write(np.vstack([colours, [alpha]]))
+    assert_array_equal(floats("warped.tif"), np.where(alpha, colours, np.nan).reshape(count, -1).T)
 
 
 def test_an_explicit_nodata_needs_all_the_features():
@@ -186,6 +307,21 @@ def test_an_external_link_is_followed_from_any_folder():
     Path("data/values.h5").unlink()
     with pytest.raises(ValueError, match=r"has its values in values\.h5, which cannot be reached"):
         read("data/index.h5")
+
+
+def test_a_linked_variable_keeps_its_grid_mapping_and_yields_to_the_files_own_array():
+    name = linked(scenes.cube(VALUES).rio.write_crs(4326))
+    assert read(name, feature_dim="time").grid.rio.crs == 4326
+    with h5py.File(name, "r+") as index:
+        index["own"] = POINTS
+    assert_array_equal(rows_of(name), POINTS)
+
+
+def test_dimension_scales_alone_make_no_raster_of_a_matrix():
+    matrix = xr.DataArray(POINTS, {"row": range(40), "feature": list("abc")}, name="x")
+    name = netcdf(matrix, "matrix.h5")
+    assert read(name).schema.feature_dim is None  # so its labels are a table
+    assert_array_equal(rows_of(name, columns=["c", "a"]), POINTS[:, [2, 0]])
 
 
 def saved_photo(name):

@@ -27,15 +27,15 @@ def open_geotiff(file: InputFile) -> Stored:
         bands = zip(scene.nodatavals, scene.scales, scene.offsets, strict=True)
         attrs = {
             "long_name": scene.descriptions,
-            "alpha": scene.count - 1 if _has_mask(scene, "alpha") else None,
             "georeference": _georeference(scene),
             "grid_mapping": "spatial_ref",
         }
+        read = partial(_read, file, scene.shape, _span(scene, dtype))
         stored = Stored(
             file.name,
             (scene.count, *scene.shape),
             dtype,
-            partial(_read, file, scene.shape, _span(scene, dtype)),
+            partial(read, False),
             (1, *scene.block_shapes[0]),
             dims=("band", "y", "x"),
             attrs=attrs,
@@ -45,6 +45,8 @@ def open_geotiff(file: InputFile) -> Stored:
                 Markers.of({"nodata": fill, "scale_factor": scale, "add_offset": offset}, dtype)
                 for fill, scale, offset in bands
             ),
+            alphas=_alphas(scene),
+            read_masked=partial(read, True) if dtype.kind == "f" else None,
         )
     if n_pages > 1:
         raise ValueError(
@@ -79,8 +81,10 @@ def _opened(file: InputFile) -> Iterator[Any]:
         yield scene
 
 
-def _has_mask(scene: Any, kind: str) -> bool:
-    return any(flag.name == kind for flag in scene.mask_flag_enums[0])
+def _alphas(scene: Any) -> tuple[int, ...]:
+    """GDAL makes a mask of an alpha band only for some types and numbers of bands."""
+    places = tuple(place for place, kind in enumerate(scene.colorinterp) if kind.name == "alpha")
+    return places if len(places) < scene.count else ()
 
 
 def _georeference(scene: Any) -> dict[str, Any]:
@@ -120,20 +124,29 @@ def _span(scene: Any, dtype: np.dtype) -> int:
     return int(width * chunks.rows_per_chunk(2 * height * width * scene.count * dtype.itemsize))
 
 
-def _read(file: InputFile, shape: tuple[int, int], span: int, index: Index) -> np.ndarray:
+def _read(
+    file: InputFile, shape: tuple[int, int], span: int, masks: bool, index: Index
+) -> np.ndarray:
     bands, rows, columns = index
     starts = range(columns.start, columns.stop, span)
     windows = ((bands, rows, slice(start, min(start + span, columns.stop))) for start in starts)
-    return np.asanyarray(stacked([_window(file, shape, each) for each in windows], np.dstack))
+    return np.asanyarray(
+        stacked([_window(file, shape, masks, each) for each in windows], np.dstack)
+    )
 
 
-def _window(file: InputFile, shape: tuple[int, int], index: Index) -> np.ndarray:
+def _window(file: InputFile, shape: tuple[int, int], masks: bool, index: Index) -> np.ndarray:
     bands, rows, columns = index
     window = (rows.start, rows.stop), (columns.start, columns.stop)
     with _opened(file) as scene:
         if scene.shape != shape:
             raise ValueError("it has changed since it was opened")
         values = scene.read(scene.indexes[bands], window=window)
-        if _has_mask(scene, "per_dataset"):
+        kinds = {flag.name for flag in scene.mask_flag_enums[0]}
+        if kinds == {"per_dataset"}:
             values = with_holes(values, scene.read_masks(1, window=window) == 0)
+        elif masks and kinds == {"nodata"}:
+            values = with_holes(values, scene.read_masks(scene.indexes[bands], window=window) == 0)
+        for place in _alphas(scene):
+            values = with_holes(values, scene.read(place + 1, window=window) == 0)
     return np.asanyarray(values)

@@ -14,12 +14,12 @@ import numpy as np
 from fsspec.implementations.local import LocalFileSystem
 
 from kmeans.reading.arrays.stored import Index, Stored
-from kmeans.reading.arrays.variables import named_by, open_variable, with_coordinates
+from kmeans.reading.arrays.variables import VARIABLE, named_by, open_variable, with_coordinates
 from kmeans.reading.failures import readable, require
 from kmeans.reading.files import InputFile
 from kmeans.reading.options import ReadOptions
 
-Reader = Callable[[Any, str], Callable[[Index], np.ndarray]]  # of a dataset and its path
+Reader = Callable[[Any], Callable[[Index], np.ndarray]]  # of a dataset
 
 _BOOKKEEPING = ("DIMENSION_", "REFERENCE_LIST", "CLASS", "NAME", "_Netcdf4")
 _NO_VALUES = b"This is a netCDF dimension but not a netCDF variable"
@@ -28,13 +28,21 @@ _NO_VALUES = b"This is a netCDF dimension but not a netCDF variable"
 def open_hdf5(file: InputFile, options: ReadOptions) -> Stored:
     require("h5py", "hdf5", f"Reading {file.name}")
 
-    def reader(dataset: Any, path: str) -> Callable[[Index], np.ndarray]:
-        return partial(_read, file, False, path)
+    def reader(dataset: Any) -> Callable[[Index], np.ndarray]:
+        home = file if dataset.file.filename == root.filename else _local_file(dataset.file)
+        return partial(_read, home, False, dataset.name)
 
     wanted = (options.variable or (options.schema and options.schema.variable) or "").strip("/")
     with _opened(file) as root:
         datasets, lost = _datasets(root, wanted)
-        arrays = {path: _stored(node, file.name, path, reader) for path, node in datasets.items()}
+        linked = {path for path, node in datasets.items() if node.file.filename != root.filename}
+        arrays = {
+            path: replace(
+                (_with_neighbours if path in linked else _stored)(node, file.name, reader),
+                variable=path,
+            )
+            for path, node in datasets.items()
+        }
         lost |= {path: part for path, node in datasets.items() if (part := _lost_source(node))}
     for path, other in lost.items():
         has_own = any(len(array.shape) > 1 for name, array in arrays.items() if name not in lost)
@@ -43,6 +51,10 @@ def open_hdf5(file: InputFile, options: ReadOptions) -> Stored:
                 f"{path!r} in {file.name} has its values in {other}, which cannot be reached. "
                 "Put both files in one folder on this machine, or read that one."
             )
+    own = [path for path in arrays.keys() - linked if len(arrays[path].shape) > 1]
+    dim = options.feature_dim or (options.schema and options.schema.feature_dim)
+    if linked and len(own) == 1 and not wanted and dim != VARIABLE:
+        options = replace(options, variable=own[0])  # links do not rival the file's one array
     return open_variable(arrays, options, file.name)
 
 
@@ -50,21 +62,27 @@ def of_dataset(dataset: Any, name: str) -> Stored:
     """An open dataset, with the coordinates that it names."""
     if not dataset:
         raise ValueError("The h5py dataset's file is closed. Keep it open, or give its path.")
-    root, file = dataset.file, None
+    root = dataset.file
     if is_writable := root.mode != "r":
         root.flush()
-    if root.driver in ("sec2", "windows", "stdio"):
-        path = str(Path(root.filename).absolute())
-        file = InputFile(LocalFileSystem(), path, root.filename, "hdf5")
+    file = _local_file(root) if root.driver in ("sec2", "windows", "stdio") else None
 
-    def reader(node: Any, path: str) -> _OpenDataset:
-        return _OpenDataset(node, file, is_writable, path)
+    def reader(node: Any) -> _OpenDataset:
+        return _OpenDataset(node, file, is_writable, node.name)
 
+    return replace(_with_neighbours(dataset, name, reader), variable=None)
+
+
+def _local_file(root: Any) -> InputFile:
+    return InputFile(LocalFileSystem(), str(Path(root.filename).absolute()), root.filename, "hdf5")
+
+
+def _with_neighbours(dataset: Any, name: str, reader: Reader) -> Stored:
+    """A dataset, with the coordinates that it names in its own file."""
     names = named_by(_attributes(dataset), "coordinates", "grid_mapping")
     nodes = (dataset.parent[each] for each in names if each in dataset.parent)
-    arrays = {node.name[1:]: _stored(node, name, node.name[1:], reader) for node in nodes}
-    stored = _stored(dataset, name, (dataset.name or "/")[1:], reader)
-    return replace(with_coordinates(stored, arrays), variable=None)
+    arrays = {node.name[1:]: _stored(node, name, reader) for node in nodes}
+    return with_coordinates(_stored(dataset, name, reader), arrays)
 
 
 @dataclass(frozen=True)
@@ -140,16 +158,13 @@ def _lost_source(dataset: Any) -> str | None:
     return None
 
 
-def _stored(dataset: Any, name: str, path: str, reader: Reader) -> Stored:
+def _stored(dataset: Any, name: str, reader: Reader) -> Stored:
     dims, coords = [], {}
     for axis, dim in enumerate(dataset.dims):
         scale: Any = dim[0] if len(dim) else dataset if dataset.is_scale and not axis else None
         dims.append(dim.label or ("" if scale is None else posixpath.basename(scale.name)))
         if len(dim) and scale.shape == (dataset.shape[axis],) and not _is_bare(scale):
-            beside = posixpath.relpath(scale.name, posixpath.dirname(dataset.name))
-            at = posixpath.normpath(posixpath.join(posixpath.dirname(path), beside))
-            values = _stored(scale, name, at, reader)
-            coords[dims[-1]] = replace(values, dims=(dims[-1],))
+            coords[dims[-1]] = replace(_stored(scale, name, reader), dims=(dims[-1],))
     if any(dims) and dataset.ndim > 2:
         dims = [dim or f"dim_{axis}" for axis, dim in enumerate(dims)]
     is_named = all(dims) and len(set(dims)) == len(dims) and not _is_bare(dataset)
@@ -159,13 +174,14 @@ def _stored(dataset: Any, name: str, path: str, reader: Reader) -> Stored:
         name,
         dataset.shape,
         dataset.dtype,
-        reader(dataset, path),
+        reader(dataset),
         dataset.chunks,
-        path,
+        (dataset.name or "/")[1:],
         tuple(dims) if is_named else None,
         _attributes(dataset),
         dataset.fillvalue if has_fill else None,
         coords if is_named else {},
+        is_plain=not all(dim.label for dim in dataset.dims),
     )
 
 

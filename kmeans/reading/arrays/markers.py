@@ -50,6 +50,9 @@ class Markers:
         if dtype.kind == "f" or "_Unsigned" in packing:
             with np.errstate(over="ignore"):
                 fills = [fill.astype(dtype) for fill in fills]
+        if dtype == np.float32:  # its limit is often declared in six digits, as -3.40282e+38
+            limit = np.finfo(dtype).max
+            fills += [np.copysign(limit, fill) for fill in fills if 3.4028e38 < abs(fill) < limit]
         return cls(tuple(dict.fromkeys(fill.item() for fill in fills)), packing, dtype)
 
     def true_values(self, stored: DeviceArray) -> DeviceArray:
@@ -79,7 +82,7 @@ class RowDecoder:
     overrides_fill: bool
 
     @classmethod
-    def of(cls, options: ReadOptions, markers: Sequence[Markers] = (Markers(),)) -> RowDecoder:
+    def of(cls, options: ReadOptions, markers: Sequence[Markers]) -> RowDecoder:
         """The user's `nodata`, else the file's fill values, else that of the fitted data."""
         schema = options.schema or Schema(0)
         nodata = schema.nodata if options.nodata is None else options.nodata

@@ -17,8 +17,6 @@ from kmeans.reading.failures import readable, require
 from kmeans.reading.files import InputFile
 from kmeans.reading.options import ReadOptions
 
-# What NetCDF puts in unwritten floats. Those of integers, such as 255, are also used as data.
-_DEFAULT_FILL = 9.969209968386869e36
 # One by one, since open_groups ignores decode_cf=False.
 _AS_STORED: dict[str, Any] = dict.fromkeys(
     ("mask_and_scale", "decode_times", "decode_timedelta", "decode_coords", "concat_characters"),
@@ -45,11 +43,16 @@ def open_netcdf(file: InputFile, options: ReadOptions) -> Stored:
                 path,
                 variable.dims,
                 variable.attrs,
-                _DEFAULT_FILL if variable.dtype.kind == "f" else None,
+                unwritten_value(variable.dtype),
             )
             for path, variable in variables.items()
         }
     return open_variable(arrays, options, file.name)
+
+
+def unwritten_value(dtype: np.dtype) -> float | None:
+    """What NetCDF puts in unwritten floats. Those of integers, such as 255, are also data."""
+    return 9.969209968386869e36 if dtype.kind == "f" else None
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from typing import Any
 
 import dask.array as da
 
-from kmeans.reading.arrays.markers import RowDecoder
+from kmeans.reading.arrays.markers import Markers, RowDecoder
 from kmeans.reading.options import ReadOptions
 from kmeans.reading.points import Points, Source
 from kmeans.reading.schema import Schema
@@ -18,14 +18,14 @@ class Array(Source):
 
     name = "an array"
 
-    def __init__(self, given: Any) -> None:
-        self.rows = checked_rows(given)
+    def __init__(self, given: Any, markers: Markers | None = None) -> None:
+        self.rows, self._markers = checked_rows(given), markers or Markers()
 
     def points(self, options: ReadOptions) -> Points:
         options.allow_only(["nodata"], self.name)
         rows, d = self.rows, int(self.rows.shape[1])
         if isinstance(rows, da.Array) and rows.numblocks[1] > 1:
             rows = rows.rechunk({1: -1})
-        decoder = RowDecoder.of(options)
+        decoder = RowDecoder.of(options, [self._markers])
         summary = f"Using all {d:,} columns of {self.name}.{decoder.summary}"
         return Points(self, options, decoder(rows), decoder.recorded_in(Schema(d)), summary)

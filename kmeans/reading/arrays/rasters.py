@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import methodcaller
 from typing import Any
@@ -29,15 +29,20 @@ Chunks = tuple[tuple[int, ...], ...]
 
 # Attributes that name arrays which a result does not carry.
 _REFERENCES = ("bounds", "climatology", "coordinates")
+_BAND_PACKING = {"scales": "scale_factor", "offsets": "add_offset"}
 
 
-def open_raster(given: Any, options: ReadOptions) -> tuple[Raster, ReadOptions]:
-    """An array, a DataArray or a Dataset, and the options that opening it has not used up."""
-    if isinstance(given, xr.DataArray):
-        return Raster(given, "the DataArray", *_markers(given)), options
+def open_array(values: Any, dims: Sequence[str] | None, markers: Markers) -> Raster:
+    return Raster(xr.DataArray(values, dims=dims), "the array", (markers,))
+
+
+def open_labelled(given: Any, options: ReadOptions) -> tuple[Raster, ReadOptions]:
+    """A Variable, a DataArray or a Dataset, and the options that opening it has not used up."""
     if not isinstance(given, xr.Dataset):
-        return Raster(xr.DataArray(given), "the array", (Markers(),)), options
-    arrays = {str(name): array for name, array in given.data_vars.items()}
+        array = given if isinstance(given, xr.DataArray) else xr.DataArray(given)
+        return Raster(array, f"the {type(given).__name__}", *_markers(array)), options
+    arrays = {str(key): _member(given, key) for key in given.data_vars}
+    given = given.drop_vars(given.data_vars).assign(arrays)
     names, as_bands = variables.choose(arrays, options, "the Dataset")
     first, options = arrays[names[0]], options.without("variable")
     # Without decoding, xarray takes these coordinates for data.
@@ -45,8 +50,14 @@ def open_raster(given: Any, options: ReadOptions) -> tuple[Raster, ReadOptions]:
     given = given.set_coords([name for name in named if name in arrays and name not in names])
     if not as_bands:
         return Raster(given[names[0]], "the Dataset", *_markers(first), names[0]), options
-    bands = given[names].to_dataarray(variables.VARIABLE).assign_attrs(_georeference(first))
-    markers = tuple(Markers.of(arrays[name].attrs, arrays[name].dtype) for name in names)
+    bands = given[names].to_dataarray(variables.VARIABLE)
+    bands.attrs |= _georeference(first.encoding | first.attrs)
+    markers = tuple(each for name in names for each in _markers(arrays[name])[0])
+    if len(markers) > len(names):
+        raise ValueError(
+            "The Dataset's arrays have a scale or an offset for each of their own bands. "
+            "Open them with mask_and_scale=True."
+        )
     return Raster(bands, "the Dataset", markers, variables.VARIABLE), options
 
 
@@ -128,25 +139,28 @@ class Raster(Source):
         if bands and options.schema and options.schema.columns:
             require_names(options.schema.columns, bands, self.name, "the model", dim)
             return options.schema.columns
-        excluded, alpha = options.exclude or (), self.stored and self.stored.attrs.get("alpha")
+        excluded, alphas = options.exclude or (), self.stored.alphas if self.stored else ()
         require_names(options.columns or (), bands, self.name, "columns", dim)
         require_names(excluded, bands, self.name, "exclude", dim)
-        offered = _without(bands, alpha) if alpha and self.band_dim == "band" else bands
+        offered = [band for place, band in enumerate(bands) if place not in alphas]
         chosen = tuple(band for band in options.columns or offered if band not in excluded)
         if bands and not chosen:
             raise ValueError(mention("{exclude} leaves no {} of {}. Keep one.", dim, self.name))
         return chosen
 
-    def rows(self, axis: int, itemsize: int) -> tuple[DeviceArray, Chunks]:
+    def rows(self, axis: int, decoder: RowDecoder) -> tuple[DeviceArray, Chunks]:
         """The stored `(n, d)` rows and, if they are lazy, the chunks of the other dimensions."""
         data, d = self.labelled.data, self.labelled.shape[axis]
         shape = _without(self.labelled.shape, axis)
         if not isinstance(data, da.Array):
             return np.moveaxis(data, axis, -1).reshape(math.prod(shape), d), ()
         grain = _without(self.stored.grain if self.stored else data.chunksize, axis)
-        strips = _strips(shape, grain, chunks.rows_per_chunk(d * itemsize))
+        most = chunks.rows_per_chunk(d * decoder.dtype(data.dtype).itemsize)
+        strips, stored = _strips(shape, grain, most), self.stored
+        if stored and stored.read_masked and any(each.fills for each in decoder.markers):
+            stored = replace(stored, read=stored.read_masked)
         layout = (*strips[:axis], (d,), *strips[axis:])
-        data = lazy_array(self.stored, layout) if self.stored else data.rechunk(layout)
+        data = lazy_array(stored, layout) if stored else data.rechunk(layout)
         # Block by block, as Dask's reshape would rechunk.
         sizes = [math.prod(strip) for strip in itertools.product(*strips)]
         steps, blocks = [partial(_flattened, axis=axis)] * len(sizes), chunks.blocks_of(data)
@@ -166,7 +180,7 @@ class RasterPoints(Points):
         if places and len(markers) > 1:
             markers = tuple(markers[place] for place in places)
         decoder = RowDecoder.of(options, markers)
-        rows, self._strips = source.rows(axis, decoder.dtype(self._raster.dtype).itemsize)
+        rows, self._strips = source.rows(axis, decoder)
         rows = decoder(checked_rows(rows[:, places] if places else rows))
 
         d = int(rows.shape[1])
@@ -212,19 +226,43 @@ class RasterPoints(Points):
         of_features = [key for key, on in raster.coords.items() if set(on.dims) - set(self._dims)]
         coords = raster.drop_vars(of_features).coords
         labelled = xr.DataArray(result, coords, (*self._dims, *last_dims))
-        for found, kept in (raster.attrs, labelled.attrs), (raster.encoding, labelled.encoding):
-            kept.update({key: found[key] for key in ("grid_mapping", "crs") if key in found})
+        labelled.attrs, labelled.encoding = map(_georeference, (raster.attrs, raster.encoding))
         return labelled
+
+
+def _member(dataset: xr.Dataset, key: Any) -> xr.DataArray:
+    """One of its arrays. `to_dataset("band")` moves all their attributes to the Dataset."""
+    array = dataset[key]
+    if array.attrs:
+        return array
+    # What is in the encoding has been applied.
+    attrs = {name: value for name, value in dataset.attrs.items() if name not in array.encoding}
+    array = array.assign_attrs(attrs)
+    if "band" not in array.coords and isinstance(key, int | np.integer):
+        (packing,) = _band_packings(array.assign_coords(band=key)) or [{}]
+        array.attrs = {name: attrs[name] for name in attrs if name not in _BAND_PACKING} | packing
+    return array
 
 
 def _markers(array: xr.DataArray) -> tuple[tuple[Markers, ...], str | None]:
     """Those in its attributes, and "band" if rioxarray found a scale or an offset for each."""
-    own = {"scale_factor": _per_band(array, "scales"), "add_offset": _per_band(array, "offsets")}
-    if not (own := {name: values for name, values in own.items() if values}):
-        return (Markers.of(array.attrs, array.dtype),), None
-    bands = (dict(zip(own, values, strict=True)) for values in zip(*own.values(), strict=True))
-    markers = tuple(Markers.of({**array.attrs, **band}, array.dtype) for band in bands)
-    return markers, "band" if "band" in array.dims else None
+    packings = _band_packings(array)
+    markers = tuple(Markers.of(array.attrs | each, array.dtype) for each in packings or [{}])
+    return markers, "band" if packings and "band" in array.dims else None
+
+
+def _band_packings(array: xr.DataArray) -> list[dict[str, Any]]:
+    """Each band's scale and offset, if rioxarray found that they differ."""
+    own = {}
+    for attribute, name in _BAND_PACKING.items():
+        if values := _per_band(array, attribute):
+            own[name] = values
+        elif "spatial_ref" in array.coords and len(np.unique(array.attrs.get(attribute, ()))) > 1:
+            raise ValueError(
+                f"The array has {attribute} for each band of its file, but its bands have lost "
+                "their numbers. Open it with mask_and_scale=True, or give the file's path."
+            )
+    return [dict(zip(own, values, strict=True)) for values in zip(*own.values(), strict=True)]
 
 
 def _per_band(array: xr.DataArray, attribute: str) -> list[Any]:
@@ -235,8 +273,7 @@ def _per_band(array: xr.DataArray, attribute: str) -> list[Any]:
     return [values[int(number) - 1] for number in numbers]
 
 
-def _georeference(array: xr.DataArray) -> dict[str, Any]:
-    found = {**array.encoding, **array.attrs}
+def _georeference(found: Mapping[Any, Any]) -> dict[str, Any]:
     return {key: found[key] for key in ("grid_mapping", "crs") if key in found}
 
 

@@ -37,6 +37,10 @@ class Stored:
     coords: Mapping[str, Stored] = field(default_factory=dict)
     feature_dim: str | None = None  # if the format says which it is
     band_markers: tuple[Markers, ...] = ()  # if each band along it has its own
+    alphas: tuple[int, ...] = ()  # the places of the bands that only say what is transparent
+    # `read`, with holes wherever the format's library sees the fill value, if that is not exact.
+    read_masked: Callable[[Index], np.ndarray] | None = None
+    is_plain: bool = False  # it is rows and columns unless its dimensions are asked for
     format: str | None = None
 
     @property
