@@ -265,12 +265,8 @@ def test_bad_input_names_the_flag_and_leaves_nothing(command, arguments, message
 
 def test_predict_leaves_nothing_stale_in_a_fits_folder(command):
     np.save("new.npy", POINTS[:7])
-    kmeans.fit(POINTS, 2).save("other.npz")
     command("fit", "points.npy", "-k", 3, *QUICK)
     before = tree()
-    assert (
-        "another fit's" in command("predict", "other.npz", "new.npy", "--overwrite", status=2).err
-    )
     command("predict", "kmeans-out", "new.npy", "--labels", "none", "--overwrite")
     assert tree() == before
 
@@ -279,6 +275,31 @@ def test_predict_leaves_nothing_stale_in_a_fits_folder(command):
     touch("kmeans-out/summary.json", "kmeans-out/report.html")  # not a fit's
     command("predict", "kmeans-out", "new.npy", "--overwrite")
     assert {"summary.json", "report.html"} < set(entries("kmeans-out"))
+
+
+@pytest.mark.parametrize("labels", ["parquet", "none"])
+def test_predict_into_another_fits_folder_keeps_its_model(command, labels):
+    (other := kmeans.fit(POINTS, 2)).save("other.npz")
+    command("fit", "points.npy", "-k", 3, *QUICK, "--labels", labels)
+    before = Path("kmeans-out/model.npz").read_bytes()
+    overwrites = labels != "none"
+    result = command("predict", "other.npz", "points.npy", *["--overwrite"] * overwrites)
+    assert "kmeans-out/model.npz stays, but it is another model" in result.err
+    assert pd.read_parquet("kmeans-out/labels")["cluster"].tolist() == list(other.predict(POINTS))
+    assert Path("kmeans-out/model.npz").read_bytes() == before
+    assert ("summary.json" in entries("kmeans-out")) != overwrites
+    assert "another" not in command("predict", "kmeans-out", "points.npy", "--overwrite").err
+
+
+def test_a_sweep_that_fills_the_disk_keeps_its_models(command, monkeypatch):
+    def fill_up(*args, **kwargs):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(pd.DataFrame, "to_csv", fill_up)
+    result = command("sweep", "points.npy", "-k", "2:3", status=1)
+    kept = sorted(Path("kmeans-out").iterdir())
+    assert [len(kmeans.load(file).centroids) for file in kept] == [2, 3]
+    assert all(f"kmeans predict {file} " in result.err for file in kept)
 
 
 def test_a_model_is_kept_elsewhere_if_its_folder_has_no_room(monkeypatch, capsys):

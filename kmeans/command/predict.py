@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import argparse
+import filecmp
 import json
-from pathlib import Path
 
-import kmeans
 from kmeans.command import connection, flags, startup
+from kmeans.wording import warn
 
 _EXAMPLES = """\
   kmeans predict kmeans-out/model.npz new.csv --keep customer_id --labels csv --out new-labels
@@ -34,12 +34,13 @@ def run(options: argparse.Namespace) -> int:
     model = startup.model(options.model)
     supersedes = None if options.labels == "none" else "labels*"
     folder = startup.output_folder(options, formats.asked_for(options), supersedes)
-    if supersedes:
-        _refuse_another_fit(folder.path, model)
     with startup.started(options, folder) as (client, stage):
         points = read_as(options.inputs, model._schema, **flags.given(options, flags.READING))
         writer = formats.writer_for(options, points, folder)
         tally = labelling.label(options, client, model, points, writer, stage)
+        other, used = folder.path / "model.npz", startup.model_file(options.model)
+        if writer.name and other.is_file() and not filecmp.cmp(other, used, shallow=False):
+            warn(f"{other} stays, but it is another model: these labels are from {used}.")
 
     result = {
         **summary.of_model(model),
@@ -56,16 +57,3 @@ def run(options: argparse.Namespace) -> int:
     print(f"{summary.headline('Labelled', result)}: k={result['k']}, inertia {tally.inertia:.6g}.")
     print(summary.wrote(folder, folder.names))
     return 0
-
-
-def _refuse_another_fit(out: Path, model: kmeans.Model) -> None:
-    """Its model would pass for the one that gave the labels, and is too costly to delete."""
-    import numpy as np
-
-    if not all((out / name).is_file() for name in ("model.npz", "centroids.npy")):
-        return
-    if not np.array_equal(startup.model(str(out)).centroids, model.centroids):
-        raise ValueError(
-            f"{out} holds another fit's model.npz, which these labels would not agree with. "
-            "Name another folder with --out."
-        )

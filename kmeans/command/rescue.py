@@ -15,7 +15,7 @@ from kmeans.model import Model
 
 @contextmanager
 def keeping(out: Path) -> Iterator[list[Model]]:
-    """A list for the model, which is saved under a new name if the block does not end well.
+    """A list for the models, which are saved under new names if the block does not end well.
 
     By then the unfinished outputs are gone, so even a disk that they filled may have room.
     """
@@ -29,15 +29,16 @@ def keeping(out: Path) -> Iterator[list[Model]]:
 
 
 def _kept(model: Model, out: Path) -> str:
+    k = len(model.centroids)
     for folder in out, Path(tempfile.gettempdir()):
-        file = folder / f"kept-model-{uuid.uuid4().hex[:8]}.npz"
+        file = folder / f"kept-model-k{k}-{uuid.uuid4().hex[:8]}.npz"
         try:
             folder.mkdir(parents=True, exist_ok=True)
             model.save(file)
         except OSError:
             continue
         return (
-            f"The fit had finished, and its model is kept. For the labels, run: "
+            f"The fit of k={k} had finished, and its model is kept. For the labels, run: "
             f"kmeans predict {shlex.quote(str(file))} INPUT --out DIR"
         )
-    return f"The fit had finished, but its model could be saved neither in {out} nor in {folder}."
+    return f"The fit of k={k} had finished, but could be saved neither in {out} nor in {folder}."

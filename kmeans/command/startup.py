@@ -82,11 +82,15 @@ def fit_keywords(options: argparse.Namespace) -> dict[str, Any]:
     return keywords
 
 
-def model(path: str) -> kmeans.Model:
-    """The model in the file `path`, or in the output folder `path`."""
+def model_file(path: str) -> Path:
+    """The file `path`, or the model in the output folder `path`."""
     file = Path(path).expanduser()
+    return file / "model.npz" if file.is_dir() else file
+
+
+def model(path: str) -> kmeans.Model:
     try:
-        return kmeans.load(file / "model.npz" if file.is_dir() else file)
+        return kmeans.load(model_file(path))
     except OSError as error:
         raise ValueError(
             f"The model {error.filename} cannot be opened ({error.strerror}). "
@@ -100,9 +104,8 @@ def _start_file(options: argparse.Namespace) -> str | None:
 
     if (name := getattr(options, "init", None)) in (None, "", *INIT_METHODS):
         return None
-    if (path := Path(str(name)).expanduser()).is_dir():
-        return str(path / "model.npz")
-    return name if path.exists() else _file(options, "init")
+    is_there = Path(str(name)).expanduser().exists()
+    return str(model_file(str(name))) if is_there else _file(options, "init")
 
 
 def _in_its_own_order(points: Points, options: argparse.Namespace) -> Points:

@@ -38,15 +38,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from kmeans.charts.axes import number
-    from kmeans.command import summary
+    from kmeans.command import rescue, summary
     from kmeans.report.pages import sweep_html
 
     names = [*(f"k={k}" for k in options.k), "report.html", "scores.csv"]
     folder = startup.output_folder(options, names, "k=*")
     keywords = startup.fit_keywords(options)
-    with startup.started(options, folder) as (client, stage):
+    with (
+        rescue.keeping(folder.path) as finished,
+        startup.started(options, folder) as (client, stage),
+    ):
         points = startup.points(options)
         sweep = kmeans.sweep(points, options.k, client=client, **keywords)
+        finished.extend(sweep.models.values())
         for k, model in sweep.models.items():
             (stage / f"k={k}").mkdir()
             model.save(stage / f"k={k}" / "model.npz")
