@@ -191,6 +191,7 @@ def test_a_frame_is_copied_once_and_its_vectors_not_at_all(make, monkeypatch):
     monkeypatch.setattr(arrow_frames, "_SLAB_ROWS", 1024)
     rows = np.random.default_rng(0).random((100_000, 8))
     frame = make({str(index): column.copy() for index, column in enumerate(rows.T)})
+    kmeans.read(make({"x": [1.0]})).values.sum()  # which loads modules that would be counted
     tracemalloc.start()
     found, peak = kmeans.read(frame).values, tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
