@@ -58,7 +58,6 @@ def is_computed(array: DeviceArray | da.Array) -> bool:
     """Whether `array` takes no further memory to hold: it is not lazy, or is persisted."""
     if not isinstance(array, da.Array):
         return True
-    check_task_graphs()
     chunks = array.dask.layers[array.name]
     return chunks.is_materialized() and not any(
         isinstance(chunk, tuple | Task | Alias) for chunk in chunks.values()
@@ -67,6 +66,5 @@ def is_computed(array: DeviceArray | da.Array) -> bool:
 
 def shared(name: str, value: object) -> da.Array:
     """A value, or a graph's node, as an array that `map_blocks` hands to every block's task."""
-    check_task_graphs()
     node = value if isinstance(value, Alias | DataNode) else DataNode((name,), value)
     return da.Array({(name,): node}, name, (), meta=np.empty((), object))

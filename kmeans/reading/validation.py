@@ -9,6 +9,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
+from kmeans.engine.arrays import check_task_graphs
 from kmeans.kernels.arrays import DeviceArray
 from kmeans.kernels.exact.screen import MAX_FEATURES
 from kmeans.reading.conversion import as_array, is_array, is_sparse
@@ -41,6 +42,8 @@ def real_array(name: str, given: Any) -> DeviceArray | da.Array:
     if is_sparse(given[0] if is_list and given else given):
         fault = " is sparse. Make it dense, with .toarray() or a tensor's .to_dense()."
         raise TypeError(subject + fault)
+    if isinstance(given, da.Array):
+        check_task_graphs()
     if not (is_list or is_array(given)):
         others = ", a frame or a path" if name == "points" else ""
         ways = (f".{way}()" for way in _CONVERSIONS if hasattr(given, way))
