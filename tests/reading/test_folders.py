@@ -139,6 +139,13 @@ def test_the_live_rows_of_a_delta_table(overwritten):
         assert len(rows_of(["lake/p=1/old.parquet", "lake/p=2/b.parquet"])) == 14
 
 
+def test_a_delta_table_that_gained_a_column(overwritten):
+    FRAME[30:].assign(added=1.5).to_parquet("lake/p=2/b.parquet", index=False)
+    with pytest.raises(ValueError, match=r"a b.parquet has no column 'added', but .*exclude="):
+        read("lake")
+    assert_array_equal(rows_of("lake", exclude="added"), POINTS)
+
+
 def test_a_delta_log_that_starts_at_a_checkpoint(overwritten):
     for version in 0, 1:
         Path(f"lake/_delta_log/{version:020}.json").unlink()

@@ -119,6 +119,19 @@ def test_json_that_is_no_table(text, message, small_chunks):
         read(write(text, "a.json"))
 
 
+@pytest.mark.parametrize("orient", ["columns", "index", "split", "table", "values", "records"])
+def test_the_other_forms_of_to_json(orient, small_chunks):
+    frame = pd.DataFrame(POINTS, columns=list("xyz"))
+    for form in frame, frame.assign(note="a"), frame[["x"]]:
+        with pytest.raises(ValueError, match=r"a.json.*orient='records', lines=True"):
+            read(write(form.to_json(orient=orient), "a.json"))
+
+
+@pytest.mark.parametrize("others", [{}, {"id": "a"}, {"tags": ["a"]}])
+def test_one_json_record(others):
+    assert rows_of(save_json("a.json", [{"e": [0.5, 1.5], **others}])).tolist() == [[0.5, 1.5]]
+
+
 def test_a_sheet_with_a_title():
     day = datetime.date(2024, 1, 2)
     rows = [[None, 1000 + i, 'a, "b"\nc', day, *row] for i, row in enumerate(POINTS.tolist())]

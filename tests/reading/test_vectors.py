@@ -1,16 +1,20 @@
 """A column of vectors is the features or is named in an error, however it is spelled."""
 
+import array
 import base64
 import hashlib
 import json
 import uuid
+from decimal import Decimal
 
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import scipy.sparse
 from numpy.testing import assert_array_equal
 
 from kmeans.reading import read, read_as
@@ -37,6 +41,9 @@ SPELLINGS = {
     "NumPy scalars": lambda row: str(list(row.astype("f4"))),
     "quoted numbers": lambda row: str(list(map(str, row.tolist()))),
     "tensor": joined(", ", "tensor([", "], device='cuda:0', grad_fn=<SelectBackward0>)"),
+    "tensor scalars": joined(", dtype=torch.float64), tensor(", "[tensor(", ", device='cuda:0')]"),
+    "decimals": lambda row: str(list(map(Decimal, row))),
+    "array.array": lambda row: str(array.array("d", row)),
     "DenseVector": joined(", ", "DenseVector([", "])"),
     "R": joined(", ", "c(", ")"),
     "spaces": joined(" "),
@@ -84,6 +91,48 @@ def test_integers_and_missing_vectors():
         assert_array_equal(rows_of(write(frame.to_csv(index=False))), pixels)
     name = write("stars,e\n" + "1.5,\n" * 1100 + '2,"[1.5, nan]"\n3,NA\n4,"[null, 2.5]"\n')
     assert_array_equal(rows_of(name)[-3:], [[1.5, np.nan], [np.nan] * 2, [np.nan, 2.5]])
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        str,
+        lambda row: str(list(row)),
+        lambda row: str(row.tolist()),
+        lambda row: json.dumps(row.tolist()),
+        lambda row: "".join(map(str, row.astype(int))),
+    ],
+)
+def test_booleans_and_fingerprints(spell):
+    bits = np.tile(X > 0, 7)
+    frame = table(list(map(spell, bits)))
+    for source in frame, write(frame.to_csv(index=False)):
+        assert_array_equal(rows_of(source), bits)
+
+
+@pytest.mark.parametrize("order", [["e", "stars"], ["stars", "e"]])
+def test_two_columns_whose_first_vectors_are_empty(order):
+    frame = pd.DataFrame({"e": [None] * 1104 + X.tolist(), "stars": STARS * 47})[order]
+    rows = rows_of(write(frame.to_csv(index=False)))
+    assert_array_equal(rows, np.vstack([np.full((1104, 20), np.nan), X]))
+    assert rows_of(write(frame[:24].to_csv(index=False))).ravel().tolist() == STARS
+
+
+def test_an_empty_list_is_missing():
+    frame = table([[], *X[1:].tolist()])
+    frame.to_parquet("table.parquet")
+    for source in frame, "table.parquet", write(frame.to_csv()), dd.from_map(frame.take, [[0, 1]]):
+        rows = rows_of(source)
+        assert_array_equal(rows, [[np.nan] * 20, *X[1 : len(rows)]])
+
+
+@pytest.mark.parametrize("wrap", [pd.Series, pl.Series, scipy.sparse.csr_matrix])
+@pytest.mark.parametrize("rows", [X[:, :4], X.astype(int), np.tile(X, 5)])
+def test_objects_that_print_no_list(wrap, rows):
+    frame = table(np.fromiter(map(wrap, rows), object))
+    assert_array_equal(rows_of(frame), rows)
+    with pytest.raises(ValueError, match=r"Column 'e' has a Series or a sparse row"):
+        rows_of(write(frame.assign(e=list(map(str, frame.e)))[["e", "stars"]].to_csv(index=False)))
 
 
 def test_a_model_finds_the_column_in_another_spelling():
@@ -135,7 +184,7 @@ UNREADABLE = {
     "holds bytes": [np.tile(row, 4).astype("i1").tobytes() for row in X],
     "as list": [[{"index": i, "value": value} for i, value in enumerate(row)] for row in X],
     "as struct": [{"indices": [0, 1], "values": row[:2].tolist()} for row in X],
-    "may hold": [dict(zip("xyz", row, strict=False)) for row in X],
+    "may hold": [{f"field_{i}": value for i, value in enumerate(row)} for row in X],
 }
 UNREADABLE_TEXT = [
     lambda row: base64.b64encode(row.astype("f4").tobytes()).decode(),
@@ -173,6 +222,13 @@ def test_a_list_without_quotes_is_not_read_in_part():
     "spell",
     [
         lambda i: f"555 {100 + i} 4567",
+        lambda i: f"+33 6 12 34 56 {10 + i}",
+        lambda i: f"+46 8 123 45 {10 + i}; +1 415 555 0100",
+        lambda i: f"06 1 23 45 67 89 {10 + i}",
+        lambda i: f"1.{i}.3",
+        lambda i: f"114 {10 + i}",
+        lambda i: b"\x89PNG\r\n\x1a\n" + hashlib.shake_128(bytes(i)).digest(400),
+        lambda i: b"\1\3\0\0\0\1\0\0\0\4\0\0\0" + X[i, :8].tobytes(),
         lambda i: f"(555) {100 + i}-4567",
         lambda i: f"192.168.1.{i}",
         lambda i: f"({i}.0, {i + 1}.0]",
@@ -188,16 +244,46 @@ def test_a_list_without_quotes_is_not_read_in_part():
         lambda i: ["a", "b"],
     ],
 )
+@pytest.mark.filterwarnings("error:Left out")
 def test_what_is_no_vector(spell):
     frame = table(list(map(spell, range(24))))
-    for source in frame, write(frame.to_csv(index=False)):
+    frame.to_parquet("table.parquet")
+    for source in frame, "table.parquet", write(frame.to_csv(index=False)):
         assert read(source).columns == ("stars",)
 
 
-def test_a_place_beside_numbers_is_ambiguous():
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda i: f"({i}.5, 2.5)",
+        lambda i: f"33 6 1 23 45 {i}",
+        lambda i: f"2024 1 {i + 1}",
+        lambda i: f"10,0,{i},1",
+        lambda i: f"3;7;{i}",
+        lambda i: str([3, 7, 9, 12, i]),
+        lambda i: f"{i:0128b}",
+        lambda i: {"lat": i + 0.5, "lon": 2.5},
+        lambda i: dict(zip(["x1", "y1", "x2", "y2"], X[i].tolist(), strict=False)),
+        lambda i: json.dumps(dict.fromkeys(["xmin", "ymin", "xmax", "ymax"], i + 0.5)),
+        lambda i: [[{"x": i + 0.5, "y": 2.5}] * 4],
+        lambda i: {"type": "Point", "coordinates": [i + 0.5, 2.5]},
+        lambda i: hashlib.shake_128(bytes(i)).digest(256),
+    ],
+)
+def test_what_may_be_no_vector_yields_to_numeric_columns(spell):
+    frame = table(list(map(spell, range(24)))).assign(price=X[:, 2])
+    frame.to_parquet("table.parquet")
+    texts = [write(frame.to_csv(index=False))] if isinstance(spell(0), str) else []
+    for source in frame, "table.parquet", *texts:
+        with pytest.warns(UserWarning, match="Left out 'e' .* may be vectors"):
+            assert read(source).columns == ("stars", "price")
+        assert read(source, exclude="e").columns == ("stars", "price")
+    assert_array_equal(rows_of(frame.assign(v=list(X)), exclude=["stars", "price"]), X)
+
+
+def test_a_place_beside_numbers_can_be_chosen():
     frame = table([f"({a}, {b})" for a, b in X[:, :2]]).assign(price=X[:, 2])
-    with pytest.raises(ValueError, match=r"each cell of column 'e', or the columns 'stars'"):
-        read(frame)
+    assert_array_equal(rows_of(frame, exclude="price"), X[:, :2])
     assert read(frame, keep="e").columns == ("stars", "price")
     assert_array_equal(rows_of(frame, columns="e"), X[:, :2])
 

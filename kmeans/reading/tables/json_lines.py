@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import json as arrow_json
 
+from kmeans.reading.failures import readable
 from kmeans.reading.files import InputFile
 from kmeans.reading.options import ReadOptions
 from kmeans.reading.tables import blocks
@@ -19,6 +20,7 @@ from kmeans.reading.tables.shards import Shard, ShardedTable
 
 # Python writes NaN, which JSON and pyarrow do not have. The first group passes over strings.
 _NAN = re.compile(rb'("[^"\\]*(?:\\.[^"\\]*)*")|NaN')
+_REMEDY = "Write an object on each line, as pandas' to_json(orient='records', lines=True) does"
 
 
 def open_table(found: Sequence[InputFile], name: str, options: ReadOptions) -> ShardedTable:
@@ -27,6 +29,8 @@ def open_table(found: Sequence[InputFile], name: str, options: ReadOptions) -> S
 
 
 def _look(file: InputFile, span: range) -> tuple[int, pa.Schema]:
+    if not span.start and _is_one_table(file):
+        raise ValueError(f"{file.name} holds a whole table in one JSON object. {_REMEDY}.")
     table = _parse(file, span)
     types = {field.name: field.type for field in table.schema}
     # Undo the guesses that would rewrite a kept date, or round a kept 64-bit id.
@@ -37,6 +41,20 @@ def _look(file: InputFile, span: range) -> tuple[int, pa.Schema]:
             with suppress(ValueError):
                 types[name] = _parse(file, span, pa.schema({name: pa.uint64()}))[name].type
     return len(table), pa.schema(types)
+
+
+def _is_one_table(file: InputFile) -> bool:
+    """Whether its only line has whole columns or rows as its values, as pandas' other forms do."""
+    with readable(file.name), file.open() as stream:
+        line, below = stream.readline(), stream.read(1024)
+    if below.strip() or not _is_object(line):
+        return False
+    parts = json.loads(line)
+    if not parts or not all(isinstance(part, dict | list) for part in parts.values()):
+        return False
+    if len(parts) == 1:  # a record may be one vector alone
+        return all(isinstance(part, dict) for part in parts.values())
+    return "data" in parts or len(set(map(len, parts.values()))) == 1
 
 
 def _shard(file: InputFile, scans: dict[range, tuple[int, pa.Schema]]) -> Shard:
@@ -67,8 +85,8 @@ def _parse(file: InputFile, span: range, schema: pa.Schema | None = None) -> pa.
         table.validate(full=True)
     except pa.ArrowInvalid as error:
         fault = (
-            "a whole JSON object, in UTF-8 and with finite numbers. Write one on each line, as "
-            "pandas' to_json(orient='records', lines=True) does, or copy a truncated file again."
+            f"a whole JSON object, in UTF-8 and with finite numbers. {_REMEDY}, or copy a "
+            "truncated file again."
         )
         blocks.refuse_first(file, span, _is_object, fault)
         raise _mixed_types(file, error) from error

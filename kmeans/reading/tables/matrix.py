@@ -71,16 +71,17 @@ class Matrix:
                 f"Column {name!r} holds something else than lists of numbers, at or below "
                 f"{locate(0)}. Make every cell a list of {self.width} numbers."
             )
-        lengths = pc.list_value_length(lists)
-        if (row := pc.index(pc.not_equal(lengths, self.width), True).as_py()) >= 0:
+        lengths = np.asarray(pc.list_value_length(lists).fill_null(0))
+        is_filled = lengths > 0  # an empty list is missing, as a null is
+        for row in np.flatnonzero(is_filled & (lengths != self.width))[:1].tolist():
             raise ValueError(
                 f"Column {name!r} has {lengths[row]} numbers at {locate(row)}, but {self.width} in "
-                "its first row. Give every row the same length. If it is not the features, drop it "
-                + mention("with {exclude=:read}, or name them with {columns}.", name)
+                "its first list. Give every row the same length. If it is not the features, drop "
+                + mention("it with {exclude=:read}, or name them with {columns}.", name)
             )
         values = pc.list_flatten(lists)
-        if lists.null_count:  # a null list has no values, and a null position takes a null
-            valid = np.repeat(np.asarray(lists.is_valid()), self.width)
+        if not is_filled.all():  # those have no values, and a null position takes a null
+            valid = np.repeat(is_filled, self.width)
             values = values.take(pa.array(np.cumsum(valid) - 1, mask=~valid))
         return self._numbers(values).reshape(-1, self.width)
 

@@ -20,7 +20,7 @@ from kmeans.reading.schema import Schema
 from kmeans.reading.tables.matrix import Matrix, is_list, is_text, number_dtype
 from kmeans.reading.tables.numerals import Census, Notation, Spelling, stray_cell
 from kmeans.reading.tables.vectors.column import VectorColumn
-from kmeans.reading.tables.vectors.recognition import holds_vectors
+from kmeans.reading.tables.vectors.recognition import SURE
 from kmeans.wording import mention, warn
 
 SAMPLE_ROWS = 1000
@@ -172,29 +172,26 @@ class Table(Source, ABC):
         return features
 
     def _vector_column(self, free: list[str], kept: list[str], numeric: list[str]) -> str | None:
-        """The column of vectors, which outranks the `numeric` ones."""
-        found = list(filter(None, map(self._vectors, free)))
+        """The column of vectors that outweighs the `numeric` ones."""
+        candidates = list(filter(None, map(self._vectors, [*free, *kept])))
+        others = [name for name in numeric if candidates and not self._looks_like_id(name)]
+        strong = [it for it in candidates if it.claim > len(others)]
+        found = [it for it in strong if it.name in free]
+        found = [it for it in found if it.claim == SURE] or found
         if len(found) > 1:
             names = [vectors.name for vectors in found]
             raise ValueError(
                 f"{self.name} has several columns of lists of numbers: {listing(names)}. "
                 + mention("Choose one with {columns=}.", names[0])
             )
-        found = found or list(filter(None, map(self._vectors, kept)))
-        others = [name for name in numeric if found and not self._looks_like_id(name)]
         # Lists that are kept may also be tags, or a place, that just go along with the numbers.
-        found = [it for it in found if it.name in free or it.even_width() > len(others)]
+        found = found or [it for it in strong if it.even_width() > len(others)]
         if len(found) != 1:
+            weak = [it.name for it in candidates if it.name in free]
+            self._warn_left_out(weak, "its cells may be vectors, but may as well be other things")
             return None
-        (vectors,) = found
-        if vectors.width <= min(3, len(others)) and vectors.is_text:
-            raise ValueError(
-                f"The features of {self.name} could be the {vectors.width} numbers in each cell of "
-                f"column {vectors.name!r}, or the columns {listing(others)}. Choose with "
-                + mention("{columns=:read}, or with {exclude=}.", vectors.name, vectors.name)
-            )
-        self._warn_left_out(others, f"the lists in {vectors.name!r} are the features")
-        return vectors.name
+        self._warn_left_out(others, f"the lists in {found[0].name!r} are the features")
+        return found[0].name
 
     def _vectors(self, column: str) -> VectorColumn | None:
         if column not in self._vector_columns:
@@ -207,10 +204,10 @@ class Table(Source, ABC):
             return None
         cells = self.sample(column)
         is_blank = kind is Kind.TEXT and not Census.of(cells.cast(pa.large_string())).first
-        if is_blank and (cell := self.census(column).first.get(Spelling.WORD)):
-            cells = pa.array([cell.text])
+        if is_blank:
+            cells = pa.array([it.text for it in self.census(column).first.values()], pa.string())
         vectors = VectorColumn(column, self.name, self.type_of(column), cells)
-        return vectors if kind is Kind.LISTS or holds_vectors(cells) else None
+        return vectors if vectors.claim else None
 
     def _warn_left_out(self, columns: Sequence[str], reason: str) -> None:
         if columns:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -14,11 +15,11 @@ import pyarrow as pa
 from kmeans.engine.arrays import first_rows
 from kmeans.reading import chunks
 from kmeans.reading.files import InputFile
-from kmeans.reading.options import require_names
 from kmeans.reading.points import in_files
 from kmeans.reading.tables.file_tables import FileTable
 from kmeans.reading.tables.numerals import Census
 from kmeans.reading.tables.selection import SAMPLE_ROWS, Selection, refuse_repeats
+from kmeans.wording import mention
 
 logger = logging.getLogger("kmeans")
 
@@ -136,9 +137,14 @@ class ShardedTable(FileTable):
         return sum(chunks.on_workers("check", counts), Census())
 
     def parts(self, selection: Selection) -> Sequence[_ShardPart]:
-        wanted = dict.fromkeys([*selection.numeric, *selection.kept])
-        for shard in self._shards:
-            require_names(wanted, list(shard.types), shard.file.name, "the reading of its shards")
+        for column, shard in itertools.product([*selection.numeric, *selection.kept], self._shards):
+            if column not in shard.types:
+                raise ValueError(
+                    f"{shard.file.name} has no column {column!r}, but "
+                    f"{self._holders(column)[0].file.name} has, as when a table gains a column. "
+                    + mention("Drop it with {exclude=:read} and do not {keep} it, or ", column)
+                    + "read the table with its own library, which fills in missing values."
+                )
         most = chunks.rows_per_chunk(selection.features.width * selection.features.dtype.itemsize)
         largest = max(max(shard.groups) for shard in self._shards)
         if self._size_option and largest > FEW_PIECES * most:

@@ -21,6 +21,7 @@ from kmeans.reading.tables.file_tables import FileTable
 from kmeans.reading.tables.numerals import MISSING, Census, Notation, Spelling, stray_cell
 from kmeans.reading.tables.selection import SAMPLE_ROWS, Kind, Selection, refuse_repeats
 from kmeans.reading.tables.text_parts import TextPart, cut
+from kmeans.reading.tables.vectors.recognition import BITS
 from kmeans.wording import mention, warn
 
 _TOTAL = re.compile(r"(?i)(grand )?(totals?|sum):?")
@@ -74,6 +75,8 @@ class TextTable(FileTable):
 
     def kind_of(self, column: str) -> Kind:
         census = self._censuses[column]
+        if census.first and all(re.match(BITS, cell.text) for cell in census.first.values()):
+            return Kind.TEXT
         return Kind.NUMBERS if census.is_numeric else Kind.TEXT if census.first else Kind.EMPTY
 
     def sample(self, column: str) -> pa.Array:

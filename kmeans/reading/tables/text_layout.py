@@ -104,7 +104,9 @@ def _delimiter(lines: Sequence[str], decimal: str | None) -> str:
         rows = rows_by[delimiter]
         width = _usual_width(rows) if rows else 0
         cells = [cell for row in rows if len(row.cells) == width for cell in row.cells]
-        return sum(map(is_number, cells)), len(cells)
+        # A whole line such as ",3" is an empty cell and a number, rather than a decimal comma.
+        whole = (cell for cell in cells if width > 1 or cell == cell.strip(","))
+        return sum(map(is_number, whole)), len(cells)
 
     rows_by = {mark: _filled_rows(lines, mark) for mark in (*DELIMITERS, SPACES) if mark != decimal}
     cells_by = {mark: [row.cells for row in rows] for mark, rows in rows_by.items()}
@@ -113,7 +115,9 @@ def _delimiter(lines: Sequence[str], decimal: str | None) -> str:
     scores = {mark: score(mark) for mark in DELIMITERS if mark != decimal}
     has_numbers = any(n_numbers for n_numbers, _ in scores.values())
     best = max(scores, key=lambda mark: scores[mark][0 if has_numbers else 1])
-    if has_numbers and best != ",":
+    # Commas, which may be decimal, are as sure if the first row fits them and not the spaces.
+    fits = {m for m, rows in rows_by.items() if rows and len(rows[0].cells) == _usual_width(rows)}
+    if has_numbers and (best != "," or fits & {best, SPACES} == {best}):
         return best
     # Text has spaces too, so they win only if they also leave a smaller share of words.
     (numbers, cells), (spaced_numbers, spaced_cells) = scores[best], score(SPACES)

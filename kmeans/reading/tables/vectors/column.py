@@ -13,18 +13,19 @@ import pyarrow.compute as pc
 from kmeans.reading.tables.matrix import Matrix, is_list, is_text, number_dtype
 from kmeans.reading.tables.numerals import Notation
 from kmeans.reading.tables.vectors.decoding import Decoder, VectorMatrix
+from kmeans.reading.tables.vectors.recognition import SURE, claim_of
 from kmeans.wording import warn
 
 # NumPy parts the numbers by spaces, or names itself, as PyTorch does.
-_PRINTED = re.compile(r"[\w.]*([Tt]ensor|array)\(|\[(?=[^,]*\]$)[^,]*\.")
+_PRINTED = re.compile(r"\[?[\w.]*([Tt]ensor|array)\((?!')|\[(?=[^,]*\]$)[^,]*\.")
 
 
 class VectorColumn:
     """The column `name` of the table `source`, of type `kind`, which starts with `cells`."""
 
     def __init__(self, name: str, source: str, kind: pa.DataType, cells: pa.Array) -> None:
-        self.name, self.is_text = name, is_text(kind)
-        self._source, self._kind, self._cells = source, kind, cells
+        self.name, self._source, self._kind, self._cells = name, source, kind, cells
+        self.claim = claim_of(cells) if self._plain_dtype is None else SURE
         self._decoder = Decoder(name, lambda _: f"the top of {source}")
 
     @property
@@ -44,7 +45,7 @@ class VectorColumn:
         if (dtype := self._plain_dtype) is not None:
             return Matrix([self.name], dtype, notation, self.width)
         is_float = pa.types.is_floating(kind := self._first.type)  # integers may have floats below
-        if self.is_text and any(
+        if is_text(self._kind) and any(
             _PRINTED.match(cell or "") for cell in self._cells[:10].to_pylist()
         ):
             warn(

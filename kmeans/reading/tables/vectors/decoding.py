@@ -13,11 +13,12 @@ import pyarrow.compute as pc
 from kmeans.reading.tables.matrix import Matrix, is_text, number_dtype
 from kmeans.reading.tables.numerals import MISSING, filled
 from kmeans.reading.tables.vectors import sparse
-from kmeans.reading.tables.vectors.recognition import storage
+from kmeans.reading.tables.vectors.recognition import BITS, PRINTED_OBJECT, storage
 from kmeans.wording import mention
 
 _OPENING = r"^([A-Za-z][\w.]*)?[(\[{]"
-_KEYWORDS = r"(?s)\],\s*\w+=.*\)$"  # as in array([1.5], dtype=float32)
+# All but the numbers of array([1.5], shape=(1,)), array('f', [1.5]) or [tensor(1.5, dtype=float)]
+_WRAPPING = rf"(?s)\],\s*\w+=.*\)$|,\s*\w+=[^,)]*|{_OPENING}('\w',)?|[A-Za-z][\w.]*\("
 
 
 class VectorMatrix(Matrix):
@@ -76,6 +77,11 @@ class Decoder:
         return pa.LargeListArray.from_arrays(starts, items, mask=lists.is_null())
 
     def _from_text(self, cells: pa.Array) -> pa.Array:
+        if (row := _first(pc.match_substring_regex(cells, PRINTED_OBJECT))) >= 0:
+            raise self._error(
+                f"has a Series or a sparse row as it is printed, at {self.locate(row)}. Save the "
+                "vectors again as lists of all their numbers, with tolist() or toarray()"
+            )
         if (row := _first(pc.match_substring(cells, "..."))) >= 0:
             raise self._error(
                 f"has an array that was printed with '...' for most of its numbers, at "
@@ -89,8 +95,12 @@ class Decoder:
                 "at its commas for want of quotes. Save it again"
             )
         if pc.any(pc.match_substring(cells, "(")).as_py():
-            cells = pc.replace_substring_regex(cells, _KEYWORDS, "")
-            cells = pc.replace_substring_regex(cells, rf"{_OPENING}|np\.\w+\(", "")
+            cells = pc.replace_substring_regex(cells, _WRAPPING, "")
+        if pc.any(is_bits := pc.match_substring_regex(cells, BITS)).as_py():
+            cells = pc.if_else(is_bits, pc.replace_substring_regex(cells, ".", r"\0,"), cells)
+        if pc.any(pc.match_substring_regex(cells, "(?i)^[^0-9]*(true|false)")).as_py():
+            for digit, word in enumerate(["false", "true"]):
+                cells = pc.replace_substring_regex(cells, rf"(?i)(np\.)?{word}_?", str(digit))
         cells = pc.utf8_trim(cells, "[](){},;| \t\r\n")
         # Only a cell without commas is split elsewhere, so that 1,5;2,5 is an error.
         if not pc.all(has_commas := pc.match_substring(cells, ",")).as_py():

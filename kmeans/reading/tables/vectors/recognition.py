@@ -1,13 +1,14 @@
-"""Whether a column holds vectors.
+"""Whether a column holds vectors, and how surely.
 
-This errs towards yes. A column that cannot be decoded after all is an error that names it, whereas
-one that is overlooked leaves some other number to be clustered.
+A column that is overlooked leaves some other number to be clustered. But ids, places and pictures
+look much like vectors, and a table's numeric columns must not lose to those.
 """
 
 from __future__ import annotations
 
 import ast
 import base64
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -20,14 +21,29 @@ from kmeans.reading.tables.numerals import MISSING, is_number
 
 CELLS_JUDGED = 50
 LONGEST_DIGEST = 64  # bytes; longer blobs of one length are not ids or hashes
+FEW_INTEGERS = 15  # as a date, a version or a list of ids may have
+
+# A column's claim to be the features is the number of numeric columns that it takes to outweigh it.
+NO_CLAIM, WEAK, FAIR, SURE = 0, 1, 2, math.inf
+
+# Arrow matches these two as well.
+BITS = r"^[01]{32,}$"
+PRINTED_OBJECT = (
+    r"^(?:<[^>]*sparse (?:matrix|array)|\(0, \d+\)\t|tensor\(indices=|<xarray\.|shape: \(\d+,"
+    r"|(?:\S+ {3,}(?:-?\d[\d.e+-]*|NaN|True|False)\n){2})"  # pandas' Series
+)
 
 _FRACTION = r"[-+]?\d*\.\d*(?:[eE][-+]?\d+)?"
 _NUMBER = r"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?|(?i:nan|inf|none|null)\b)"
-_ITEM = rf"""(?:{_NUMBER}|np\.\w+\({_NUMBER}\)|["']{_NUMBER}["']|\.\.\.)"""
+_VALUE = rf"(?:{_NUMBER}|(?:np\.)?(?i:true|false)_?)"
+_SCALAR = r"(?:np\.\w+|tensor|[Aa]rray|Decimal)"
+_ITEM = rf"""(?:{_VALUE}|{_SCALAR}\('?{_VALUE}[^()]*\)|["']{_NUMBER}["']|\.\.\.)"""
 _GAP = r"(?:\s*[,;|]\s*|\s+)"
 _WRAPPER = r"(?i:[a-z.]*(?:array|tensor|vector|list|seq|float\d*)|c)"
 
-_BRACKETED = re.compile(rf"(?:{_WRAPPER}[(\[]|[(\[{{])[(\[{{\s]*{_ITEM}{_GAP}{_ITEM}")
+_BRACKETED = re.compile(
+    rf"(?:{_WRAPPER}[(\[](?:'\w', )?|[(\[{{])[(\[{{\s]*{_ITEM}{_GAP}{_ITEM}",
+)
 _BARE = re.compile(rf"{_NUMBER}(?:{_GAP}{_NUMBER})+{_GAP}?")
 _OTHER = re.compile(
     rf"""
@@ -39,20 +55,27 @@ _OTHER = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _INTERVAL = re.compile(r"\([^,]*,[^,]*\]|\[[^,]*,[^,]*\)")
-_DIGIT_GROUPS = re.compile(r"[-+]?\d{1,4}( \d{2,8}){1,5}([.,]\d+)?")  # a phone, a card, 1 234.5
+# Phone numbers, a card, 1 234.5
+_DIGIT_GROUPS = re.compile(r"[+0]\d[\d ,;|+]*|[-+]?\d{1,4}( \d{2,8}){1,5}([.,]\d+)?")
+_RECORD_TEXT = re.compile(r"""\{["'][A-Za-z][^\[]*""")
+# In an Arrow type: named numbers, as in a place or a box, and the signs of a vector all the same.
+_RECORD = re.compile(r"struct<[^<>]*, [^<>]*>")
+_LISTING = re.compile(r"\b(\w*)1: \w+, (?:\1)2: |(?i:index|idx): |list<\w+: (\w*float|double)")
 _ENCODED = re.compile(r"""b(['"]).*\1|[\w+/\\]{16,}=*""")
 
 
-def holds_vectors(cells: pa.Array | pa.ChunkedArray) -> bool:
-    """Whether the column that starts with `cells` does."""
+def claim_of(cells: pa.Array | pa.ChunkedArray) -> float:
+    """The claim of the column that starts with `cells` to be the features, as vectors."""
     if pa.types.is_nested(kind := storage(cells.type)):
-        return _nests_numbers(kind) or _lists_numerals(cells.drop_null()[:1].to_pylist())
+        if not (_nests_numbers(kind) or _lists_numerals(cells.drop_null()[:1].to_pylist())):
+            return NO_CLAIM
+        is_record = _RECORD.search(str(kind)) and not _LISTING.search(str(kind))
+        return WEAK if is_record or "coordinates: " in str(kind) else SURE
     values = cells.drop_null().to_pylist()
-    if blobs := [value for value in values if isinstance(value, bytes)][:CELLS_JUDGED]:
-        is_long = all(len(blob) == len(blobs[0]) > LONGEST_DIGEST for blob in blobs)
-        return is_long or _are_packed_floats(blobs)
+    if blobs := [value for value in values if isinstance(value, bytes)]:
+        return _claim_of_bytes(blobs[:CELLS_JUDGED])
     texts = [text.strip() for text in values if isinstance(text, str) and text not in MISSING]
-    return bool(texts) and _spell_vectors(texts[:CELLS_JUDGED])
+    return _claim_of_text(texts[:CELLS_JUDGED]) if texts else NO_CLAIM
 
 
 def is_vector(cell: str) -> bool:
@@ -62,7 +85,7 @@ def is_vector(cell: str) -> bool:
         return is_closed and not (_INTERVAL.fullmatch(cell) or is_number(cell.strip("()")))
     if _BARE.fullmatch(cell):
         return not is_number(cell) and (_length(cell) > 2 or cell.count(".") == 2)
-    return bool(_OTHER.match(cell[:1000]))
+    return bool(_OTHER.match(cell[:1000]) or re.match(PRINTED_OBJECT, cell))
 
 
 def is_set_apart(rows: Sequence[Sequence[str]], rivals: str) -> bool:
@@ -122,21 +145,38 @@ def _lists_numerals(values: list[object]) -> bool:
     return len(items) > 1 and all(re.fullmatch(_FRACTION, str(item)) for item in items)
 
 
-def _spell_vectors(texts: list[str]) -> bool:
+def _claim_of_bytes(blobs: list[bytes]) -> float:
+    if _are_packed_floats(blobs):
+        return SURE
+    # The cells of a format, such as PNG or a geometry's WKB, all start alike.
+    has_signature = any(blobs[0][:5]) and all(blob[:5] == blobs[0][:5] for blob in blobs)
+    is_long = all(len(blob) == len(blobs[0]) > LONGEST_DIGEST for blob in blobs)
+    return FAIR if is_long and not has_signature else NO_CLAIM
+
+
+def _claim_of_text(texts: list[str]) -> float:
+    if all(re.match(BITS, text) for text in texts):
+        return FAIR
     if all(map(_ENCODED.fullmatch, texts)):
         with suppress(ValueError, SyntaxError):
-            return _are_packed_floats(list(map(_decoded, texts)))
+            return SURE if _are_packed_floats(list(map(_decoded, texts))) else NO_CLAIM
     vectors = [text for text in texts if is_vector(text)]
     if 10 * len(vectors) < len(texts) or all(map(_DIGIT_GROUPS.fullmatch, vectors)):
-        return False
+        return NO_CLAIM
+    if all(map(_RECORD_TEXT.fullmatch, vectors)):
+        return WEAK
+    if not (_BRACKETED.match(vectors[0]) or _BARE.fullmatch(vectors[0])):
+        return SURE
+    length, count = Counter(map(_length, vectors)).most_common(1)[0]
     if any("." in text for text in vectors):
-        return True
-    # Integers are as often ids or tags, whose lists differ in length.
-    return Counter(map(_length, vectors)).most_common(1)[0][1] >= 0.75 * len(texts)
+        return length if length <= 3 else SURE  # a few may be a place, or a size
+    if count < 0.75 * len(texts):  # lists of ids or tags differ in length
+        return NO_CLAIM
+    return SURE if length > FEW_INTEGERS else WEAK if _BARE.fullmatch(vectors[0]) else FAIR
 
 
 def _length(text: str) -> int:
-    return len(re.findall(_NUMBER, text))
+    return len(re.findall(rf"(?<![\w.]){_VALUE}", text))
 
 
 def _decoded(text: str) -> bytes:
