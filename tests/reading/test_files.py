@@ -1,7 +1,6 @@
 import functools
 import gzip
 import http.server
-import os
 import sys
 import threading
 import zipfile
@@ -17,7 +16,6 @@ import zarr
 from numpy.testing import assert_array_equal
 
 from kmeans.reading import read, read_as
-from tests import clusters
 from tests.reading.common import POINTS, no_computing, results_for, rows_of, write
 
 BYTES = np.abs(POINTS % 256).astype("u1")
@@ -229,22 +227,14 @@ def test_a_signed_url_is_read_but_not_shown(tmp_path):
 
 
 @pytest.mark.slow
-def test_s3(monkeypatch, small_chunks):
-    for name in list(os.environ):
-        if name.startswith("AWS_") or name.lower().endswith("_proxy"):
-            monkeypatch.delenv(name)
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    port = clusters.free_port()
-    options = {"key": "dummy", "secret": "dummy", "endpoint_url": f"http://127.0.0.1:{port}"}
-    with clusters.process("-m", "moto.server", "-H", "127.0.0.1", "-p", port):
-        clusters.eventually(lambda: clusters.is_listening(port))
-        s3 = fsspec.filesystem("s3", **options)
-        s3.mkdir("bucket")
-        for suffix, (_, expected) in FORMATS.items():
-            s3.put(saved(suffix), url := f"s3://bucket/run/points.{suffix}", recursive=True)
-            assert_array_equal(rows_of(url, storage_options=options), expected)
-        for source in "s3://bucket/run/*.npy", "s3://bucket/run":
-            assert len(read(source, format="npy", storage_options=options).array) == 40
+def test_s3(s3_options, small_chunks):
+    s3 = fsspec.filesystem("s3", **s3_options)
+    s3.mkdir("bucket")
+    for suffix, (_, expected) in FORMATS.items():
+        s3.put(saved(suffix), url := f"s3://bucket/run/points.{suffix}", recursive=True)
+        assert_array_equal(rows_of(url, storage_options=s3_options), expected)
+    for source in "s3://bucket/run/*.npy", "s3://bucket/run":
+        assert len(read(source, format="npy", storage_options=s3_options).array) == 40
 
 
 def test_workers_read_their_own_parts(client, small_chunks):

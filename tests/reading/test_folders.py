@@ -1,7 +1,6 @@
 """Which files a folder, an archive or a lake's table stands for, and what its folders say."""
 
 import json
-import os
 import pickle
 import zipfile
 from pathlib import Path
@@ -15,7 +14,6 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from kmeans.reading import files, read, read_as, read_weighted
-from tests import clusters
 from tests.reading.common import POINTS, results_for, rows_of, write
 
 FRAME = pd.DataFrame(POINTS, columns=list("xyz"))
@@ -190,18 +188,10 @@ def test_iceberg_and_hudi_are_refused(marker, kind):
 
 
 @pytest.mark.slow
-def test_an_s3_folder_that_another_program_changes(monkeypatch):
-    for name in list(os.environ):
-        if name.startswith("AWS_") or name.lower().endswith("_proxy"):
-            monkeypatch.delenv(name)
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    port = clusters.free_port()
-    options = {"key": "dummy", "secret": "dummy", "endpoint_url": f"http://127.0.0.1:{port}"}
-    with clusters.process("-m", "moto.server", "-H", "127.0.0.1", "-p", port):
-        clusters.eventually(lambda: clusters.is_listening(port))
-        other = fsspec.filesystem("s3", skip_instance_cache=True, **options)
-        other.mkdir("bucket")
-        for name, rows, n in ("a", np.s_[:5], 5), ("a", np.s_[:30], 30), ("b", np.s_[30:], 40):
-            other.put(save("new.parquet", rows), f"bucket/run/{name}.parquet")
-            for source in "s3://bucket/run", "s3://bucket/run/*.parquet":
-                assert_array_equal(rows_of(source, storage_options=options), POINTS[:n])
+def test_an_s3_folder_that_another_program_changes(s3_options):
+    other = fsspec.filesystem("s3", skip_instance_cache=True, **s3_options)
+    other.mkdir("bucket")
+    for name, rows, n in ("a", np.s_[:5], 5), ("a", np.s_[:30], 30), ("b", np.s_[30:], 40):
+        other.put(save("new.parquet", rows), f"bucket/run/{name}.parquet")
+        for source in "s3://bucket/run", "s3://bucket/run/*.parquet":
+            assert_array_equal(rows_of(source, storage_options=s3_options), POINTS[:n])

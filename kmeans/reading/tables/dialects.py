@@ -7,6 +7,7 @@ import re
 from kmeans.reading.files import InputFile
 from kmeans.reading.options import TEXT_OPTIONS, ReadOptions
 from kmeans.reading.tables import blocks
+from kmeans.reading.tables.words import SIZES
 from kmeans.wording import mention
 
 _NUMBER = rb"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
@@ -14,7 +15,6 @@ _LIBSVM = re.compile(
     rb"(?:%s,?)?(?:,%s)*(?:\s+(?:qid|\d+):[-+.\w]+)+\s*(?:#.*\s*)?" % (_NUMBER, _NUMBER)
 )
 _TIMES = re.compile(rb"\S*(?:\s+[012]?\d:[0-5]\d)+\s*")
-_SIZES = re.compile(rb"\d+[ \t](\d+)\s*")
 _WORD_VECTOR = re.compile(rb"[^ \t]+(?: %s){2,} ?\r?\n?" % _NUMBER)
 
 
@@ -43,8 +43,8 @@ def _is_libsvm(lines: list[bytes]) -> bool:
 
 def _are_word_vectors(lines: list[bytes]) -> bool:
     widths = [len(line.split()) - 1 for line in lines]
-    if len(lines) > 1 and (sizes := _SIZES.fullmatch(lines[0])):
-        return widths[1] == int(sizes[1]) > 1
+    if len(lines) > 1 and (sizes := SIZES.fullmatch(lines[0])):
+        return widths[1] == int(sizes[2]) > 1
     # A few words may have spaces in them.
     fits = [
         w == widths[0] and _WORD_VECTOR.fullmatch(line)

@@ -222,7 +222,7 @@ class Table(Source, ABC):
         census = Census.of(cells)
         if not (census.n_numbers and census.is_numeric) or _ID_NAME.fullmatch(column):
             return False
-        return not pc.any(pc.match_substring_regex(cells.cast(pa.string()), "^0[0-9]")).as_py()
+        return not _has_leading_zeros(cells.cast(pa.string()))
 
     def _refuse_spoilt_numbers(self, column: str) -> None:
         """Raise for a column of numbers that a stray cell made text, rather than leave it out."""
@@ -240,7 +240,7 @@ class Table(Source, ABC):
             return True
         cells = self.sample(column).drop_null()
         if is_text(cells.type):
-            if pc.any(pc.match_substring_regex(cells, "^0[0-9]")).as_py():
+            if _has_leading_zeros(cells):
                 return True
             cells = cells.filter(pc.match_substring_regex(cells, "^[0-9]{1,18}$")).cast(pa.int64())
         return len(cells) >= 10 and bool((np.diff(np.asarray(cells)) == 1).all())
@@ -293,6 +293,10 @@ class Table(Source, ABC):
     def _reading_remedy(self) -> str:
         """How the advice ends when no column holds numbers."""
         return "."
+
+
+def _has_leading_zeros(cells: pa.Array) -> bool:
+    return bool(pc.any(pc.match_substring_regex(cells, "^0[0-9]")).as_py())
 
 
 def refuse_repeats(names: Sequence[str], source: str) -> None:

@@ -22,7 +22,7 @@ from kmeans.reading.tables.selection import Kind, Selection
 from kmeans.reading.tables.shards import Shard, ShardedTable
 from kmeans.wording import counted, mention, warn
 
-_SIZES = re.compile(rb"([0-9]+)[ \t]+([0-9]+)\s*")
+SIZES = re.compile(rb"([0-9]+)[ \t]+([0-9]+)\s*")
 _ENDS_IN_A_NUMBER = r"[ \t][-+]?[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?$"
 
 
@@ -53,7 +53,7 @@ class _WordFile:
     @classmethod
     def open(cls, file: InputFile, encoding: str) -> _WordFile:
         first, *others = blocks.head(file) or [b""]
-        if (sizes := _SIZES.fullmatch(first)) and others:
+        if (sizes := SIZES.fullmatch(first)) and others:
             return cls(file, encoding, int(sizes[2]), int(sizes[1]))
         return cls(file, encoding, max(1, len(first.split()) - 1), None)
 
