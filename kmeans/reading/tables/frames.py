@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from kmeans.reading.schema import Schema
 from kmeans.reading.tables.matrix import Matrix
 from kmeans.reading.tables.numerals import Census
 from kmeans.reading.tables.selection import SAMPLE_ROWS, Kind, Selection, Table
+from kmeans.reading.tables.vectors.recognition import CELLS_JUDGED
 from kmeans.reading.tables.vectors.sparse import refuse_wide
 
 _PLAIN = (Kind.NUMBERS, Kind.FLAGS, Kind.EMPTY)
@@ -118,12 +119,23 @@ def cells_of(column: pd.Series) -> pa.Array:
         column = column.sparse.to_dense()
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
         column = column.astype(_arrow_dtype(column.dtype))
+    if column.dtype == object and any(map(_are_pairs, column.iloc[:CELLS_JUDGED])):
+        column = column.map(lambda cell: dict(cell) if _are_pairs(cell) else None)
     with suppress(pa.ArrowException, OverflowError):
         return pa.array(column, from_pandas=True)
     with suppress(pa.ArrowException, OverflowError):
         return _lists([_vector(cell, column.name) for cell in column])
     # Objects of several types, as a spreadsheet gives: as text, each is judged by itself.
     return pa.array(column.astype("string"), from_pandas=True)
+
+
+def _are_pairs(cell: Any) -> bool:
+    """Whether `cell` is a sparse row as gensim gives it, whose indices are no features."""
+    items = cell if isinstance(cell, list) else []
+    pairs = [item for item in items if isinstance(item, tuple) and len(item) == 2]
+    return 0 < len(pairs) == len(items) and all(
+        isinstance(index, Integral) and isinstance(value, Real) for index, value in pairs
+    )
 
 
 def _vector(cell: Any, column: Any) -> Any:
