@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -25,13 +26,14 @@ if TYPE_CHECKING:
     from kmeans.reading.arrays.rasters import RasterPoints
 
 
-class StripWriter(LabelWriter):
+class StripWriter(LabelWriter, ABC):
     """A format whose file `write` makes from lazy results, a few strips at a time."""
 
     columns: tuple[str, ...] = ("cluster",)
 
+    @abstractmethod
     def write(self, path: Path, results: xr.Dataset, model: Model, points: RasterPoints) -> None:
-        raise NotImplementedError
+        """Write the whole file."""
 
     def assemble(self, assigned: Any, model: Model, points: Any) -> None:
         results = assigned[list(self.columns)].copy()
