@@ -21,7 +21,11 @@ def write(content, name="table.csv"):
 
 def results_for(points):
     """Labels and distances that show which row they belong to: its first two features."""
-    return Echo().nearest(points.data)
+    return tuple(result[:, 0] for result in Echo().nearest(points.data))
+
+
+def table_for(points):
+    return points.assignments(Echo())
 
 
 @dataclass(frozen=True)
@@ -37,8 +41,8 @@ class Echo:
     def transform(self, rows):
         return rows
 
-    def nearest(self, rows):
-        return self.predict(rows), rows[:, 1].astype(np.float64)
+    def nearest(self, rows, n=1):
+        return rows[:, :1].astype(np.int32), rows[:, 1:2].astype(np.float64)
 
 
 @contextmanager

@@ -12,7 +12,7 @@ import xarray as xr
 from numpy.testing import assert_array_equal
 
 from kmeans.reading import Schema, read, read_as, read_weighted
-from tests.reading.common import POINTS, no_computing, results_for, rows_of
+from tests.reading.common import POINTS, no_computing, rows_of, table_for
 
 
 def test_an_array_is_not_copied(small_chunks):
@@ -44,7 +44,7 @@ assert not {"pandas", "pyarrow", "xarray", "zarr", "h5py"} & (set(sys.modules) -
 def test_a_dask_array_stays_lazy_in_whole_rows():
     with no_computing():
         points = read(da.from_array(POINTS, (7, 2)))
-        table = points.table(*results_for(points))
+        table = table_for(points)
     assert points.values is None
     assert points.array.chunks[1] == (3,)
     assert list(table.columns) == ["row", "cluster", "distance"]
@@ -68,7 +68,7 @@ def test_rows_are_numbered_across_unknown_chunks():
     lazy = da.from_array(POINTS, (7, 3))
     points = read(lazy[lazy[:, 0] > 0])
     kept = POINTS[POINTS[:, 0] > 0]
-    table = points.table(*results_for(points)).compute()
+    table = table_for(points).compute()
     assert_array_equal(table[["row", "distance"]], np.c_[range(len(kept)), kept[:, 1]])
 
 

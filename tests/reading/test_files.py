@@ -16,7 +16,7 @@ import zarr
 from numpy.testing import assert_array_equal
 
 from kmeans.reading import read, read_as
-from tests.reading.common import POINTS, no_computing, results_for, rows_of, write
+from tests.reading.common import POINTS, no_computing, rows_of, table_for, write
 
 BYTES = np.abs(POINTS % 256).astype("u1")
 
@@ -244,5 +244,5 @@ def test_workers_read_their_own_parts(client, small_chunks):
             points = read(saved(suffix))
         assert_array_equal(client.compute(points.array).result(), expected)
     points = read("points.parquet", keep="z")
-    table = client.compute(points.table(*results_for(points))).result()
+    table = client.compute(table_for(points)).result()
     assert_array_equal(table["z"], FORMATS["parquet"][1][:, 2])

@@ -14,7 +14,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from kmeans.reading import files, read, read_as, read_weighted
-from tests.reading.common import POINTS, results_for, rows_of, write
+from tests.reading.common import POINTS, rows_of, table_for, write
 
 FRAME = pd.DataFrame(POINTS, columns=list("xyz"))
 
@@ -90,7 +90,7 @@ def test_hive_keys_are_columns(suffix):
     assert "Left out: 'year', 'site' (a folder's key)" in read("t").summary
     points = read("t", keep="all")
     assert_array_equal(points.array.compute(), POINTS)
-    table = points.table(*results_for(points)).compute()
+    table = table_for(points).compute()
     assert table["year"].tolist() == years
     assert table["site"].fillna("").tolist() == ["a/b"] * 10 + ["007"] * 20 + [""] * 10
     with_years = FRAME.assign(year=years)[["year", "y"]]

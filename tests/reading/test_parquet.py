@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from kmeans.reading import read, read_as, read_weighted
-from tests.reading.common import POINTS, no_computing, results_for, rows_of
+from tests.reading.common import POINTS, no_computing, rows_of, table_for
 
 VECTORS = POINTS.astype("f4")
 
@@ -33,7 +33,7 @@ def test_embeddings_with_their_ids(kind, small_chunks):
         )
     with no_computing():
         points = read(".", keep=["id", "code"])
-        table = points.table(*results_for(points))
+        table = table_for(points)
     assert_array_equal(points.array.compute(), VECTORS, strict=True)
     assert "lists of numbers in column 'e'" in points.summary
     assert points.locate(31, 2) == "row 1 of ./part-2.parquet, item 2 of column 'e'"
@@ -50,7 +50,7 @@ def test_a_partition_of_the_table_reads_only_its_own_shard():
     for shard in 0, 1:
         save(f"part-{shard}.parquet", title=[f"n{shard}"] * 40, e=list(VECTORS))
     points = read("*.parquet", keep="title")
-    table = points.table(*results_for(points))
+    table = table_for(points)
     Path("part-0.parquet").unlink()
     assert table.partitions[1].compute()["row"].tolist() == list(range(40, 80))
     with pytest.raises(ValueError, match=r"part-0\.parquet cannot be opened"):
@@ -67,7 +67,7 @@ def test_every_kind_of_column_can_be_kept():
         "tags": [["a"], []],
     }
     points = read(save(**columns), keep="all")
-    points.table(*results_for(points)).to_parquet("labels", write_index=False)
+    table_for(points).to_parquet("labels", write_index=False)
     assert (
         pq.read_table("labels", columns=list(columns)).to_pydict() == pa.table(columns).to_pydict()
     )

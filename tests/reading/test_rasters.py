@@ -6,7 +6,7 @@ import xarray as xr
 from numpy.testing import assert_array_equal
 
 from kmeans.reading import read, read_as
-from tests.reading.common import no_computing, results_for, rows_of
+from tests.reading.common import Echo, no_computing, rows_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*Zarr (format 3|V3) specification")
 
@@ -51,7 +51,7 @@ def test_pixels_in_and_labels_out(raster, form, small_chunks):
     with no_computing():
         points = read(source, feature_dim="band")
         whole = read(source, feature_dim="band", nodata=np.nan)
-        table, wide = points.table(*results_for(whole)), points.distances_like(whole.data)
+        table, wide = points.table(*Echo().nearest(whole.data)), points.distances_like(whole.data)
     rows = points.array.compute()
     assert rows.dtype == "u2"
     assert rows.tolist() == pixels(raster).tolist()
@@ -71,7 +71,7 @@ def test_pixels_in_and_labels_out(raster, form, small_chunks):
 def test_labels_in_any_chunks_can_be_written(raster, small_chunks):
     points = read(raster.chunk(y=4), feature_dim="band")
     labels = da.arange(198, dtype="i4", chunks=50)
-    points.table(labels, labels / 2).to_zarr("labels.zarr")
+    points.table(labels[:, None], labels[:, None] / 2).to_zarr("labels.zarr")
     written = xr.open_zarr("labels.zarr", mask_and_scale=False)
     assert_array_equal(written.cluster, np.arange(198).reshape(2, 9, 11))
     assert written.cluster.attrs["_FillValue"] == -1

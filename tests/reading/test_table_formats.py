@@ -17,7 +17,7 @@ from numpy.testing import assert_array_equal
 from sklearn.datasets import dump_svmlight_file
 
 from kmeans.reading import read, read_as
-from tests.reading.common import POINTS, results_for, rows_of, write
+from tests.reading.common import POINTS, rows_of, table_for, write
 
 IDS = [f"doc-{row}" for row in range(40)]
 TABLE = pa.table({"id": IDS, "e": POINTS.tolist()})
@@ -27,7 +27,7 @@ WORDS = ["#", '"', '12"', "NA", ",", "'s", "007", "é\u00a0x", *IDS[8:]]
 
 def labelled(source, **options):
     points = read(source, **options)
-    return points.table(*results_for(points)).compute()
+    return table_for(points).compute()
 
 
 def save_arrow(name, table=TABLE, compression=None):

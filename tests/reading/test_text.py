@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 from kmeans.command.messages import in_shell_terms
 from kmeans.reading import read, read_as, read_weighted
-from tests.reading.common import POINTS, results_for, rows_of, write
+from tests.reading.common import POINTS, rows_of, table_for, write
 
 NUMBERS = pd.DataFrame(POINTS, columns=["x", "y", "z"])
 TABLE = NUMBERS.assign(town=[f'St. "A" {i}, East; 2' for i in range(40)])[["town", *"xyz"]]
@@ -245,7 +245,7 @@ def test_kept_cells_stay_as_written(monkeypatch):
     )
     points = read(write(text), columns=["x", "y"], keep="all")
     assert points.array.numblocks == (2, 1)
-    assert points.table(*results_for(points)).compute().to_dict("list") == {
+    assert table_for(points).compute().to_dict("list") == {
         "row": [0, 1],
         "code": ["007", "8"],
         "id": [2**53 + 1, None],

@@ -18,7 +18,7 @@ import scipy.sparse
 from numpy.testing import assert_array_equal
 
 from kmeans.reading import read, read_as
-from tests.reading.common import POINTS, results_for, rows_of, write
+from tests.reading.common import POINTS, rows_of, table_for, write
 
 pytestmark = pytest.mark.filterwarnings("ignore:Left out 'stars'", "ignore:.*PyTorch prints")
 
@@ -297,7 +297,7 @@ def test_kept_vectors_are_still_the_features():
     ):
         points = read(source, keep=["id", "e"])
         assert_array_equal(points.array.compute(), X)
-        assert points.table(*results_for(points)).compute()["e"].tolist() == expected
+        assert table_for(points).compute()["e"].tolist() == expected
     assert read(table([[1] * (i % 9) for i in range(24)]), keep="e").columns == ("stars",)
 
 
@@ -318,7 +318,7 @@ def test_quotes_that_would_join_whole_rows_are_text(delimiter):
     )
     points = read(write("\n".join([delimiter.join("wxy"), *rows])), keep="w")
     assert_array_equal(points.array.compute(), X[:, :2])
-    assert points.table(*results_for(points)).compute()["w"].tolist() == words
+    assert table_for(points).compute()["w"].tolist() == words
 
 
 @pytest.mark.parametrize("note", ["Room {}", "{} Jan 2024", "Jan {}, 2024", "v {}.1", "{}.5 kg"])

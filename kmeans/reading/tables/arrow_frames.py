@@ -15,7 +15,7 @@ from kmeans.kernels.arrays import DeviceArray, to_host
 from kmeans.reading import chunks
 from kmeans.reading.conversion import is_a
 from kmeans.reading.options import ReadOptions
-from kmeans.reading.points import Points, by_number, free_names
+from kmeans.reading.points import Points, by_number, free_names, result_columns
 from kmeans.reading.tables.frames import ObjectTable, cells_of
 from kmeans.reading.tables.matrix import Matrix
 from kmeans.reading.tables.numerals import Census
@@ -104,7 +104,8 @@ class ArrowFrameTable(ObjectTable):
         cells = column.to_native()
         if not isinstance(cells, pa.ChunkedArray):
             # `to_arrow` would join the chunks, but has the types of text that all of Arrow takes.
-            return pa.chunked_array(cells) if dtype.is_numeric() else cells.to_arrow()
+            is_plain = dtype.is_integer() or dtype.is_float()
+            return pa.chunked_array(cells) if is_plain else cells.to_arrow()
         return cells.cast(pa.large_string()) if cells.type == pa.string_view() else cells
 
 
@@ -123,9 +124,9 @@ class ArrowFramePoints(Points):
         return self._frame({str(index): it for index, it in enumerate(to_host(distances).T)})
 
     def table(self, labels: DeviceArray, distances: DeviceArray) -> Any:
-        renamed = free_names(self._kept)
+        results = result_columns(labels, distances)
+        renamed = free_names(self._kept, results)
         kept = {renamed.get(name, name): cells for name, cells in self._kept.items()}
-        results = {"cluster": to_host(labels), "distance": to_host(distances)}
         return self._frame({"row": np.arange(len(labels)), **kept, **results})
 
     def _frame(self, columns: dict[str, Any]) -> Any:

@@ -77,9 +77,14 @@ class DaskFramePoints(Points):
     def distances(self, labeller: Labeller) -> dd.DataFrame:
         return self._mapped("transform", Points.distances, labeller, self._needed)
 
-    def assignments(self, labeller: Labeller) -> dd.DataFrame:
+    def nearest(self, labeller: Labeller, n: int) -> tuple[dd.DataFrame, dd.DataFrame]:
+        both = self._mapped("nearest", partial(_side_by_side, n), labeller, self._needed)
+        distances = both[list(range(n, 2 * n))].rename(columns={n + i: i for i in range(n)})
+        return both[list(range(n))], distances
+
+    def assignments(self, labeller: Labeller, n: int = 1) -> dd.DataFrame:
         # Dask merges the partitions of a narrowed Parquet frame, which `_row_numbers` cannot bear.
-        table = self._mapped("assign", Points.assignments, labeller, self._whole)
+        table = self._mapped("assign", partial(Points.assignments, n=n), labeller, self._whole)
         counts = (table["row"] * 0 + 1).cumsum()
         return table.assign(row=dd.map_partitions(_row_numbers, table, counts, meta=counts._meta))
 
@@ -119,6 +124,10 @@ def _applied(partition: pd.DataFrame, recipe: _Recipe, partition_info: Any = Non
     table = FrameTable(partition, partition_info and partition_info["number"])
     points = FramePoints(table, ReadOptions(), recipe.selection)
     return recipe.result(points, replace(recipe.labeller, locate=points.locate))
+
+
+def _side_by_side(n: int, points: Points, labeller: Labeller) -> pd.DataFrame:
+    return pd.concat(points.nearest(labeller, n), axis="columns", ignore_index=True)
 
 
 def _is_joined_by_index(frame: dd.DataFrame) -> bool:

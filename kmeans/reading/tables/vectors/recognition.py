@@ -29,7 +29,8 @@ NO_CLAIM, WEAK, FAIR, SURE = 0, 1, 2, math.inf
 # Arrow matches these two as well.
 BITS = r"^[01]{32,}$"
 PRINTED_OBJECT = (
-    r"^(?:<[^>]*sparse (?:matrix|array)|\(0, \d+\)\t|tensor\(indices=|<xarray\.|shape: \(\d+,"
+    r"^(?:<[^>]*sparse (?:matrix|array)|tensor\(indices=|<xarray\.|shape: \(\d+,"
+    r"|\((?:0, \d+|np\.int\d+\(0\), np\.int\d+\(\d+\))\)\t"  # older SciPy's
     r"|(?:\S+ {3,}(?:-?\d[\d.e+-]*|NaN|True|False)\n){2})"  # pandas' Series
 )
 
