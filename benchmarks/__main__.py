@@ -6,7 +6,7 @@ import platform
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import costs, inputs, on_workers, peers, quality, scale, suggestions
+from benchmarks import costs, inputs, large_k, on_workers, peers, quality, scale, suggestions
 from benchmarks.measuring import compile_kernels, isolated
 from kmeans.kernels.devices import kernels_for
 
@@ -14,8 +14,9 @@ MAIN = (peers.fit, peers.cluster, scale.memory, costs.startup)
 OTHERS = (peers.shapes, peers.predict, costs.rates, costs.scheduling, costs.survival, scale.growth)
 INPUTS = (inputs.inputs,)
 ENGINE = (on_workers.overhead, on_workers.seeding)
+LARGE_K = (large_k.index, large_k.nearest, large_k.huge, large_k.cap, large_k.recall)
 QUALITY = (quality.optima, quality.defaults, quality.sweep, suggestions.suggestions)
-PARTS = {part.__name__: part for part in (*MAIN, *OTHERS, *INPUTS, *ENGINE, *QUALITY)}
+PARTS = {part.__name__: part for part in (*MAIN, *OTHERS, *INPUTS, *ENGINE, *LARGE_K, *QUALITY)}
 PACKAGES = "dask numba scikit-learn scikit-learn-intelex faiss-cpu superkmeans dask-ml bkmeans"
 
 

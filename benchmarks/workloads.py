@@ -33,12 +33,24 @@ def fashion():
     return np.concatenate(images).reshape(-1, 784).astype(np.float32)
 
 
-def gpt2():
+def _tensor(model, name):
     from huggingface_hub import hf_hub_download
     from safetensors import safe_open
 
-    with safe_open(hf_hub_download("openai-community/gpt2", "model.safetensors"), "np") as weights:
-        return weights.get_tensor("wte.weight")
+    with safe_open(hf_hub_download(model, "model.safetensors"), "np") as weights:
+        return weights.get_tensor(name)
+
+
+def gpt2():
+    return _tensor("openai-community/gpt2", "wte.weight")
+
+
+def tokens(model="paraphrase-multilingual-MiniLM-L12-v2"):
+    return _tensor(f"sentence-transformers/{model}", "embeddings.word_embeddings.weight")
+
+
+def english_tokens():
+    return tokens("all-MiniLM-L6-v2")
 
 
 @dataclass(frozen=True)

@@ -50,6 +50,7 @@ def fit(
     n_init: int = 1,
     effort: float = 1.0,
     max_samples: int | float | None = None,
+    max_cluster_size: int | None = None,
 ) -> Model:
     """Cluster `points` into `k` clusters by k-means.
 
@@ -105,6 +106,9 @@ def fit(
         Scales the work that ``init="auto"`` may spend on refining its start. 0 is none.
     max_samples : int or float, optional
         Fit on this many rows, or this share of them. `counts` and `inertia` still cover all.
+    max_cluster_size : int, optional
+        Move centroids until no cluster has more rows than this, or warn of the size reached.
+        Labels are still the nearest centroid.
 
     Returns
     -------
@@ -115,6 +119,10 @@ def fit(
     )
     k, resume = settings.k, checks.switch("resume", resume)
     checks.sample_count(max_samples, None, k)
+    if max_cluster_size is not None:
+        settings = replace(
+            settings, cap=checks.whole_number("max_cluster_size", max_cluster_size, 1)
+        )
     checks.callback(callback)
     job = Job(client, device, progress, persist)
     precedent = precedent_of(init) if isinstance(init, Model) else None
@@ -136,7 +144,23 @@ def fit(
         checkpointing = Checkpointing(folder, resume, settings, **others)
 
     with job.started(given, k, settings.seed, max_samples, fingerprinted=checkpoint is not None):
-        return job.model(job.run(job.with_start(settings), callback, checkpointing))
+        model = job.model(job.run(job.adapted(settings), callback, checkpointing))
+    if settings.cap and (largest := int(model.counts.max())) > settings.cap:
+        warn(_over_the_cap(model, largest, settings.cap, max_samples))
+    return model
+
+
+def _over_the_cap(model: Model, largest: int, cap: int, max_samples: object) -> str:
+    n, k = int(model.counts.sum()), len(model.counts)
+    remedy: str = "Equal rows cannot be parted, and a cap near the mean size is seldom reached."
+    if n > cap * k:
+        remedy = f"{n:,} rows need k of at least {-(-n // cap):,} for that."
+    elif not model.converged:
+        remedy = mention("Raise {max_iter} to go on.")
+    elif max_samples is not None:
+        remedy = mention("Raise {max_samples}, as the sample only estimates the sizes.")
+    fault = f" was not reached: the largest cluster has {largest:,} rows. "
+    return mention("{max_cluster_size=}", cap) + fault + remedy
 
 
 def precedent_of(model: Model) -> Precedent:

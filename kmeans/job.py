@@ -81,8 +81,11 @@ class Job:
                     self._points = PointSet.of(self._placement, on_sphere, fingerprinted)
                 yield self._points
 
-    def with_start(self, settings: Settings) -> Settings:
-        """`settings` with the user's `init` in the space that is clustered."""
+    def adapted(self, settings: Settings) -> Settings:
+        """`settings` for the placed rows: `init` in their space, and their share of the cap."""
+        if settings.cap and self._points.n < len(self._prepared.rows):
+            share = settings.cap * self._points.n / len(self._prepared.rows)
+            settings = replace(settings, cap=max(1, int(share - 3 * math.sqrt(share))))  # chance
         init = self._prepared.start(settings.init)
         if not isinstance(init, str):
             check_magnitude("init", float(np.abs(init).max()), self._points.n, self._points.d)
@@ -111,7 +114,7 @@ class Job:
                 if self._told(progress.state, callback):
                     break
             assert progress is not None
-            return progress.outcome(points)
+            return progress.outcome(points, settings.cap)
 
     def model(self, state: State) -> Model:
         """The model for a scored `state`. Its profile is the time since the model before it."""

@@ -12,6 +12,7 @@ from fsspec.implementations.local import LocalFileSystem
 
 from kmeans.algorithms.epoch import Epoch
 from kmeans.engine.labelling import Labeller
+from kmeans.engine.layout import is_small
 from kmeans.engine.schedulers import scheduler_for
 from kmeans.kernels.devices import Device
 from kmeans.kernels.preparation import Metric, Missing, Preparation
@@ -120,13 +121,32 @@ class Model:
         source = read_as(points, self._schema)
         return source.distances(self._labeller(source, device, client))
 
-    def assign(self, points: Any, *, device: Device = "auto", client: Client | None = None) -> Any:
+    def nearest(
+        self, points: Any, n: int, *, device: Device = "auto", client: Client | None = None
+    ) -> tuple[Any, Any]:
+        """Each row's `n` nearest centroids and the distances to them, both `(rows, n)`.
+
+        The nearest comes first, and a tie goes to the lowest index. See `predict`.
+        """
+        n, source = checks.rank_count("n", n, len(self.centroids)), read_as(points, self._schema)
+        return source.nearest(self._labeller(source, device, client), n)
+
+    def assign(
+        self,
+        points: Any,
+        *,
+        nearest: int = 1,
+        device: Device = "auto",
+        client: Client | None = None,
+    ) -> Any:
         """The table `row`, kept columns, `cluster`, `distance`; for a raster, a Dataset.
 
-        `kmeans.read` says which columns to keep. See `predict`.
+        `nearest` above 1 adds `cluster_2`, `distance_2` and so on. `kmeans.read` says which
+        columns to keep. See `predict`.
         """
+        n = checks.rank_count("nearest", nearest, len(self.centroids))
         source = read_as(points, self._schema)
-        return source.assignments(self._labeller(source, device, client))
+        return source.assignments(self._labeller(source, device, client), n)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one `.npz` file at exactly `path`, whole or not at all. `load` reads it."""
@@ -163,9 +183,18 @@ def labeller_for(
     client: Client | None,
 ) -> Labeller:
     """A labeller of `points`, for `centroids` in the prepared space."""
+    if runs_directly(points.data, len(centroids), device, client):
+        return Labeller(centroids, preparation, points.locate, None, "cpu")
     scheduler = scheduler_for(client)
     checks.device(device, scheduler)
     return Labeller(centroids, preparation, points.locate, scheduler, device)
+
+
+def runs_directly(rows: Any, k: int, device: Device, client: Client | None) -> bool:
+    """Whether the calling thread takes `rows` on its CPU, with no graph, pool or cluster."""
+    if client is not None:
+        scheduler_for(client)  # which refuses what is no client
+    return device in ("auto", "cpu") and is_small(rows, k)
 
 
 def load(path: str | os.PathLike[str]) -> Model:

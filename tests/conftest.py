@@ -72,6 +72,14 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: ranks.get(item.path.stem, len(ranks)))
 
 
+@pytest.fixture(autouse=True)
+def _no_rows_are_too_few(request, monkeypatch):
+    """Tests of clusters and GPUs use few rows, which would otherwise stay in the calling thread."""
+    is_elsewhere = request.node.get_closest_marker("cluster") or "gpu" in request.path.parts[-2:]
+    if is_elsewhere and not request.node.get_closest_marker("direct"):
+        monkeypatch.setattr("kmeans.engine.layout.SMALL_ROWS", 0)
+
+
 @pytest.fixture(scope="session")
 def client():
     """Two worker processes, for tests that leave them as they found them."""

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -50,9 +49,10 @@ class Update(NamedTuple):
     score: Score | None = None
 
 
-def lloyd(
-    points: PointSet, state: State, max_iter: int, move: Callable[[Totals, np.ndarray], Update]
-) -> Iterator[State]:
+Move: TypeAlias = Callable[[Totals, np.ndarray], Update]  # given the totals and the old centroids
+
+
+def lloyd(points: PointSet, state: State, max_iter: int, move: Move) -> Iterator[State]:
     """Assign every row to its nearest centroid, `move` each centroid by its rows' sum, repeat."""
     started = points.clock()
     totals = Totals(points, len(state.centroids), assigned_to=state.previous)
@@ -83,14 +83,3 @@ def to_means(points: PointSet, tol: float, totals: Totals, old: np.ndarray) -> U
     # Even a small last step can empty a cluster, which one more epoch will fill.
     score = points.score(new)
     return Update(new, inertia, shift, score.is_full, score)
-
-
-def converge(
-    points: PointSet, state: State, max_iter: int, tol: float, on_host: bool = True
-) -> Iterator[State]:
-    """A fit's epochs, of which the last is scored. Only that need be `on_host`."""
-    for later in lloyd(points, state, max_iter, partial(to_means, points, tol)):
-        if later.is_final(max_iter):
-            yield later.scored(points)
-        else:
-            yield later.on_host() if on_host else later

@@ -2,29 +2,24 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from kmeans.kernels.arrays import DeviceArray, to_host
-from kmeans.kernels.interface import Kernels
+from kmeans.kernels.interface import Block, Kernels
 
 
 def nearest_few(
-    kernels: Kernels, rows: DeviceArray, centroids: np.ndarray | None, count: int
+    kernels: Kernels, rows: DeviceArray, centroids: np.ndarray, count: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The `(n, count)` nearest `centroids`, nearest first, and the canonical distances to them.
-
-    With no centroids, they are the nearest of the other rows.
-    """
-    xp, rows = kernels.xp, kernels.adopt(rows)
-    numbers, squares = (xp.empty((len(rows), count), dtype) for dtype in (np.int32, np.float64))
-    for span, slab in kernels.samples.distances(rows, rows if centroids is None else centroids):
-        each = xp.arange(len(slab))
-        if centroids is None:
-            slab[each, each + span.start] = math.inf
-        for rank in range(count):
-            numbers[span, rank] = nearest = slab.argmin(axis=1)
-            squares[span, rank] = slab[each, nearest]
-            slab[each, nearest] = math.inf
+    """The `(n, count)` nearest `centroids`, nearest first, and the canonical distances to them."""
+    rows = kernels.adopt(rows)
+    numbers, squares = kernels.nearest(Block(rows, kernels.extent(rows).largest), centroids, count)
     return to_host(numbers), to_host(squares)
+
+
+def nearest_others(kernels: Kernels, centroids: np.ndarray, count: int) -> np.ndarray:
+    """Each centroid's `count` nearest others, nearest first."""
+    numbers, _ = nearest_few(kernels, centroids, centroids, count + 1)
+    is_own = numbers == np.arange(len(centroids))[:, np.newaxis]
+    is_own[:, -1] |= ~is_own.any(axis=1)  # equal centroids have taken its place
+    return numbers[~is_own].reshape(len(centroids), count)

@@ -7,11 +7,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
-from kmeans.algorithms.lloyd import State, converge
+from kmeans.algorithms.capping import Capping
+from kmeans.algorithms.lloyd import Move, State, lloyd, to_means
 from kmeans.algorithms.seeding.refinement import Refinement
 from kmeans.algorithms.seeding.starts import OnStage, Seeding
 from kmeans.algorithms.settings import Settings
 from kmeans.engine.points import PointSet
+from kmeans.kernels.exact.randomness import Stream
 
 
 @dataclass(frozen=True)
@@ -22,12 +24,15 @@ class Progress:
     state: Refinement | State
     best: State | None = None  # of the restarts before this one
 
-    def outcome(self, points: PointSet) -> State:
+    def outcome(self, points: PointSet, cap: int | None) -> State:
         """The best scored state, if the fit ends here. A tie goes to the earlier restart."""
+
+        def shortcomings(state: State) -> tuple[int, int]:
+            assert state.score is not None
+            return max(int(state.score.counts.max()), cap) if cap else 0, state.score.inertia
+
         assert isinstance(self.state, State)
-        state, best = self.state.scored(points), self.best
-        assert state.score is not None
-        return best if best and best.score and best.score.inertia <= state.score.inertia else state
+        return min(filter(None, [self.best, self.state.scored(points)]), key=shortcomings)
 
 
 def restarts(
@@ -43,15 +48,12 @@ def restarts(
     A caller who needs each epoch's centroids says how many epochs the workers may run `ahead`.
     Otherwise the centroids stay on the workers until the last.
     """
-    epochs = partial(
-        converge, max_iter=settings.max_iter, tol=settings.tol, on_host=ahead < math.inf
-    )
     brief = partial(_brief, settings.max_iter) if ahead == math.inf else None
     for restart in range(progress.restart if progress else 0, settings.n_init):
         if progress and progress.restart == restart:
             state, best = progress.state, progress.best
         else:
-            state, best = None, progress.outcome(points) if progress else None
+            state, best = None, progress.outcome(points, settings.cap) if progress else None
         on_restart(restart + 1)
         if not isinstance(state, State):
             seeding = Seeding(points, settings, restart, on_stage)
@@ -59,9 +61,26 @@ def restarts(
                 yield (progress := Progress(restart, state, best))
         assert isinstance(state, State)
         if not state.is_final(settings.max_iter):
+            epochs = partial(_epochs, replace(settings, init=""), restart, ahead < math.inf)
             for later in points.on_workers(epochs, state, brief, ahead):
                 yield (progress := Progress(restart, later, best))
             assert later.is_final(settings.max_iter)
+
+
+def _epochs(
+    settings: Settings, restart: int, on_host: bool, points: PointSet, state: State
+) -> Iterator[State]:
+    """A restart's epochs, of which the last is scored. Only that need be `on_host`."""
+    max_iter, tol = settings.max_iter, settings.tol
+    move: Move = partial(to_means, points, tol)
+    if settings.cap:
+        stream = Stream(settings.seed, 0, restart)
+        move = Capping(points, tol, settings.cap, max_iter, stream, len(state.history))
+    for later in lloyd(points, state, max_iter, move):
+        if later.is_final(max_iter):
+            yield later.scored(points)
+        else:
+            yield later.on_host() if on_host else later
 
 
 def _brief(max_iter: int, state: State) -> State:

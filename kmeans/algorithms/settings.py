@@ -16,3 +16,4 @@ class Settings:
     seed: int = 0
     n_init: int = 1
     effort: float = 1.0
+    cap: int | None = None  # on a cluster's rows

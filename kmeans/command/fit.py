@@ -41,7 +41,7 @@ def run(options: argparse.Namespace) -> int:
     from kmeans.report.row_sample import RowSampler
 
     began = time.perf_counter()
-    checks.whole_number("k", options.k, 1)
+    checks.rank_count("nearest", options.nearest, checks.whole_number("k", options.k, 1))
     folder = startup.output_folder(options, [*formats.asked_for(options), *_OUTPUTS], "labels*")
     keywords = startup.fit_keywords(options)
     with (

@@ -92,6 +92,7 @@ FITTING = {
         type=float,
     ),
     "max_samples": _flag("fit on this many rows, or a share such as 0.1", "N", type=number),
+    "max_cluster_size": _flag("move centroids until no cluster has more rows", "N", type=int),
     "random_state": _flag("the seed, or 'none' to draw one (default: 0)", "SEED", type=seed),
     "checkpoint": _flag("a folder or URL that receives every epoch", "DIR"),
     "resume": _flag("go on from the checkpoint (the default), or start over", **_SWITCH),
@@ -103,7 +104,10 @@ RUNNING = {
     "progress": _flag("a bar on a terminal and lines elsewhere (the default)", **_SWITCH),
 }
 
-KEYWORDS = {**READING, **FITTING, **RUNNING}
+_NEAREST = "also give the next nearest clusters, as cluster_2, distance_2 and so on"
+LABELLING = {"nearest": _flag(_NEAREST, "N", type=int, default=1)}
+
+KEYWORDS = {**READING, **FITTING, **RUNNING, **LABELLING}
 
 
 def spelled(keyword: str) -> str:
@@ -144,6 +148,12 @@ def add_outputs(parser: argparse.ArgumentParser, *, labels: bool) -> None:
             action="store_true",
             help="a Parquet folder for each cluster, as in labels/cluster=7/",
         )
+        group.add_argument(
+            "--sort-by-distance",
+            action="store_true",
+            help="with that, order each cluster's rows from the nearest to the farthest",
+        )
+        group.add_argument("--nearest", **KEYWORDS["nearest"])
     group.add_argument("--json", action="store_true", help="print the summary as one JSON object")
     group.add_argument("--traceback", action="store_true", help="show where an error arose")
 

@@ -24,7 +24,7 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.optimization import cull
 from dask.task_spec import DataNode, List, Task, TaskRef
 from distributed import Client, Future
-from toolz import partition_all
+from toolz import merge, partition_all
 
 from kmeans.command import flags
 from kmeans.command.writing.destination import Work, destination_in
@@ -78,7 +78,7 @@ def label(
     sampler: RowSampler | None = None,
 ) -> Tally:
     """Write the labels into `stage`, and tally them, with the sample that `sampler` takes."""
-    assigned = model.assign(points, client=client, **flags.given(options, ["device"]))
+    assigned = model.assign(points, client=client, **flags.given(options, ["device", "nearest"]))
     tally = partial(_tally, len(model.counts), model.metric, options.device or "auto", sampler)
     n_blocks, n_rounds, scheduler = points.array.npartitions, 1, scheduler_for(client)
     n_threads = sum(scheduler.threads().values())
@@ -191,20 +191,20 @@ def _tables(points: Points, assigned: Any, graph: Graph) -> list[TaskRef]:
         partitions = assigned.to_delayed(optimize_graph=False)  # fusing would read the rows twice
         graph.update(partitions[0].dask)
         return [TaskRef(partition.key) for partition in partitions]
-    labels, distances = assigned["cluster"].data, assigned["distance"].data
-    graph.update({**labels.dask, **distances.dask})
-    starts = first_rows(points.array.chunks[0])
-    strips = zip(starts, _chunks(labels), _chunks(distances), strict=True)
-    return _add(graph, "table", (Task(None, _pixel_table, *strip) for strip in strips))
+    arrays = [array.data for array in assigned.data_vars.values()]
+    graph.update(merge(array.dask for array in arrays))
+    strips = zip(first_rows(points.array.chunks[0]), *map(_chunks, arrays), strict=True)
+    build = partial(_pixel_table, list(assigned.data_vars))
+    return _add(graph, "table", (Task(None, build, *strip) for strip in strips))
 
 
 def _chunks(array: Any) -> Iterator[TaskRef]:
     return map(TaskRef, dask.core.flatten(array.__dask_keys__()))
 
 
-def _pixel_table(first_row: int, labels: np.ndarray, distances: np.ndarray) -> pd.DataFrame:
-    rows = np.arange(first_row, first_row + labels.size)
-    columns = {"row": rows, "cluster": labels.ravel(), "distance": distances.ravel()}
+def _pixel_table(names: list[str], first_row: int, *strips: np.ndarray) -> pd.DataFrame:
+    rows = np.arange(first_row, first_row + strips[0].size)
+    columns = {"row": rows, **dict(zip(names, map(np.ravel, strips), strict=True))}
     return pd.DataFrame(columns, copy=False)
 
 

@@ -33,7 +33,7 @@ class Labeller:
     centroids: np.ndarray  # in the prepared space
     preparation: Preparation
     locate: Locate
-    scheduler: Scheduler | None  # None within a task, whose own thread does the work
+    scheduler: Scheduler | None  # None within a task or for a few rows: this thread does the work
     device: Device
 
     def predict(self, points: DeviceArray) -> DeviceArray:
@@ -48,14 +48,13 @@ class Labeller:
         return self._apply("transform", points, _distances, dtype, (k,), np.nan)
 
     def nearest(
-        self, points: DeviceArray, dtype: np.dtype | None = None
+        self, points: DeviceArray, n: int = 1, dtype: np.dtype | None = None
     ) -> tuple[DeviceArray, DeviceArray]:
-        """The labels and the distances to those centroids, from one search."""
-        pairs = self._apply("assign", points, _pairs, np.dtype(np.float64), (2,), (-1, np.nan))
-        if not isinstance(pairs, da.Array):
-            pairs = to_host(pairs)
+        """The `(rows, n)` nearest centroids and the distances to them, from one search."""
+        skipped = (-1,) * n + (np.nan,) * n
+        pairs = self._apply("assign", points, _pairs, np.dtype(np.float64), (2 * n,), skipped)
         dtype = self._distance_dtype(points) if dtype is None else dtype
-        return pairs[:, 0].astype(np.int32), pairs[:, 1].astype(dtype)
+        return pairs[:, :n].astype(np.int32), pairs[:, n:].astype(dtype)
 
     def _distance_dtype(self, points: DeviceArray) -> np.dtype:
         return np.result_type(working_dtype(points.dtype), self.centroids.dtype)
@@ -212,16 +211,21 @@ def _like(given: DeviceArray, result: DeviceArray) -> DeviceArray:
 
 
 def _labels(kernels: Kernels, block: Block, query: _Query) -> DeviceArray:
+    if layout.is_small(block.rows, len(query.centroids)):  # pruning would take long to set up
+        return kernels.nearest(block, query.centroids, 1)[0].ravel()
     return kernels.assign(block, query.centroids, None).labels
 
 
 def _pairs(kernels: Kernels, block: Block, query: _Query) -> DeviceArray:
-    labels, pairs = (
-        _labels(kernels, block, query),
-        kernels.xp.empty((len(block.rows), 2), query.dtype),
-    )
-    pairs[:, 0] = labels
-    pairs[:, 1] = query.reported(kernels, kernels.distances(block, query.centroids, labels))
+    n = query.row_shape[0] // 2
+    if n == 1:
+        labels = _labels(kernels, block, query)
+        squares = kernels.distances(block, query.centroids, labels)
+    else:
+        labels, squares = kernels.nearest(block, query.centroids, n)
+    pairs = kernels.xp.empty((len(block.rows), 2 * n), query.dtype)
+    pairs[:, :n] = labels.reshape(-1, n)
+    pairs[:, n:] = query.reported(kernels, squares).reshape(-1, n)
     return pairs
 
 

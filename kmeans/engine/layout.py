@@ -10,7 +10,8 @@ import numpy as np
 from dask.utils import format_bytes
 
 from kmeans.engine.interface import Memory
-from kmeans.kernels.interface import BOUNDS_SHARE, HINT_BYTES
+from kmeans.kernels.arrays import DeviceArray
+from kmeans.kernels.interface import BOUNDS_SHARE, HINT_BYTES, pass_work
 
 MAX_BLOCK_BYTES = 2**28
 MAX_BLOCK_ROWS = 2**21  # bounds a task's scratch, which takes a few float64 a row
@@ -19,7 +20,9 @@ SMALL_CHUNK_BYTES = 2**24  # below this, a task for each chunk costs more than m
 STREAMED_BLOCK_BYTES = 2**26
 LIBRARY_BYTES = 300 * 2**20  # in a worker, once it has loaded the kernels
 GPU_FACTOR = 32  # on both limits: a GPU is through an ordinary block before Dask has the next ready
+SMALL_ROWS = 2**12
 
+_FEW_ROWS, _SMALL_WORK = 128, 2**30  # multiply-adds: what a trip through the scheduler would cost
 _SPILLS, _PAUSES = 0.6, 0.8  # Dask's shares of a worker's limit: for what it holds, and in all
 _NEGLIGIBLE = 1 / 16  # of that limit
 _BLOCKS_IN_USE = 8  # a thread's room, in blocks: half for hints, and half for copies on their way
@@ -126,6 +129,13 @@ def block_sizes(
         for size, count in zip(filled, pieces, strict=True)
         for i in range(count)
     )
+
+
+def is_small(rows: DeviceArray, k: int) -> bool:
+    """Whether `rows` are in host memory, and so few that the calling thread should label them."""
+    if not isinstance(rows, np.ndarray) or len(rows) > SMALL_ROWS:
+        return False
+    return len(rows) <= _FEW_ROWS or pass_work(len(rows), k, rows.shape[1]) <= _SMALL_WORK
 
 
 def least_rows(k: int) -> int:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,6 +14,7 @@ import numpy as np
 from dask.task_spec import List, Task, TaskRef
 
 from kmeans.engine.arrays import fresh_name, has_unknown_rows
+from kmeans.engine.dealing import in_deals
 from kmeans.engine.interface import Scheduler
 from kmeans.engine.placement import Placement
 from kmeans.engine.recovery import Result, gathered
@@ -25,9 +26,20 @@ from kmeans.engine.steering import Steering
 from kmeans.engine.timing import Timing
 from kmeans.kernels.arrays import DeviceArray, working_dtype
 from kmeans.kernels.cpu.fingerprint import fingerprint
-from kmeans.kernels.devices import Device
+from kmeans.kernels.devices import Device, kernels_for
 from kmeans.kernels.exact.randomness import Stream
-from kmeans.kernels.partials import Changes, Cover, Picks, QueuedChanges, RowErrors, Sample, Score
+from kmeans.kernels.interface import Kernels
+from kmeans.kernels.partials import (
+    Changes,
+    Cover,
+    Hands,
+    Picks,
+    QueuedChanges,
+    RowErrors,
+    Sample,
+    Score,
+    Survey,
+)
 from kmeans.kernels.passes import BlockPasses
 from kmeans.kernels.scan import Arithmetic, Scan, scan_rows, scan_weights
 
@@ -76,6 +88,15 @@ class PointSet:
         return self.arithmetic.weight_unit / (2 if self.on_sphere else 1)  # 1 − cos = d²/2
 
     @property
+    def kernels(self) -> Kernels:
+        """Those of this process, for work on centroids and samples."""
+        return kernels_for(self.device)
+
+    @property
+    def width(self) -> int:
+        return self.d
+
+    @property
     def has_gpu(self) -> bool:
         """Whether any worker uses one. `on_sample` then runs on it."""
         return any(device.startswith("gpu") for device in self.runner.devices.values())
@@ -109,6 +130,14 @@ class PointSet:
     def weigh(self, candidates: np.ndarray) -> Cover:
         return self._pass("seed", BlockPasses.weigh, candidates, self.arithmetic.weight_grid)
 
+    def survey(self, centres: np.ndarray) -> Survey:
+        return self._pass("seed", BlockPasses.survey, centres, self.arithmetic.weight_grid)
+
+    def deal(
+        self, centres: np.ndarray, floors: np.ndarray, least: np.ndarray, stream: Stream
+    ) -> Hands:
+        return self._pass("seed", BlockPasses.deal, centres, floors, least, stream)
+
     def errors(self, centroids: np.ndarray, neighbours: np.ndarray | None) -> RowErrors:
         return self._pass("errors", BlockPasses.errors, centroids, neighbours)
 
@@ -137,6 +166,26 @@ class PointSet:
         placement: Placement = self.runner
         work = partial(_on_host, (placement.device, placement.k, self.on_sphere), function, args)
         return placement.despite_losses(partial(work_on, placement, sample, work, on_progress))
+
+    def on_cells(
+        self,
+        sizes: Mapping[int, float],
+        drawing: tuple[np.ndarray, np.ndarray, np.ndarray, Stream],
+        function: Callable[..., Result],
+        *args: Any,
+    ) -> Iterator[dict[int, Result | None]]:
+        """``function(sample, host, cell, *args)`` for each cell, on all workers: see `in_deals`.
+
+        `drawing` are the arguments of `BlockPasses.deal`.
+        """
+        placement, (centres, floors, least, stream) = self.runner, drawing
+
+        def deal(cells: Collection[int]) -> Operation:
+            own = np.where(np.isin(np.arange(len(least)), list(cells)), least, np.inf)
+            return self._operation(BlockPasses.deal, centres, floors, own, stream)
+
+        work = partial(_on_cell, (placement.device, placement.k, self.on_sphere), function, args)
+        return in_deals(placement, sizes, deal, work)
 
     def on_workers(
         self,
@@ -196,6 +245,12 @@ class Host:
 
 def _on_host(fit: Any, function: Callable[..., Any], args: Any, sample: Sample, *here: Any) -> Any:
     return function(sample, Host(*fit, *here), *args)
+
+
+def _on_cell(
+    fit: Any, function: Callable[..., Any], args: Any, cell: int, sample: Sample, threads: Threads
+) -> Any:
+    return _on_host(fit, function, (cell, *args), sample, threads, lambda done: None)
 
 
 def scan_visit(fingerprinted: bool, visit: Visit) -> Scan:

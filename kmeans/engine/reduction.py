@@ -44,13 +44,17 @@ class Graph(NamedTuple):
             keys = [self._sum(group, name) for group in partition_all(FAN_IN, keys)]
         return list(keys)
 
+    def within_workers(self, name: str) -> Graph:
+        """This graph with each worker's results added up."""
+        by_worker = groupby(self.pins.get, self.keys).values()
+        return self._replace(keys=[self.summed(keys, name)[0] for keys in by_worker])
+
     def reduced(self, name: str, most: int = 1) -> Graph:
         """This graph with its results added up within each worker, and then across them.
 
         Worker i takes the sums of workers 4i + 1 to 4i + 4, so none gets more as the cluster grows.
         """
-        by_worker = groupby(self.pins.get, self.keys).values()
-        sums = [self.summed(keys, name)[0] for keys in by_worker]
+        sums = self.within_workers(name).keys
         if len(sums) <= most:
             return self._replace(keys=sums)
         for i in reversed(range(len(sums))):

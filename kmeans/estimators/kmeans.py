@@ -57,8 +57,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         Whether to show progress.
     random_state : int, RandomState, Generator or None
         An int gives what `kmeans.fit` gives. None draws from NumPy's global state.
-    max_iter, tol, device, metric, missing, standardize, persist, effort, max_samples
+    max_iter, tol, device, metric, missing, standardize, persist, effort
         As in `kmeans.fit`.
+    max_samples, max_cluster_size
+        Likewise.
     copy_x, algorithm, oversampling_factor, init_max_iter, precompute_distances, n_jobs
         Accepted for the other estimators' sake. They have no effect.
 
@@ -71,6 +73,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     inertia_, n_iter_, n_features_in_, feature_names_in_
     model_ : kmeans.Model
     """
+
+    max_cluster_size: int | None = None  # for pickles that predate it
 
     def __init__(
         self,
@@ -89,6 +93,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         persist: bool | str = "auto",
         effort: float = 1.0,
         max_samples: int | float | None = None,
+        max_cluster_size: int | None = None,
         copy_x: bool = True,
         algorithm: str = "lloyd",
         oversampling_factor: float = 2,
@@ -101,6 +106,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self.random_state, self.device, self.persist = random_state, device, persist
         self.metric, self.missing, self.standardize = metric, missing, standardize
         self.effort, self.max_samples = effort, max_samples
+        self.max_cluster_size = max_cluster_size
         self.copy_x, self.algorithm, self.n_jobs = copy_x, algorithm, n_jobs
         self.oversampling_factor, self.init_max_iter = oversampling_factor, init_max_iter
         self.precompute_distances = precompute_distances
@@ -124,8 +130,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         """The opposite of the inertia of `X`."""
         points = self._new_points(X, sample_weight)
         labeller = self._labeller(points)
-        _, distances = labeller.nearest(points.data, np.dtype(np.float64))
-        errors, weights = compute(distances, checks.weights(_weights(sample_weight, points)))
+        _, distances = labeller.nearest(points.data, 1, np.dtype(np.float64))
+        errors, weights = compute(distances[:, 0], checks.weights(_weights(sample_weight, points)))
         errors = to_host(errors) ** (2 if labeller.preparation.metric == "euclidean" else 1)
         if weights is not None:
             checks.row_count(len(errors), 1, len(weights))
@@ -164,7 +170,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             is_chance = callable(init) or (isinstance(init, str) and init == "random")
             n_init = _RANDOM_RESTARTS if is_chance else 1
         n_init, seed = checks.whole_number("n_init", n_init, 1), _seed(self.random_state)
-        keywords = {name: getattr(self, name) for name in (*_PASSED_ON, "max_samples")}
+        keywords = {
+            name: getattr(self, name) for name in (*_PASSED_ON, "max_samples", "max_cluster_size")
+        }
         keywords |= {"sample_weight": weights, "random_state": seed, "progress": bool(self.verbose)}
         if not callable(init):
             return fit(points, k, init=init, n_init=n_init, **keywords)

@@ -145,6 +145,11 @@ class Kernels(Protocol):
         shape. It is used up, except that its `labels` stay as they were.
         """
 
+    def nearest(
+        self, block: Block, centroids: np.ndarray, n: int
+    ) -> tuple[DeviceArray, DeviceArray]:
+        """Each row's `n` nearest centroids, ranked as in `assign`, and the canonical distances."""
+
     def distances(self, block: Block, centroids: np.ndarray, labels: DeviceArray) -> DeviceArray:
         """The `(n,)` float64 canonical distances from each row to ``centroids[label]``."""
 

@@ -8,10 +8,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from toolz import merge, merge_with
 
 from kmeans.kernels.arrays import DeviceArray, aligned_empty, finished, is_cupy, to_host
 from kmeans.kernels.compiling import kernel
+from kmeans.kernels.exact.integer_sums import Grid
 from kmeans.kernels.exact.randomness import Stream
+
+ERROR_GRID = Grid.covering(-120, 6, 2**40)  # a centre may lie a little beyond the rows
 
 
 @dataclass(frozen=True)
@@ -128,6 +132,18 @@ class Cover:
 
 
 @dataclass(frozen=True)
+class Survey:
+    """The rows nearest each of m centres."""
+
+    counts: np.ndarray  # (m,)
+    weights: np.ndarray  # (m, limbs, 1) int64
+    errors: np.ndarray  # likewise, on `ERROR_GRID`: weighted distances, in shares of the largest
+
+    def __add__(self, other: Survey) -> Survey:
+        return Survey(*map(np.add, vars(self).values(), vars(other).values()))
+
+
+@dataclass(frozen=True)
 class RowErrors:
     """Figures for each row, so only for a sample. These combine in row order."""
 
@@ -171,10 +187,10 @@ class Picks:
         return Picks, tuple(map(to_host, vars(self).values()))
 
 
-def _joined(left: DeviceArray, right: DeviceArray) -> DeviceArray:
-    if is_cupy(left) and is_cupy(right):
-        return finished(np.concatenate([left, right]))
-    return np.concatenate([to_host(left), to_host(right)])
+def _joined(*arrays: DeviceArray) -> DeviceArray:
+    if all(map(is_cupy, arrays)):
+        return finished(np.concatenate(arrays))
+    return np.concatenate([to_host(array) for array in arrays])
 
 
 @dataclass(frozen=True)
@@ -203,6 +219,27 @@ class Sample:
             return self
         kept = np.argsort(stream.uniform(0, len(self.rows)), kind="stable")[:size]
         return Sample(self.rows[kept], self.weights[kept])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Sample, (to_host(self.rows), self.weights)
+
+
+@dataclass(frozen=True)
+class Hands:
+    """A sample of each of some cells, in parts that go by their blocks' first rows."""
+
+    parts: dict[int, dict[int, Sample]]
+
+    def __add__(self, other: Hands) -> Hands:
+        return Hands(merge_with(merge, self.parts, other.parts))
+
+    def size(self, cell: int) -> int:
+        return sum(len(part.rows) for part in self.parts[cell].values())
+
+    def sample(self, cell: int) -> Sample:
+        parts = [part for _, part in sorted(self.parts[cell].items())]
+        weights = np.concatenate([part.weights for part in parts])
+        return Sample(_joined(*(part.rows for part in parts)), weights)
 
 
 def first_occurrences(rows: np.ndarray) -> np.ndarray:

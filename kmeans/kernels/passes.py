@@ -6,6 +6,7 @@ pass before is a hint: it saves work, and without it the same bits come out.
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,7 +15,18 @@ from kmeans.kernels.arrays import DeviceArray, are_equal, finished, to_host
 from kmeans.kernels.exact.integer_sums import COUNTING, Grid
 from kmeans.kernels.exact.randomness import Stream
 from kmeans.kernels.interface import Assignment, Block, Kernels
-from kmeans.kernels.partials import Changes, Cover, Picks, QueuedChanges, RowErrors, Score
+from kmeans.kernels.partials import (
+    ERROR_GRID,
+    Changes,
+    Cover,
+    Hands,
+    Picks,
+    QueuedChanges,
+    RowErrors,
+    Sample,
+    Score,
+    Survey,
+)
 
 
 @dataclass(frozen=True)
@@ -100,11 +112,37 @@ class BlockPasses:
     def weigh(self, candidates: np.ndarray, weight_grid: Grid) -> Cover:
         """The weight of the rows nearest each candidate, and the candidates' inertia."""
         coverage = self._coverage(candidates)
-        labels, inertia = coverage.labels, self.kernels.total(self._weighted(coverage.distances))
-        if self.block.weights is None:
-            return Cover(self._count(labels, len(candidates)).reshape(-1, 1, 1), inertia)
-        weights = self.block.weights_as_rows()
-        return Cover(self._sums(weights, labels, len(candidates), weight_grid, COUNTING), inertia)
+        inertia = self.kernels.total(self._weighted(coverage.distances))
+        return Cover(self._weights(coverage.labels, len(candidates), weight_grid), inertia)
+
+    def survey(self, centres: np.ndarray, weight_grid: Grid) -> Survey:
+        """The number, weight and error of the rows nearest each centre."""
+        (labels, distances), m = self._relative(centres), len(centres)
+        errors = replace(self.block, rows=distances.reshape(-1, 1), magnitude=1.0)
+        sums = self._sums(errors, labels, m, ERROR_GRID, weight_grid)
+        return Survey(self._count(labels, m), self._weights(labels, m, weight_grid), sums)
+
+    def deal(
+        self, centres: np.ndarray, floors: np.ndarray, least: np.ndarray, stream: Stream
+    ) -> Hands:
+        """Sample the rows nearest each centre as `draw` does, down to that one's `least` priority.
+
+        Distances are in the units of a `survey`.
+        """
+        block, xp, (labels, distances) = self.block, self.kernels.xp, self._relative(centres)
+        masses = self._weighted(distances + xp.asarray(floors)[labels])
+        uniform = stream.uniform(block.first_row, len(labels), xp)
+        chosen = xp.flatnonzero((masses > 0) & (masses >= uniform * xp.asarray(least)[labels]))
+        cells, masses, chosen = (to_host(each) for each in (labels[chosen], masses[chosen], chosen))
+        weights = np.maximum(least[cells] / masses, 1)
+        if block.weights is not None:
+            weights *= to_host(block.weights)[chosen]
+        order, parts = np.argsort(cells, kind="stable"), {}
+        found, starts = np.unique(cells[order], return_index=True)
+        for cell, own in zip(found.tolist(), np.split(order, starts[1:]), strict=False):
+            rows = finished(block.rows[xp.asarray(chosen[own])])
+            parts[cell] = {block.first_row: Sample(rows, weights[own])}
+        return Hands(parts)
 
     def dispersion(
         self, centroids: np.ndarray, means: np.ndarray, grid: Grid, weight_grid: Grid
@@ -140,6 +178,9 @@ class BlockPasses:
 
     def _coverage(self, candidates: np.ndarray) -> Coverage:
         """Candidates only get appended, so just the new ones need searching."""
+        if isinstance(hint := self.hint, Assignment) and are_equal(hint.centroids, candidates):
+            distances = self.kernels.distances(self.block, candidates, hint.labels)
+            return Coverage(candidates, hint.labels, distances)  # the epochs keep their bounds
         known = self.hint if isinstance(self.hint, Coverage) else None
         if known and not np.array_equal(known.candidates, candidates[: len(known.candidates)]):
             known = None
@@ -154,6 +195,18 @@ class BlockPasses:
             distances = where(closer, distances, known.distances)
         self.hint = Coverage(candidates, labels, distances)
         return self.hint
+
+    def _relative(self, centres: np.ndarray) -> tuple[DeviceArray, DeviceArray]:
+        """Each row's nearest centre, and its distance as a share of the largest between rows."""
+        longest = 2 * self.block.magnitude * math.sqrt(self.block.rows.shape[1])
+        unit = math.ldexp(1.0, -max(math.frexp(longest)[1], -500))
+        coverage = self._coverage(centres)
+        return coverage.labels, coverage.distances * unit * unit
+
+    def _weights(self, labels: DeviceArray, k: int, weight_grid: Grid) -> np.ndarray:
+        if self.block.weights is None:
+            return self._count(labels, k).reshape(-1, 1, 1)
+        return self._sums(self.block.weights_as_rows(), labels, k, weight_grid, COUNTING)
 
     def _inertia(self, centroids: np.ndarray, labels: DeviceArray) -> int:
         distances = self.kernels.distances(self.block, centroids, labels)

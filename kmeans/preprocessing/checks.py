@@ -133,6 +133,13 @@ def cluster_counts(given: Any) -> Sequence[int]:
     return ks
 
 
+def rank_count(name: str, given: Any, k: int) -> int:
+    """How many of k centroids are to be ranked for each row."""
+    if (n := whole_number(name, given, 1)) > k:
+        raise ValueError(must_be(name, f"at most the {counted(k, 'cluster')}", n))
+    return n
+
+
 def non_negative(name: str, given: Any) -> float:
     if isinstance(given, bool) or not isinstance(given, numbers.Real):
         raise TypeError(must_be(name, "a number", given))

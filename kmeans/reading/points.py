@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -19,8 +19,6 @@ from kmeans.kernels.arrays import DeviceArray, to_host
 from kmeans.reading import chunks
 from kmeans.reading.options import ReadOptions
 from kmeans.reading.schema import Schema
-
-RESULT_COLUMNS = ("row", "cluster", "distance")
 
 
 def by_number(row: int) -> str:
@@ -94,9 +92,13 @@ class Points:
         """What `Model.transform` returns."""
         return self.distances_like(labeller.transform(self.data))
 
-    def assignments(self, labeller: Labeller) -> Any:
+    def nearest(self, labeller: Labeller, n: int) -> tuple[Any, Any]:
+        """What `Model.nearest` returns."""
+        return self.ranks_like(*labeller.nearest(self.data, n))
+
+    def assignments(self, labeller: Labeller, n: int = 1) -> Any:
         """What `Model.assign` returns."""
-        return self.table(*labeller.nearest(self.data))
+        return self.table(*labeller.nearest(self.data, n))
 
     def labels_like(self, labels: DeviceArray) -> Any:
         """`(n,)` labels in the source's form: an array, a Series or a DataArray.
@@ -110,8 +112,12 @@ class Points:
         """`(n, k)` distances in the source's form: an array, a DataFrame or a DataArray."""
         return self.labels_like(distances)
 
+    def ranks_like(self, labels: DeviceArray, distances: DeviceArray) -> tuple[Any, Any]:
+        """Two results with a column for each rank, likewise."""
+        return self.distances_like(labels), self.distances_like(distances)
+
     def table(self, labels: DeviceArray, distances: DeviceArray) -> Any:
-        """The table `row`, kept columns, `cluster`, `distance`, from two `(n,)` results.
+        """The table `row`, kept columns and `result_columns`, from two such results.
 
         It is a pandas DataFrame, a Dask DataFrame with a partition for each chunk, or a raster's
         Dataset. Where `n` is unknown, the rows are counted now.
@@ -128,7 +134,8 @@ class Points:
             strict=True,
         )
         build = dask.delayed(_table, name="kmeans-table")
-        meta = _table(self._kept, 0, np.empty(0, labels.dtype), np.empty(0, distances.dtype))
+        empty = (np.empty((0, *each.shape[1:]), each.dtype) for each in (labels, distances))
+        meta = _table(self._kept, 0, *empty)
         return chunks.lazy_frame([build(*part) for part in parts], meta, self._divisions)
 
     def __repr__(self) -> str:
@@ -178,9 +185,19 @@ def _place(
     return f"{place}, {schema.feature_dim or 'column'} {feature!r}"
 
 
-def free_names(kept: Container[Any]) -> dict[str, str]:
-    """A new name for each `kept` column that has the name of a result."""
-    renamed = {name: name for name in RESULT_COLUMNS if name in kept}
+def result_columns(labels: DeviceArray, distances: DeviceArray) -> dict[str, DeviceArray]:
+    """`cluster` and `distance`, then `cluster_2`, `distance_2` and so on for further ranks."""
+    columns = {}
+    for rank in range(labels.shape[1]):
+        suffix = f"_{rank + 1}" if rank else ""
+        columns["cluster" + suffix] = to_host(labels[:, rank])
+        columns["distance" + suffix] = to_host(distances[:, rank])
+    return columns
+
+
+def free_names(kept: Container[Any], results: Iterable[str]) -> dict[str, str]:
+    """A new name for each `kept` column that has the name of `row` or one of the `results`."""
+    renamed = {name: name for name in ("row", *results) if name in kept}
     for name in renamed:
         while renamed[name] in kept:
             renamed[name] += "_input"
@@ -192,8 +209,9 @@ def _table(kept: Any, first_row: int, labels: DeviceArray, distances: DeviceArra
 
     rows = pd.RangeIndex(first_row, first_row + len(labels))
     table = pd.DataFrame(index=rows) if kept is None else kept.copy(deep=False)
-    if renamed := free_names(table.columns):
+    results = result_columns(labels, distances)
+    if renamed := free_names(table.columns, results):
         table = table.rename(columns=renamed)
     table.insert(0, "row", rows.to_numpy())
-    table["cluster"], table["distance"] = to_host(labels), to_host(distances)
-    return table
+    joined = pd.concat([table.set_axis(rows), pd.DataFrame(results, rows)], axis="columns")
+    return joined.set_axis(table.index)  # which may repeat, and so cannot be joined on

@@ -92,7 +92,8 @@ class RowSampler:
         sampled = sampled[used[sampled]]
 
         shown = self.columns if len(self.columns) <= SHOWN_FEATURES else ()
-        kept = [name for name in table.columns[1:-2] if name not in shown][:SHOWN_KEPT]
+        carried = table.columns[1 : table.columns.get_loc("cluster")]
+        kept = [name for name in carried if name not in shown][:SHOWN_KEPT]
         chosen = self._nearest(labels, distances)
         cells = table.iloc[chosen][kept].astype(object)
         n_shown = rows.shape[1] if rows.shape[1] <= SHOWN_FEATURES else 0

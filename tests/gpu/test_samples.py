@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import kmeans
-from kmeans.algorithms.neighbours import nearest_few
+from kmeans.algorithms.neighbours import nearest_few, nearest_others
 from kmeans.algorithms.seeding.greedy import greedy_kmeans_plus_plus
 from kmeans.algorithms.seeding.refinement import Breath
 from kmeans.algorithms.selection.scorer import Judge
@@ -80,8 +80,8 @@ def test_sums_and_maxima_by_label(gpu, cpu, n):
 def test_neighbours_in_several_slabs(gpu, cpu, monkeypatch, name):
     monkeypatch.setattr("kmeans.kernels.gpu.samples.SLAB_DISTANCES", 300)
     rows, centroids = (array[:40] for array in CASES[name])
-    for others in (None, centroids):
-        assert_same_bits(*(list(nearest_few(each, rows, others, 3)) for each in (gpu, cpu)))
+    assert_same_bits(*(list(nearest_few(each, rows, centroids, 3)) for each in (gpu, cpu)))
+    assert_same_bits(*([nearest_others(each, centroids, 2)] for each in (gpu, cpu)))
 
 
 def test_relocation_reads_only_the_rows_that_it_takes(stand_in, cpu):

@@ -16,7 +16,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kmeans.algorithms.lloyd import State, Update, lloyd
-from kmeans.algorithms.neighbours import nearest_few
+from kmeans.algorithms.neighbours import nearest_others
 from kmeans.algorithms.totals import Totals
 from kmeans.engine.points import PointSet
 from kmeans.kernels.arrays import is_cupy, to_host
@@ -45,6 +45,7 @@ class Refinement:
     inertia: float = math.inf  # on the sample; infinite until the centroids have settled
     breaths: int = 0
     work: int = 0
+    cells: int = 0  # if the centroids are only those of a hierarchy's first so many cells
 
     @classmethod
     def of(cls, centroids: np.ndarray, n: int) -> Refinement:
@@ -58,9 +59,17 @@ def epoch_work(n: int, k: int, d: int) -> int:
 
 
 def refine(
-    sample: Sample, points: PointSet, state: Refinement, stream: Stream, until_work: float
+    sample: Sample,
+    points: PointSet,
+    state: Refinement,
+    stream: Stream,
+    until_work: float,
+    least_gain: float = 0.0,
 ) -> Refinement:
-    """Breathe until the work is spent, or no breath pays. `points` are the `sample`'s."""
+    """Breathe until the work is spent, or no breath pays. `points` are the `sample`'s.
+
+    With a `least_gain`, the first breath that saves a smaller share is the last.
+    """
     if state.inertia < math.inf:  # an earlier release may have measured it on another sample
         state = replace(state, inertia=_inertia(points, state.centroids))
     while state.depth and state.work < until_work:
@@ -75,6 +84,8 @@ def refine(
         depth = state.depth
         if not inertia < state.inertia * (1 - _PAYS):
             depth = depth - 1 if depth <= DEPTH else max(depth // 2, DEPTH)
+        if least_gain and not inertia < state.inertia * (1 - least_gain):
+            depth = 0
         if inertia < state.inertia:
             state = replace(state, centroids=centroids, inertia=inertia)
         work = state.work + breath.epochs * epoch_work(points.n, len(centroids), points.d)
@@ -150,7 +161,7 @@ class Breath:
     def exhale(self, centroids: np.ndarray, k: int) -> np.ndarray:
         """Keep the k centroids whose loss would cost most."""
         kernels = kernels_for(self.points.device)
-        neighbours, _ = nearest_few(kernels, centroids, None, min(_NEIGHBOURS, len(centroids) - 1))
+        neighbours = nearest_others(kernels, centroids, min(_NEIGHBOURS, len(centroids) - 1))
         rows = self.points.errors(centroids, neighbours)
         costs = kernels.samples.sums(rows.labels, rows.costs, len(centroids))
         # Each of two close centroids is cheap to lose, but only while the other stays.

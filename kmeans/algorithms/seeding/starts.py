@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -12,6 +12,12 @@ import numpy as np
 
 from kmeans.algorithms.lloyd import State, lloyd, to_means
 from kmeans.algorithms.seeding.greedy import greedy_kmeans_plus_plus
+from kmeans.algorithms.seeding.hierarchy import (
+    LEAST_K,
+    LEAST_ROWS_PER_CENTROID,
+    MOST_VALUES,
+    Hierarchy,
+)
 from kmeans.algorithms.seeding.refinement import Refinement, epoch_work, refine
 from kmeans.algorithms.seeding.sampling import importance_sample
 from kmeans.algorithms.settings import Settings
@@ -32,6 +38,8 @@ RECLUSTERING_EPOCHS = 10
 _REFINEMENT_EPOCHS, _LEAST_BUDGET = 25, 2**33
 _NEARLY_ALL = 1.5  # up to so many times a sample's rows, sampling loses more than it saves
 _LEAST_STEP, _MOST_STEPS = 2**34, 10  # between two steps come progress and a checkpoint
+# At large k a breath is dear: it gets fewer rows for each centroid, and must save this share.
+_LARGE_K_ROWS, _LARGE_K_GAIN = 32, 0.01
 
 # Streams of random numbers. Rounds and breaths count up from theirs.
 _GREEDY, _SAMPLE, _ROUND, _BREATH = 0, 1, 3, 2**32
@@ -44,7 +52,7 @@ def sample_size(k: int, d: int) -> int:
 
 def refinement_size(k: int, d: int) -> int:
     """The rows that refinement samples."""
-    return max(sample_size(k, d), min(1024 * k, 2**25 // d))
+    return max(sample_size(k, d), min(1024 * k, MOST_VALUES // d))
 
 
 @dataclass(frozen=True)
@@ -61,8 +69,11 @@ class Seeding:
         init = self.settings.init
         if not isinstance(init, str):
             yield State(init if len(init) == self.settings.k else self._completed(init))
+        elif init == "auto" and self.settings.k >= LEAST_K:
+            yield from self._hierarchical(resumed)
         elif init == "auto":
-            yield from self._refined(resumed)
+            size = refinement_size(self.settings.k, self.points.width)
+            yield from self._breathing(resumed, size, 0.0)
         else:
             ways = {
                 "random": self._random,
@@ -110,10 +121,11 @@ class Seeding:
         weights = values(points.weigh(candidates).weights, points.arithmetic.weight_grid)
         return self._choosing(Sample(candidates, weights), _reclustered)
 
-    def _refined(self, state: Refinement | None) -> Iterator[Refinement | State]:
+    def _breathing(
+        self, state: Refinement | None, size: int, least_gain: float
+    ) -> Iterator[Refinement | State]:
         points, k = self.points, self.settings.k
         self.on_stage("Seeding: sampling", 0, 1)
-        size = refinement_size(k, points.d)
         if points.n <= _NEARLY_ALL * size:
             size = points.n
         sample = importance_sample(points, k, size, self._stream(_SAMPLE), self._stream(_ROUND))
@@ -125,10 +137,27 @@ class Seeding:
         while state.depth and state.work < budget:
             self.on_stage("Seeding: refining", int(100 * state.work / budget), 100)
             until = min(budget, state.work + max(_LEAST_STEP, budget / _MOST_STEPS))
-            arguments = state, self._stream(_BREATH), until
+            arguments = state, self._stream(_BREATH), until, least_gain
             yield (state := points.on_sample(sample, _refine, *arguments))
         sample.drop()
         yield State(state.centroids)
+
+    def _hierarchical(self, state: Refinement | None) -> Iterator[Refinement | State]:
+        """Cells, and then breaths that carry centroids between them, if one sample can hold all."""
+        points, k, effort = self.points, self.settings.k, self.settings.effort
+        size = min(_LARGE_K_ROWS * k, MOST_VALUES // points.width)
+        if state is None or state.cells:
+            self.on_stage("Seeding: cutting the rows into cells", 0, 1)
+            for state in Hierarchy(points, k, effort, self._stream(0)).steps(state):  # noqa: B020
+                self.on_stage("Seeding: choosing centroids", len(state.centroids), k)
+                yield state
+            assert state is not None
+            whole = Refinement.of(repeated(state.centroids, k), points.n)
+            state = replace(whole, breaths=state.breaths)
+        if effort and size >= LEAST_ROWS_PER_CENTROID * k:
+            yield from self._breathing(state, size, _LARGE_K_GAIN / effort)
+        else:
+            yield State(state.centroids)
 
     def _choosing(
         self, sample: Sample | HeldSample, function: Callable[..., Any], *args: Any

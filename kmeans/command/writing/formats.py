@@ -9,7 +9,13 @@ from kmeans.command.writing.rasters.geotiff import GeoTiff
 from kmeans.command.writing.rasters.netcdf import NetCdf
 from kmeans.command.writing.rasters.png import Png
 from kmeans.command.writing.rasters.zarr_store import Zarr
-from kmeans.command.writing.tables import Csv, LabelWriter, Parquet, ParquetByCluster
+from kmeans.command.writing.tables import (
+    Csv,
+    LabelWriter,
+    Parquet,
+    ParquetByCluster,
+    ParquetByDistance,
+)
 from kmeans.reading import Points
 
 _FOR_RASTERS = {"zarr": Zarr, "geotiff": GeoTiff, "netcdf": NetCdf, "png": Png}
@@ -23,7 +29,11 @@ def asked_for(options: argparse.Namespace) -> list[str]:
         raise ValueError(
             f"--partition-by-cluster writes Parquet. Drop it or --labels {options.labels}."
         )
-    kind = ParquetByCluster if options.partition_by_cluster else _WRITERS.get(options.labels)
+    if options.sort_by_distance and not options.partition_by_cluster:
+        raise ValueError(
+            "--sort-by-distance orders each cluster's rows. Add --partition-by-cluster."
+        )
+    kind = _by_cluster(options) or _WRITERS.get(options.labels)
     return [kind.name] if kind and kind.name else []
 
 
@@ -38,8 +48,16 @@ def writer_for(
         raise ValueError(
             f"--labels {options.labels} is for rasters. Choose parquet or csv for these points."
         )
-    kind = ParquetByCluster if options.partition_by_cluster else _WRITERS[options.labels or default]
+    kind = _by_cluster(options) or _WRITERS[options.labels or default]
+    if options.nearest > 1 and kind in _FOR_RASTERS.values():
+        raise ValueError("--nearest adds columns to a table. Choose --labels parquet or csv.")
     kind.check(points)
     if kind.name:
         folder.add(kind.name)
     return kind
+
+
+def _by_cluster(options: argparse.Namespace) -> type[LabelWriter] | None:
+    if not options.partition_by_cluster:
+        return None
+    return ParquetByDistance if options.sort_by_distance else ParquetByCluster

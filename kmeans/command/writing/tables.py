@@ -7,6 +7,7 @@ import io
 import itertools
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
@@ -26,6 +27,7 @@ from kmeans.reading.tables.matrix import is_text
 
 # Labels are gathered up to this size before they are split by cluster, to keep the files few.
 GATHERED_BYTES = 2**26
+_ALL = -1, 2**31 - 1  # clusters
 
 # A spreadsheet runs a cell that starts so, quoted or not, unless it is just a signed number.
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
@@ -83,26 +85,52 @@ class ParquetByCluster(LabelWriter):
     """A Hive folder for each cluster, whose rows stay in order."""
 
     name = "labels"
+    order: tuple[str, ...] = ("cluster",)
 
     def _files(self, index: int, table: pd.DataFrame) -> Files:
-        feather.write_feather(_arrow(table), sink := io.BytesIO(), "uncompressed")
+        by_cluster = _arrow(table).sort_by("cluster")  # it is stable
+        feather.write_feather(by_cluster, sink := io.BytesIO(), "uncompressed")
         return {self._piece(index): sink.getvalue()}
 
     def joins(self) -> Iterator[Work]:
         gathered, size, numbers = [], 0, itertools.count()
         for index in range(self.n_blocks):
             gathered.append(piece := self.destination.folder / self._piece(index))
-            size += feather.read_table(piece, memory_map=True).nbytes  # which reads no values
+            size += _mapped(piece).nbytes
             if size >= GATHERED_BYTES or index == self.n_blocks - 1:
                 yield partial(self._split, gathered, self._numbered(next(numbers)))
                 gathered, size = [], 0
 
-    def _split(self, pieces: list[Path], name: str) -> None:
-        table = pa.concat_tables(map(feather.read_table, pieces)).sort_by("cluster")  # it is stable
+    def _split(self, pieces: list[Path], name: str, clusters: tuple[int, int] = _ALL) -> None:
+        """Write the `pieces`' rows of `clusters`, from the first up to the second."""
+        parts = []
+        for piece in map(_mapped, pieces):
+            start, stop = np.searchsorted(piece["cluster"], clusters)
+            parts.append(piece[start:stop])
+        table = pa.concat_tables(parts).sort_by([(key, "ascending") for key in self.order])
         runs = np.unique(table["cluster"].to_numpy(), return_index=True, return_counts=True)
         for cluster, start, count in zip(*runs, strict=True):
             with self.destination.open(f"{self.name}/cluster={cluster}/{name}") as file:
                 file.write(_parquet(table.slice(start, count).drop_columns("cluster")))
+
+
+class ParquetByDistance(ParquetByCluster):
+    """The same with one file for each cluster, whose nearest rows come first."""
+
+    order = ("cluster", "distance")
+
+    def joins(self) -> Iterator[Work]:
+        pieces = [self.destination.folder / self._piece(index) for index in range(self.n_blocks)]
+        sizes: Counter[int] = Counter()
+        for piece in map(_mapped, pieces):
+            clusters, counts = np.unique(piece["cluster"], return_counts=True)
+            row_bytes = piece.nbytes // max(len(piece), 1)
+            sizes.update(dict(zip(clusters.tolist(), counts * row_bytes, strict=True)))
+        clusters = np.array(sorted(sizes))
+        before = np.cumsum([0, *(sizes[cluster] for cluster in clusters[:-1].tolist())])
+        firsts = clusters[np.unique(before // GATHERED_BYTES, return_index=True)[1]]
+        for stretch in itertools.pairwise([*firsts.tolist(), _ALL[1]]):
+            yield partial(self._split, pieces, self._numbered(0), stretch)
 
 
 class Csv(LabelWriter):
@@ -126,11 +154,17 @@ class Csv(LabelWriter):
                 file.write((self.destination.folder / self._piece(index)).read_bytes())
 
 
+def _mapped(piece: Path) -> pa.Table:
+    """A piece, none of whose values is read yet."""
+    return feather.read_table(piece, memory_map=True)
+
+
 def _arrow(frame: pd.DataFrame) -> pa.Table:
     table = pa.Table.from_pandas(frame, preserve_index=False)
     # `from_pandas` takes NaN for null.
-    distances = pa.array(frame["distance"].to_numpy())
-    table = table.set_column(table.schema.get_field_index("distance"), "distance", distances)
+    for name in frame.columns[frame.columns.get_loc("distance") :: 2]:
+        distances = pa.array(frame[name].to_numpy())
+        table = table.set_column(table.schema.get_field_index(name), name, distances)
     # pandas cannot read its own notes on columns of lists back. Those on nullable ids it needs.
     notes = table.schema.pandas_metadata
     notes["columns"] = [c for c in notes["columns"] if not c["numpy_type"].endswith("[pyarrow]")]

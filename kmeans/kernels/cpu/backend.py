@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from kmeans.kernels.arrays import DeviceArray, aligned_empty, storage_dtype, to_host
-from kmeans.kernels.cpu import assignment, distance, sums
+from kmeans.kernels.cpu import assignment, distance, ranking, sums
 from kmeans.kernels.cpu.bounds import SLAB_WORK
 from kmeans.kernels.cpu.fingerprint import fingerprint
 from kmeans.kernels.cpu.means import CpuMeans
@@ -44,6 +44,8 @@ class CpuKernels:
 
     def assign(self, block: Block, centroids: np.ndarray, hint: Assignment | None) -> Assignment:
         return assignment.assign(block, centroids, hint)
+
+    nearest = staticmethod(ranking.nearest)
 
     def distances(self, block: Block, centroids: np.ndarray, labels: np.ndarray) -> np.ndarray:
         result, centroids = aligned_empty(labels.shape, np.float64), np.ascontiguousarray(centroids)

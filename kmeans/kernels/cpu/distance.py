@@ -30,7 +30,7 @@ def _add_squares(partial_sums: Any, differences: Any) -> Any:
 
 
 @inlined
-def _distance(rows: Rows, row: int, centroids: Rows, label: int, next_row: int) -> Any:
+def distance(rows: Rows, row: int, centroids: Rows, label: int, next_row: int) -> Any:
     sums = splat(0.0)
     for column in range(0, rows.d, LANES):
         prefetch(rows, next_row, column)
@@ -43,7 +43,7 @@ def settle(rows: Rows, row: int, centroids: Rows, candidates: np.ndarray) -> Any
     """The nearest of the `candidates` by canonical distance, and the lowest of those that tie."""
     nearest, shortest = candidates[0], np.inf
     for label in candidates:
-        length = _distance(rows, row, centroids, label, row)
+        length = distance(rows, row, centroids, label, row)
         if length < shortest or (length == shortest and label < nearest):
             nearest, shortest = label, length
     return nearest
@@ -52,7 +52,7 @@ def settle(rows: Rows, row: int, centroids: Rows, candidates: np.ndarray) -> Any
 @kernel
 def distances(rows: Rows, centroids: Rows, labels: np.ndarray, out: np.ndarray) -> None:
     for row in range(len(labels)):
-        out[row] = _distance(rows, row, centroids, labels[row], row + 1)
+        out[row] = distance(rows, row, centroids, labels[row], row + 1)
 
 
 @kernel

@@ -49,18 +49,29 @@ class Motion(NamedTuple):
 @kernel
 def search(rows: Rows, panels: Panels, motion: Motion, bounds: Bounds, tile: Tile) -> Any:
     """Update the rows' bounds. Count the distances that were screened, and settled."""
-    row, stop, scored, settled = np.int64(0), len(bounds.labels), 0, 0
-    while row < stop:
-        row, filled = _age(row, stop, motion, bounds, tile.rows)
-        _tighten(rows, filled, panels, motion, bounds, tile)
-        for group in range(panels.grouping.n_groups):
-            length = fill_queue(group, filled, tile)
-            _score(group, length, panels, bounds.lower, tile)
-            scored += length * panels.grouping.panels_per_group * PANEL
+    row, scored, settled = np.int64(0), 0, 0
+    while row < len(bounds.labels):
+        row, filled, n_scores = screen_tile(rows, row, panels, motion, bounds, tile)
+        scored += n_scores
         _decide(filled, panels, bounds, tile)
         if panels.screen != ROUGH:  # which leaves its doubts to the next screen
             settled += _settle_doubts(rows, filled, panels, bounds, tile)
     return scored, settled
+
+
+@inlined
+def screen_tile(
+    rows: Rows, row: int, panels: Panels, motion: Motion, bounds: Bounds, tile: Tile
+) -> Any:
+    """Score a tile of rows from `row` on. Return the next row, and count the slots and scores."""
+    row, filled = _age(row, len(bounds.labels), motion, bounds, tile.rows)
+    _tighten(rows, filled, panels, motion, bounds, tile)
+    scored = 0
+    for group in range(panels.grouping.n_groups):
+        length = fill_queue(group, filled, tile)
+        _score(group, length, panels, bounds.lower, tile)
+        scored += length * panels.grouping.panels_per_group * PANEL
+    return row, filled, scored
 
 
 @called

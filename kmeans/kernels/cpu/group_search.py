@@ -6,7 +6,7 @@ No choice here changes a label. docs/contributing/kernels.md has the time that e
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -25,7 +25,7 @@ from kmeans.kernels.interface import BOUNDS_SHARE, Block
 
 LEAST_BOUNDS = 4 * LANES  # bytes a row: one vector
 
-_MAX_GROUPS = 256  # limits a tile's scratch, and keeps a group's number within 16 bits
+MAX_GROUPS = 256  # limits a tile's scratch, and keeps a group's number within 16 bits
 _SLAB_BOUNDS = 2**20  # limits the memory of the bounds that a slab needs where none are kept
 
 _COARSE = 16  # from this many features, 16-bit integers pay for their rounding
@@ -33,8 +33,11 @@ _ROUGH = 128  # and bytes for theirs
 _WELL_PRUNED, _HARDLY_PRUNED = 0.4, 0.8  # shares of all distances
 _GUESSING_STRIDE = 16  # a first guess is the nearest among one centroid in so many
 _ROWS_PER_GAP = 64  # finding gaps is a search of k rows, which pays only beside many more
+# Among many centroids, a first search takes gaps for fewer rows too, if they prune in a trial.
+_LARGE_K, _LEAST_ROWS_PER_GAP, _TRIED_GAPS = 2048, 3, 64
 _ROUGH_ROW_COST = 32  # a row's rounding to bytes costs what they save on so many distances
-_SETTLING_COST = 16  # a canonical distance costs what the coarse screen saves on so many
+_ROW_COST = 8  # beside what so many distances cost a row in any case, settling does not matter
+SETTLING_COST = 16  # a canonical distance costs what the coarse screen saves on so many
 
 
 def keeps_bounds(block: Block) -> bool:
@@ -46,13 +49,14 @@ class GroupSearch:
 
     def __init__(self, block: Block, centroids: np.ndarray, frame: Frame) -> None:
         n, is_kept = len(block.rows), keeps_bounds(block)
-        wanted = min(max(block.rows[0].nbytes * BOUNDS_SHARE, LEAST_BOUNDS), 4 * _MAX_GROUPS)
+        wanted = min(max(block.rows[0].nbytes * BOUNDS_SHARE, LEAST_BOUNDS), 4 * MAX_GROUPS)
         budget = min(wanted, block.hint_bytes - 8) if is_kept else wanted
+        self._tries_gaps = _LARGE_K <= len(centroids) <= n // _LEAST_ROWS_PER_GAP
         # With neither bounds nor gaps nothing is pruned, and sorting by length is quicker.
-        by_length = not is_kept and n < _ROWS_PER_GAP * len(centroids)
+        by_length = not (is_kept or self._tries_gaps) and n < _ROWS_PER_GAP * len(centroids)
         self.grouping = Grouping.of(centroids, frame, int(budget) // 4 // LANES * LANES, by_length)
         self.bounds = Bounds.unknown(n, padded(self.grouping.n_groups) if is_kept else 0)
-        self.screens = _screens(*centroids.shape)  # those that pay, in the order of their use
+        self.screens = screens_for(*centroids.shape)  # those that pay, in the order of their use
         self.screened = 1.0  # the share of all distances, in the last search
 
     def update(
@@ -87,10 +91,10 @@ class GroupSearch:
         self, n: int, centroids: np.ndarray, frame: Frame, shifts: np.ndarray | None
     ) -> _Packed:
         """The centroids with their motion, and with their gaps if n rows repay finding those."""
-        k = len(centroids)
+        k, is_first = len(centroids), shifts is None and self._tries_gaps
         shifts = np.zeros(k, np.float32) if shifts is None else shifts
         packed = _Packed(centroids, frame, self.grouping, Motion.of(shifts, self.grouping))
-        if n >= _ROWS_PER_GAP * k:
+        if n >= _ROWS_PER_GAP * k or (is_first and self._gaps_would_prune(packed)):
             # With the centroids as the rows, the lower bounds that come out are the gaps.
             gaps = Bounds.unknown(k, padded(self.grouping.n_groups))
             packed.search(centroids, gaps, self.screens[-1])
@@ -98,14 +102,23 @@ class GroupSearch:
             packed.motion = packed.motion._replace(gaps=gaps.lower)
         return packed
 
+    def _gaps_would_prune(self, packed: _Packed) -> bool:
+        """Judge by those of a few centroids."""
+        few = packed.centroids[:: len(packed.centroids) // _TRIED_GAPS].copy()
+        gaps = Bounds.unknown(len(few), padded(self.grouping.n_groups))
+        packed.search(few, gaps, self.screens[-1])
+        return _share_within_reach(gaps.lower[:, : self.grouping.n_groups]) < _HARDLY_PRUNED
+
     def _guess(self, block: Block, packed: _Packed) -> None:
         """Start each row at its nearest of a few centroids, if the gaps from there will prune."""
         gaps = packed.motion.gaps[:, : self.grouping.n_groups]
-        if len(gaps) and np.mean(gaps <= 2 * gaps.min(axis=1, keepdims=True)) < _WELL_PRUNED:
+        is_large = len(gaps) >= _LARGE_K  # the guess is then cheap, as it is pruned itself
+        if len(gaps) and _share_within_reach(gaps) < (_HARDLY_PRUNED if is_large else _WELL_PRUNED):
             few = self.grouping.members[: len(gaps) : _GUESSING_STRIDE]
-            centroids = packed.centroids[few]
-            frame = Frame.of(centroids, block, fine_only=True)
-            nearest = FullSearch(block, centroids, frame).update(block, centroids, frame, None)
+            block, centroids = replace(block, hint_bytes=0), packed.centroids[few]
+            frame = Frame.of(centroids, block, fine_only=not is_large)
+            search = (GroupSearch if is_large else FullSearch)(block, centroids, frame)
+            nearest = search.update(block, centroids, frame, None)
             few.take(nearest, out=self.bounds.labels, mode="clip")
 
     def _nearness_fails(self, block: Block, packed: _Packed) -> bool:
@@ -131,7 +144,7 @@ class GroupSearch:
             _, settled = packed.search(rows, bounds, self.screens[1], again=True)
             if len(rows) * _ROUGH_ROW_COST > scored:
                 self.screens = self.screens[1:]
-        if settled * _SETTLING_COST > scored:
+        if settled * SETTLING_COST > max(scored, len(rows) * _ROW_COST):
             self.screens = (FINE,)
         return scored / (len(rows) * len(self.grouping.members))
 
@@ -158,7 +171,12 @@ class _Packed:
         return group_kernel.search(Rows.of(rows), panels, motion, bounds, tile)
 
 
-def _screens(k: int, d: int) -> tuple[int, ...]:
+def _share_within_reach(gaps: np.ndarray) -> float:
+    """The share of the groups that a centroid's rows will have to score, roughly."""
+    return float(np.mean(gaps <= 2 * gaps.min(axis=1, keepdims=True)))
+
+
+def screens_for(k: int, d: int) -> tuple[int, ...]:
     if HAS_ROUGH_SCREEN and d >= _ROUGH and k > 2 * _ROUGH_ROW_COST:
         return ROUGH, COARSE
     return (COARSE if d >= _COARSE and INSTRUCTION_SET in ("avx2", "avx512") else FINE,)

@@ -40,19 +40,25 @@ class Grouping(NamedTuple):
         There the long ones are the small clusters, which move most and are near to few rows.
         Kept together, they do not drag down the bounds of the short ones, which every row is near.
         """
-        k = len(centroids)
-        n_panels = math.ceil(k / PANEL)
-        panels_per_group = math.ceil(n_panels / max_groups)
-        group_size = panels_per_group * PANEL
         centred = frame.centred(centroids)
         if by_length:
             order = np.argsort(np.einsum("ij,ij->i", centred, centred))
         else:
+            group_size = _group_size(len(centroids), max_groups)
             order = _order_by_nearness((centred * 2.0**-40).astype(np.float32), group_size)
-        members = np.full(n_panels * PANEL, -1, np.int32)
+        return cls.in_order(order, max_groups, by_length)
+
+    @classmethod
+    def in_order(cls, order: np.ndarray, max_groups: int, by_length: bool = False) -> Grouping:
+        k, group_size = len(order), _group_size(len(order), max_groups)
+        members = np.full(padded(k, PANEL), -1, np.int32)
         members[:k] = order
         group_of = (np.argsort(order) // group_size).astype(np.uint32)
-        return cls(members, group_of, panels_per_group, math.ceil(k / group_size), by_length)
+        return cls(members, group_of, group_size // PANEL, math.ceil(k / group_size), by_length)
+
+
+def _group_size(k: int, max_groups: int) -> int:
+    return padded(math.ceil(k / max_groups), PANEL)
 
 
 def _order_by_nearness(points: np.ndarray, group_size: int) -> np.ndarray:

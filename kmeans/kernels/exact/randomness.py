@@ -7,6 +7,7 @@ counter-based generator. It takes only integer arithmetic, so every device agree
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import lru_cache
 from types import ModuleType
 
 import numpy as np
@@ -24,9 +25,15 @@ class Stream:
 
     def uniform(self, start: int, count: int, xp: ModuleType = np) -> DeviceArray:
         """The sequence's float64 numbers in (0, 1], from position `start`."""
-        key = np.random.SeedSequence(self.seed, spawn_key=[self.restart, self.number])
-        bits = scrambled_positions(start, count, key.generate_state(1, np.uint64)[0], xp)
+        bits = scrambled_positions(start, count, _key_for(self.seed, self.restart, self.number), xp)
         return ((bits >> np.uint64(11)) + np.uint64(1)).astype(np.float64) * 2.0**-53
+
+
+@lru_cache(64)
+def _key_for(seed: int, *numbers: int) -> np.uint64:
+    return np.uint64(
+        np.random.SeedSequence(seed, spawn_key=numbers).generate_state(1, np.uint64)[0]
+    )
 
 
 def scrambled_positions(start: int, count: int, key: np.uint64, xp: ModuleType = np) -> DeviceArray:

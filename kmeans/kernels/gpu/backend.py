@@ -55,6 +55,20 @@ class GpuKernels:
         require_sound_kernels(cupy.cuda.Device().id, block.rows.dtype, *centroids.shape)
         return assign(block, centroids, hint)
 
+    def nearest(
+        self, block: Block, centroids: np.ndarray, n: int
+    ) -> tuple[DeviceArray, DeviceArray]:
+        shape = len(block.rows), n
+        labels, squares = cupy.empty(shape, np.int32), cupy.empty(shape, np.float64)
+        for span, slab in self.samples.distances(block.rows, Centroids.of(centroids).exact):
+            block.raise_if_cancelled()
+            each = cupy.arange(len(slab))
+            for rank in range(n):
+                labels[span, rank] = nearest = slab.argmin(axis=1)
+                squares[span, rank] = slab[each, nearest]
+                slab[each, nearest] = math.inf
+        return labels, squares
+
     def distances(self, block: Block, centroids: np.ndarray, labels: DeviceArray) -> DeviceArray:
         n, d = block.rows.shape
         exact_centroids = Centroids.of(centroids).exact

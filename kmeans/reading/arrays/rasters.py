@@ -20,7 +20,7 @@ from kmeans.reading.arrays import variables
 from kmeans.reading.arrays.markers import Markers, RowDecoder
 from kmeans.reading.arrays.stored import Stored, lazy_array
 from kmeans.reading.options import ReadOptions, listing, require_names
-from kmeans.reading.points import Points, Source
+from kmeans.reading.points import Points, Source, result_columns
 from kmeans.reading.schema import Schema
 from kmeans.reading.validation import checked_rows
 from kmeans.wording import mention
@@ -202,16 +202,24 @@ class RasterPoints(Points):
         """The pixels' dimensions and coordinates, around values that mean nothing."""
         return self._unflattened(np.broadcast_to(np.int8(0), math.prod(self._shape)))
 
-    def labels_like(self, labels: DeviceArray) -> xr.DataArray:
-        result = self._unflattened(labels).rename("cluster")
+    def labels_like(self, labels: DeviceArray, *last_dims: str) -> xr.DataArray:
+        result = self._unflattened(labels, *last_dims).rename("cluster")
         # As an attribute it is written with the file, and leaves the labels integers.
         return result.assign_attrs(_FillValue=labels.dtype.type(-1))
 
     def distances_like(self, distances: DeviceArray) -> xr.DataArray:
         return self._unflattened(distances, "cluster").rename("distance")
 
+    def ranks_like(self, labels: DeviceArray, distances: DeviceArray) -> tuple[Any, Any]:
+        return self.labels_like(labels, "rank"), self._unflattened(distances, "rank").rename(
+            "distance"
+        )
+
     def table(self, labels: DeviceArray, distances: DeviceArray) -> xr.Dataset:
-        arrays = {"cluster": self.labels_like(labels), "distance": self._unflattened(distances)}
+        arrays = {
+            name: (self.labels_like if name.startswith("cluster") else self._unflattened)(column)
+            for name, column in result_columns(labels, distances).items()
+        }
         return xr.Dataset(arrays)
 
     def _unflattened(self, result: DeviceArray, *last_dims: str) -> xr.DataArray:

@@ -36,8 +36,10 @@ class Checkpointing:
             "random_state": settings.seed,
             "n_init": settings.n_init,
             "effort": settings.effort,
-            # One run can be taken further, but earlier restarts would have gone further too.
-            "max_iter": settings.max_iter if settings.n_init > 1 else None,
+            # One run can be taken further, but earlier restarts would have gone further too,
+            # and a capped run takes its last epoch differently.
+            "max_iter": settings.max_iter if settings.n_init > 1 or settings.cap else None,
+            **({"max_cluster_size": settings.cap} if settings.cap else {}),
             **others,
         }
         if resume:

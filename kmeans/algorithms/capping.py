@@ -1,0 +1,105 @@
+"""A move for Lloyd's loop that keeps every cluster within a number of rows.
+
+Labels stay the nearest centroid, so only centroids can bring that about. A cluster that is too
+large is split among centroids that others can spare, and later epochs settle the parts.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from kmeans.algorithms.lloyd import Update, to_means
+from kmeans.algorithms.neighbours import nearest_others
+from kmeans.algorithms.totals import Totals
+from kmeans.engine.points import PointSet
+from kmeans.kernels.arrays import to_host
+from kmeans.kernels.cpu.distance import paired_distances
+from kmeans.kernels.exact.randomness import Stream
+from kmeans.kernels.norms import directions, unit_rows
+from kmeans.kernels.partials import Sample, first_occurrences
+
+_STREAMS = 2**36  # one for each epoch
+_MOST_SPLITTING_EPOCHS = 150  # then the cap is out of reach, and the clusters are left to settle
+_DRAWN = 32  # rows for each new centroid, as some may be equal
+_OFFSET = 0.05  # of the way to a row, where the parts begin
+_NEGLIGIBLE = 1e-5  # of the inertia, times the epoch's number squared, so that every fit ends
+
+
+@dataclass
+class Capping:
+    """The textbook's move, with the splits that keep clusters to `cap` rows."""
+
+    points: PointSet
+    tol: float
+    cap: int
+    max_iter: int
+    stream: Stream  # any of the restart's
+    index: int  # of the last epoch
+
+    def __call__(self, totals: Totals, old: np.ndarray) -> Update:
+        self.index += 1
+        tries = totals.counts.max() > self.cap and self.index <= _MOST_SPLITTING_EPOCHS
+        splits = self._splits(totals, old) if tries else []
+        update = to_means(self.points, self.tol, totals, old)
+        if splits:
+            new = self._split(np.array(update.centroids), splits)
+            return Update(new, update.inertia, totals.shift(old, new))
+
+        # The means may be over the cap again. If they gain little, the centroids stay as they are.
+        gain = update.inertia - totals.inertia(update.centroids) * self.points.inertia_unit
+        is_settled = gain <= _NEGLIGIBLE * self.index**2 * update.inertia and totals.weights.all()
+        if not (update.converged or is_settled or self.index == self.max_iter):
+            return update
+        score = update.score or self.points.score(update.centroids)
+        if (score.counts <= np.maximum(totals.counts, self.cap)).all():
+            return update._replace(score=score)
+        return Update(old, update.inertia, 0.0, update.converged or bool(is_settled))
+
+    def _splits(self, totals: Totals, old: np.ndarray) -> list[tuple[list[int], np.ndarray]]:
+        """For each cluster that can be split: its parts' numbers, and a row for each new one."""
+        counts, stream = totals.counts, replace(self.stream, number=_STREAMS + self.index)
+        wanted = np.maximum(counts - 1, 0) // self.cap
+        spare = self._spare(totals, np.asarray(totals.centroids(old)), int(wanted.sum()))
+        if not spare:
+            return []
+        least = np.where(wanted > 0, totals.weights / (_DRAWN * np.maximum(wanted, 1)), np.inf)
+        hands, splits = self.points.deal(old, np.ones(len(counts)), least, stream), []
+        for cluster in sorted(hands.parts, key=lambda cluster: (-counts[cluster], cluster)):
+            rows = to_host(hands.sample(cluster).rows)
+            rows = rows[first_occurrences(rows)]
+            if count := min(int(wanted[cluster]), len(rows) - 1, len(spare)):
+                rows = Sample(rows, np.ones(len(rows))).thinned(count, stream).rows
+                splits.append(([cluster, *spare[:count]], rows))
+                del spare[:count]
+        return splits
+
+    def _spare(self, totals: Totals, means: np.ndarray, most: int) -> list[int]:
+        """The centroids of small clusters, whose rows a neighbour could take at least cost."""
+        if len(means) == 1:
+            return []
+        neighbours = nearest_others(self.points.kernels, means, 1)[:, 0]
+        costs = totals.weights * paired_distances(means, means[neighbours])
+        is_free, spare = 2 * totals.counts <= self.cap, list[int]()
+        for centroid in np.argsort(costs, kind="stable").tolist():
+            if is_free[centroid] and len(spare) < most:
+                spare.append(centroid)
+                is_free[neighbours[centroid]] = False
+        return spare
+
+    def _split(
+        self, centroids: np.ndarray, splits: list[tuple[list[int], np.ndarray]]
+    ) -> np.ndarray:
+        """Put the parts equally far around their mean, so that each gets a cone of its rows."""
+        for numbers, rows in splits:
+            mean = centroids[numbers[:1]].astype(np.float64)
+            ways = unit_rows(rows - mean, np.empty(rows.shape))
+            ways = np.concatenate([-np.cumsum(np.nan_to_num(ways), axis=0)[-1:], ways])
+            ways = np.nan_to_num(unit_rows(ways, np.empty(ways.shape)))
+            parts = mean + _OFFSET * np.sqrt(paired_distances(rows, mean).max()) * ways
+            centroids[numbers] = (
+                directions(parts, centroids[numbers]) if self.points.on_sphere else parts
+            )
+        centroids.flags.writeable = False
+        return centroids

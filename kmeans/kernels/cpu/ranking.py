@@ -1,0 +1,199 @@
+"""Rank each row's few nearest centroids, with the group search's screens.
+
+A screen gives each group's lowest score, whose it is, and the second lowest. Centroids are dealt
+to the groups at random, so a row's nearest seldom share one, and canonical distances are mostly
+taken to the winners of a few groups alone.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from kmeans.kernels.compiling import called, inlined, kernel
+from kmeans.kernels.cpu import simd
+from kmeans.kernels.cpu.bounds import UNBOUNDED, UP, Bounds
+from kmeans.kernels.cpu.distance import distance
+from kmeans.kernels.cpu.group_kernel import Motion, screen_tile
+from kmeans.kernels.cpu.group_search import MAX_GROUPS, SETTLING_COST, screens_for
+from kmeans.kernels.cpu.microkernel import PANEL
+from kmeans.kernels.cpu.panels import Grouping, Panels
+from kmeans.kernels.cpu.rows import Rows
+from kmeans.kernels.cpu.screens import FINE, Frame
+from kmeans.kernels.cpu.simd import LANES
+from kmeans.kernels.cpu.tile import Tile
+from kmeans.kernels.interface import Block
+from kmeans.kernels.memo import remembered
+
+_SLAB_ROWS = 2048  # whose bounds stay in the cache
+_LEAST_SCREENED = 2**19  # multiply-adds; fewer are quicker to take than a screen is to set up
+_HEADROOM = 8  # bits above the centroids, so that one packing serves rows of any usual size
+
+
+class Ranks(NamedTuple):
+    """For each row, the nearest centroids so far, in order."""
+
+    labels: np.ndarray  # (rows, n) int32
+    squares: np.ndarray  # (rows, n) canonical distances
+
+
+def nearest(block: Block, centroids: np.ndarray, n: int) -> Ranks:
+    """See `kmeans.kernels.interface.Kernels.nearest`."""
+    centroids, shape = np.ascontiguousarray(centroids), (len(block.rows), n)
+    (k, d), targets = centroids.shape, Rows.of(centroids)
+    ranks = Ranks(np.empty(shape, np.int32), np.empty(shape))
+    if k <= 2 * n or block.rows.size * k < _LEAST_SCREENED:
+        for start, stop in block.slabs(_SLAB_ROWS):
+            labels, squares = ranks.labels[start:stop], ranks.squares[start:stop]
+            _rank_all(Rows.of(block.rows[start:stop]), targets, k, labels, squares)
+        return ranks
+
+    screens, tile = [*screens_for(k, d), FINE], None
+    for start, stop in block.slabs(_SLAB_ROWS):
+        if tile is None:
+            panels, motion = _packed(centroids, block, screens[0])
+            panels, tile = panels._replace(centroids=targets), Tile.empty(panels)
+        bounds = Bounds.unknown(stop - start, len(motion.drifts))
+        own, rows = Ranks(*(array[start:stop] for array in ranks)), Rows.of(block.rows[start:stop])
+        picks = np.empty(len(motion.drifts), np.int32), np.empty(min(n, len(motion.drifts)))
+        settled = _rank(rows, panels, motion, bounds, tile, own, *picks)
+        if (settled / (stop - start) - n) * SETTLING_COST > k and screens[0] != FINE:
+            screens, tile = screens[1:], None
+    return ranks
+
+
+def _packed(centroids: np.ndarray, block: Block, screen: int) -> tuple[Panels, Motion]:
+    """Panels without their `centroids`, which a service's every call may then share."""
+    k, largest = len(centroids), remembered(centroids, "largest", lambda: _largest(centroids))
+    high = max(math.frexp(largest)[1] + _HEADROOM, math.frexp(block.magnitude)[1])
+
+    def pack() -> tuple[Panels, Motion]:
+        frame = Frame.of(centroids, Block(block.rows, math.ldexp(1.0, high)))
+        grouping = Grouping.in_order(np.random.default_rng(0).permutation(k), MAX_GROUPS)
+        panels = Panels.of(centroids, frame, grouping, screen)
+        motion = Motion.of(np.zeros(k, np.float32), grouping)
+        return panels._replace(centroids=Rows.of(centroids[:1].copy())), motion
+
+    is_usual = high == math.frexp(largest)[1] + _HEADROOM
+    return remembered(centroids, ("ranking", screen), pack) if is_usual else pack()
+
+
+def _largest(centroids: np.ndarray) -> float:
+    return max(float(centroids.max()), -float(centroids.min()))
+
+
+@kernel
+def _rank_all(rows: Rows, centroids: Rows, k: int, labels: np.ndarray, squares: np.ndarray) -> None:
+    for row in range(len(labels)):
+        _clear(squares[row])
+        for label in range(k):
+            _enter(label, distance(rows, row, centroids, label, row), labels[row], squares[row])
+
+
+@kernel
+def _rank(
+    rows: Rows,
+    panels: Panels,
+    motion: Motion,
+    bounds: Bounds,
+    tile: Tile,
+    ranks: Ranks,
+    groups: np.ndarray,
+    lowest: np.ndarray,
+) -> int:
+    """Fill in `ranks`, from `bounds` that rule nothing out. Count the canonical distances."""
+    row, settled = np.int64(0), 0
+    while row < len(bounds.labels):
+        row, filled, _ = screen_tile(rows, row, panels, motion, bounds, tile)
+        for slot in range(filled):  # every group has scored every slot, in order
+            lower = bounds.lower[tile.rows[slot]]
+            count = _choose_groups(lower, groups, lowest)
+            settled += _settle(rows, slot, lower, groups, count, panels, tile, ranks)
+    return settled
+
+
+@called
+def _choose_groups(lower: np.ndarray, groups: np.ndarray, lowest: np.ndarray) -> int:
+    """List as many `groups` of the `lowest` bounds as that has room for, and count them."""
+    _clear(lowest)
+    count = 0
+    for first in range(0, len(lower), LANES):
+        chosen = simd.lanes_at_most(simd.load(lower, first), lowest[-1])
+        while chosen:
+            group, chosen = first + trailing_zeros(chosen), chosen & chosen - 1
+            if lower[group] < UNBOUNDED:
+                _enter(group, np.float64(lower[group]), groups, lowest)
+                count += 1
+    return min(count, len(lowest))
+
+
+@called
+def _settle(
+    rows: Rows,
+    slot: int,
+    lower: np.ndarray,
+    groups: np.ndarray,
+    count: int,
+    panels: Panels,
+    tile: Tile,
+    ranks: Ranks,
+) -> int:
+    """Rank the winners of `count` `groups`, then all else within reach. Count the distances."""
+    row, size, opened = np.int64(tile.rows[slot]), panels.grouping.panels_per_group * PANEL, 0
+    _clear(ranks.squares[row])
+    for group in groups[:count]:
+        _offer(rows, row, np.int64(tile.places[group, slot]), panels, ranks)
+        lower[group], opened = UNBOUNDED, opened + 1
+    for first in range(0, len(lower), LANES):
+        chosen = simd.lanes_at_most(simd.load(lower, first), _reach(row, panels, ranks))
+        while chosen:
+            group, chosen = first + trailing_zeros(chosen), chosen & chosen - 1
+            if lower[group] < UNBOUNDED:
+                _offer(rows, row, np.int64(tile.places[group, slot]), panels, ranks)
+                groups[opened], opened = group, opened + 1
+    settled = opened
+    for group in groups[:opened]:
+        second = np.sqrt(tile.seconds[group, slot]) * panels.frame.down - tile.blurs[slot]
+        if second <= _reach(row, panels, ranks):
+            for place in range(group * size, min((group + 1) * size, len(panels.values))):
+                if place != tile.places[group, slot]:
+                    _offer(rows, row, place, panels, ranks)
+                    settled += 1
+    return settled
+
+
+@inlined
+def _reach(row: int, panels: Panels, ranks: Ranks) -> Any:
+    """No centroid whose lower bound is beyond this can enter the row's ranks."""
+    length = np.sqrt(ranks.squares[row, -1]) * panels.frame.scale
+    return np.float32(length) * UP + panels.frame.least_blur
+
+
+@called
+def _offer(rows: Rows, row: int, place: int, panels: Panels, ranks: Ranks) -> None:
+    label = np.int64(panels.grouping.members[place])
+    square = distance(rows, row, panels.centroids, label, row)
+    _enter(label, square, ranks.labels[row], ranks.squares[row])
+
+
+@inlined
+def _clear(values: np.ndarray) -> None:
+    for place in range(len(values)):
+        values[place] = np.inf
+
+
+@inlined
+def _enter(number: int, value: float, numbers: np.ndarray, values: np.ndarray) -> None:
+    """Put a finite `value` among the ascending `values`, if it is low enough. Ties go by number."""
+    place = len(values)
+    while place and (
+        value < values[place - 1] or (value == values[place - 1] and number < numbers[place - 1])
+    ):
+        if place < len(values):
+            numbers[place], values[place] = numbers[place - 1], values[place - 1]
+        place -= 1
+    if place < len(values):
+        numbers[place], values[place] = number, value
