@@ -2,11 +2,13 @@
 
 import gzip
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 FASHION_FOLDER = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist
+WORDNET_FOLDER = Path("/usr/share/wordnet")  # Debian's wordnet-base
 CACHE = Path.home() / ".cache" / "dask-kmeans-benchmarks"
 
 
@@ -51,6 +53,23 @@ def tokens(model="paraphrase-multilingual-MiniLM-L12-v2"):
 
 def english_tokens():
     return tokens("all-MiniLM-L6-v2")
+
+
+def gloss_texts():
+    if not WORDNET_FOLDER.exists():
+        raise SystemExit("WordNet is missing: apt-get install wordnet-base")
+    files = (WORDNET_FOLDER / f"data.{kind}" for kind in ("noun", "verb", "adj", "adv"))
+    lines = (line for file in files for line in file.read_text().splitlines())
+    return [line.partition("|")[2] for line in lines if not line.startswith(" ")]
+
+
+def glosses(hashed=False):
+    """Sparse rows of TF-IDF or, if `hashed`, of 2**20 hashed counts. None is empty."""
+    from sklearn.feature_extraction.text import HashingVectorizer, TfidfVectorizer
+
+    kind = HashingVectorizer if hashed else partial(TfidfVectorizer, min_df=3, max_df=0.3)
+    rows = kind(stop_words="english", dtype=np.float32).fit_transform(gloss_texts())
+    return rows[np.diff(rows.indptr) > 0]
 
 
 @dataclass(frozen=True)

@@ -11,18 +11,31 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from kmeans.algorithms.epoch import Epoch
     from kmeans.estimators.kmeans import KMeans
+    from kmeans.estimators.minibatch import MiniBatchKMeans
     from kmeans.fitting import fit
     from kmeans.model import Model, load
     from kmeans.reading import Points, read
     from kmeans.sweeping import Sweep, sweep
 
-__all__ = ["Epoch", "KMeans", "Model", "Points", "Sweep", "fit", "load", "read", "sweep"]
+__all__ = [
+    "Epoch",
+    "KMeans",
+    "MiniBatchKMeans",
+    "Model",
+    "Points",
+    "Sweep",
+    "fit",
+    "load",
+    "read",
+    "sweep",
+]
 __version__ = version("dask-kmeans")
 
 # Names load on first use: Dask's arrays pull in pandas and SciPy wherever those are installed.
 _MODULES = {
     "Epoch": "algorithms.epoch",
     "KMeans": "estimators.kmeans",
+    "MiniBatchKMeans": "estimators.minibatch",
     "Model": "model",
     "Points": "reading",
     "Sweep": "sweeping",

@@ -17,7 +17,7 @@ from kmeans.kernels.preparation import Metric, Missing
 from kmeans.model import Model
 from kmeans.preprocessing import checks
 from kmeans.preprocessing.inputs import Given
-from kmeans.preprocessing.precedent import Default, Precedent
+from kmeans.preprocessing.precedent import Default
 from kmeans.storage.checkpoints.checkpointing import Checkpointing
 from kmeans.storage.checkpoints.folder import Folder
 from kmeans.wording import mention, warn
@@ -59,8 +59,8 @@ def fit(
     Parameters
     ----------
     points : array of shape (n, d), DataFrame, DataArray, path or Points
-        A NumPy, CuPy or Dask array of any real dtype and any chunking, or anything else that
-        `kmeans.read` takes or returns. It is never changed.
+        A NumPy, CuPy, sparse or Dask array of any real dtype and any chunking, or anything else
+        that `kmeans.read` takes or returns. It is never changed.
     k : int
         The number of clusters, from 1 to n.
     init : "auto", "k-means||", "k-means++", "random", array of shape (k, d) or Model
@@ -125,7 +125,7 @@ def fit(
         )
     checks.callback(callback)
     job = Job(client, device, progress, persist)
-    precedent = precedent_of(init) if isinstance(init, Model) else None
+    precedent = init._precedent if isinstance(init, Model) else None
     given = Given(
         points, sample_weight, precedent, metric=metric, missing=missing, standardize=standardize
     )
@@ -143,8 +143,8 @@ def fit(
         others = {**given.keywords, "max_samples": np.asarray(max_samples).item()}
         checkpointing = Checkpointing(folder, resume, settings, **others)
 
-    with job.started(given, k, settings.seed, max_samples, fingerprinted=checkpoint is not None):
-        model = job.model(job.run(job.adapted(settings), callback, checkpointing))
+    with job.started(given, settings, max_samples, fingerprinted=checkpoint is not None):
+        model = Model(**job.fields(job.run(job.adapted(settings), callback, checkpointing)))
     if settings.cap and (largest := int(model.counts.max())) > settings.cap:
         warn(_over_the_cap(model, largest, settings.cap, max_samples))
     return model
@@ -161,7 +161,3 @@ def _over_the_cap(model: Model, largest: int, cap: int, max_samples: object) -> 
         remedy = mention("Raise {max_samples}, as the sample only estimates the sizes.")
     fault = f" was not reached: the largest cluster has {largest:,} rows. "
     return mention("{max_cluster_size=}", cap) + fault + remedy
-
-
-def precedent_of(model: Model) -> Precedent:
-    return Precedent(model.centroids, model._preparation, model._schema)

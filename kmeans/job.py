@@ -1,4 +1,4 @@
-"""The set-up that `fit` and `sweep` share: place the points, run the algorithms, make models."""
+"""What `fit`, `sweep` and `update` share: place the points, run the algorithms, sum up."""
 
 from __future__ import annotations
 
@@ -14,13 +14,13 @@ from kmeans.algorithms.epoch import Epoch
 from kmeans.algorithms.lloyd import State
 from kmeans.algorithms.restarts import Progress, restarts
 from kmeans.algorithms.settings import Settings
+from kmeans.engine.arrays import sparse_meta
 from kmeans.engine.placement import Placement
 from kmeans.engine.points import PointSet
-from kmeans.engine.schedulers import following, scheduler_for
+from kmeans.engine.schedulers import Threads, following, scheduler_for
 from kmeans.engine.timing import Timing
 from kmeans.kernels.exact.integer_sums import as_float
 from kmeans.kernels.scan import check_magnitude
-from kmeans.model import Model
 from kmeans.monitoring.listener import FitInfo, FitResult
 from kmeans.monitoring.listeners import listening
 from kmeans.monitoring.profile import Profile
@@ -48,20 +48,29 @@ def checked_settings(
 
 
 class Job:
-    """One call's workers, listeners and placed points."""
+    """One call's workers, listeners and placed points. With `is_direct`, this thread works."""
 
-    def __init__(self, client: Any, device: Any, progress: Any, persist: Any) -> None:
+    def __init__(
+        self, client: Any, device: Any, progress: Any, persist: Any, is_direct: bool = False
+    ) -> None:
         self._progress = checks.switch("progress", progress, "auto")
         self._persist = checks.switch("persist", persist, "auto")
-        self._scheduler, self._device = scheduler_for(client), device
-        checks.device(device, self._scheduler)
+        self._scheduler = Threads(1) if is_direct else scheduler_for(client)
+        self._device: Any = "cpu" if is_direct else device
+        checks.device(self._device, self._scheduler)
         self.profile = self._recent = Profile()  # since the last model, and the last epoch
 
     @contextmanager
     def started(
-        self, given: Given, k: int, seed: int, max_samples: Any = None, fingerprinted: bool = False
+        self,
+        given: Given,
+        settings: Settings,
+        max_samples: Any = None,
+        fingerprinted: bool = False,
+        least_rows: int | None = None,
     ) -> Iterator[PointSet]:
-        """Place the points, or `max_samples` of them, for fits of up to `k` clusters."""
+        """Place the points, or `max_samples` of them, for fits of up to `settings.k` clusters."""
+        k, seed = settings.k, settings.seed
         self._seed, self._schema, self._summary = seed, given.points.schema, given.points.summary
         self._last_k, source = k, getattr(given.points.source, "name", None)
         with (
@@ -70,8 +79,13 @@ class Job:
             scheduler.span("kmeans"),
         ):
             self._scheduler = scheduler
+            if sparse_meta(given.rows) is not None:
+                breathes = isinstance(settings.init, str) and settings.init == "auto"
+                breathes = breathes and settings.effort > 0
+                checks.room_for_centroids(k, given.rows.shape[1], given.dtype, breathes, scheduler)
             self.listener.stage("Reading the points")
-            self._prepared = prepared = Prepared(given, k, scheduler, self._device, self._persist)
+            prepared = Prepared(given, least_rows or k, scheduler, self._device, self._persist)
+            self._prepared = prepared
             arrays, n, persist = prepared.arrays, len(prepared.rows), prepared.persist
             if (size := checks.sample_count(max_samples, n, k) or n) < n:
                 arrays, persist = list(map(Subsample(n, size, seed).of, arrays)), self._persist
@@ -99,7 +113,7 @@ class Job:
     ) -> State:
         """The best state that one fit reaches, scored."""
         points, listener, progress = self._points, self.listener, None
-        listener.started(self._info(settings, checkpointing))
+        self.announce(settings, checkpointing)
         ahead = 0 if callback else _UNSAVED_EPOCHS if checkpointing else math.inf
 
         with ExitStack() as stack:
@@ -111,51 +125,65 @@ class Job:
                 progress = later
                 if checkpointing:
                     checkpointing.save(progress)
-                if self._told(progress.state, callback):
+                if self.tell(progress.state, callback):
                     break
             assert progress is not None
             return progress.outcome(points, settings.cap)
 
-    def model(self, state: State) -> Model:
-        """The model for a scored `state`. Its profile is the time since the model before it."""
+    def fields(self, state: State, weights: np.ndarray | None = None) -> dict[str, Any]:
+        """The `Model`'s fields for a scored `state`, whose clusters' `weights` an update knows.
+
+        Its profile is the time since the model before it.
+        """
+        is_fit, is_weighted = weights is None, self._prepared.weights is not None
         points, prepared, score, k = self._points, self._prepared, state.score, len(state.centroids)
         if points.n < len(prepared.rows):
             self._placement.close()
             self.listener.stage("Scoring all the rows")
             everything = self._place(prepared.arrays, k, persist=False)
             with prepared.naming_defects(), everything:
-                score = score_all(everything, state.centroids, points.arithmetic)
+                score, exact = score_all(everything, state.centroids, points.arithmetic)
+        elif is_fit and is_weighted:
+            exact = points.cluster_weights(state.centroids)
         assert score is not None
-        if (filled := int(score.occupied.sum())) < k and score.inertia == 0:
+        if weights is None:
+            weights = np.array(list(map(as_float, exact))) if is_weighted else score.counts
+            weights = weights * points.arithmetic.weight_unit
+        if is_fit and (filled := int(score.occupied.sum())) < k and score.inertia == 0:
+            from sklearn.exceptions import ConvergenceWarning
+
             remedy = "Choose a smaller k."
             if 0 < points.arithmetic.magnitude < 1e-140:
                 remedy = "Squares of such small differences vanish in float64: scale the points up."
             warn(
                 f"Only {counted(filled, 'distinct row')} of positive weight "
                 f"{'was' if filled == 1 else 'were'} found for k={k}, "
-                f"so {k - filled} of the clusters stay empty. {remedy}"
+                f"so {k - filled} of the clusters stay empty. {remedy}",
+                ConvergenceWarning,
             )
-        model = Model(
-            centroids=prepared.preparation.restored(state.centroids),
-            counts=score.counts,
-            inertia=as_float(score.inertia) * points.inertia_unit,
-            converged=state.converged,
-            random_state=self._seed,
-            history=state.history,
-            profile=self.profile,
-            n_skipped=prepared.n_skipped,
-            summary=self._summary,
-            _schema=self._schema,
-            _preparation=prepared.preparation,
-            _prepared_centroids=state.centroids,
-        )
-        result = FitResult(model.converged, model.history[-1], model.inertia, model.counts)
-        self.listener.finished(result)
+        inertia = as_float(score.inertia) * points.inertia_unit
+        fields = {
+            "centroids": prepared.preparation.restored(state.centroids),
+            "counts": score.counts,
+            "weights": weights,
+            "inertia": inertia,
+            "converged": state.converged,
+            "random_state": self._seed,
+            "history": state.history,
+            "profile": self.profile,
+            "n_skipped": prepared.n_skipped,
+            "summary": self._summary,
+            "_schema": self._schema,
+            "_preparation": prepared.preparation,
+            "_prepared_centroids": state.centroids,
+        }
+        self.listener.finished(FitResult(state.converged, state.history[-1], inertia, score.counts))
         self.profile = Profile()
-        return model
+        return fields
 
-    def _info(self, settings: Settings, checkpointing: Checkpointing | None) -> FitInfo:
-        return FitInfo(
+    def announce(self, settings: Settings, checkpointing: Checkpointing | None = None) -> None:
+        """Tell the listeners what is about to run."""
+        info = FitInfo(
             n=self._points.n,
             d=self._points.d,
             k=settings.k,
@@ -167,6 +195,7 @@ class Job:
             n_init=settings.n_init,
             last_k=self._last_k,
         )
+        self.listener.started(info)
 
     def _place(self, arrays: list[Any], k: int, persist: Any) -> Placement:
         return Placement(arrays, self._scheduler, self._device, k, persist, self._record)
@@ -176,7 +205,7 @@ class Job:
         with self._scheduler.span("epochs" if last and isinstance(last.state, State) else "seed"):
             return next(steps, None)
 
-    def _told(self, state: object, callback: Callable[[Epoch], object] | None) -> bool:
+    def tell(self, state: object, callback: Callable[[Epoch], object] | None = None) -> bool:
         """Tell the listeners and the callback of an epoch. Return whether to stop there."""
         recent, self._recent = self._recent, Profile()
         if not isinstance(state, State):

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from fsspec.implementations.local import LocalFileSystem
@@ -14,12 +16,16 @@ from kmeans.algorithms.epoch import Epoch
 from kmeans.engine.labelling import Labeller
 from kmeans.engine.layout import is_small
 from kmeans.engine.schedulers import scheduler_for
+from kmeans.job import Job
 from kmeans.kernels.devices import Device
 from kmeans.kernels.preparation import Metric, Missing, Preparation
 from kmeans.monitoring.profile import Profile
 from kmeans.preprocessing import checks
+from kmeans.preprocessing.inputs import Given
+from kmeans.preprocessing.precedent import Precedent
 from kmeans.reading import Points, Schema, read_as
 from kmeans.storage import model_file, npz
+from kmeans.updating import updated
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -37,10 +43,12 @@ class Model:
         In the points' own units. float32 for float32, float16, boolean, and 8- or 16-bit integer
         points; else float64.
     counts : ndarray of shape (k,)
-        The rows nearest each centroid, unweighted.
+        The rows nearest each centroid, unweighted. An update adds its rows.
+    weights : ndarray of shape (k,)
+        Each cluster's total weight, which is what it carries into an update.
     inertia : float
         The weighted sum of squared distances from the rows to their nearest centroids; under
-        cosine, of the distances 1 − cos.
+        cosine, of the distances 1 − cos. After an update, of the new rows alone.
     converged : bool
         Whether `tol` was met.
     random_state : int
@@ -63,13 +71,69 @@ class Model:
     profile: Profile
     n_skipped: int
     summary: str = ""
+    weights: np.ndarray = None  # type: ignore[assignment]  # by default the counts
+    # The inertia for each unit of weight: the fit's, and that of the last update's rows before it.
+    _fitted_error: float = None  # type: ignore[assignment]  # by default the model's own
+    _recent_error: float = math.nan
     _schema: Schema
     _preparation: Preparation
     _prepared_centroids: np.ndarray  # in the space in which distances are measured
 
     def __post_init__(self) -> None:
-        for array in (self.centroids, self.counts, self._prepared_centroids):
+        if self.weights is None:
+            object.__setattr__(self, "weights", self.counts.astype(np.float64))
+        if self._fitted_error is None:
+            total = math.fsum(self.weights.tolist())
+            object.__setattr__(self, "_fitted_error", self.inertia / total if total else math.nan)
+        for array in (self.centroids, self.counts, self.weights, self._prepared_centroids):
             array.flags.writeable = False
+
+    @classmethod
+    def from_centroids(
+        cls,
+        centroids: Any,
+        *,
+        counts: Any = None,
+        metric: Metric = "euclidean",
+        columns: Iterable[str] | None = None,
+    ) -> Model:
+        """A model of `(k, d)` centroids that were found elsewhere. It has no inertia or history.
+
+        `counts` are the rows that each stands for in an `update`; by default, none. `columns` name
+        the features; by default, a frame's own do. Under cosine, centroids get unit length.
+        """
+        checks.preparation(metric, "error", False)
+        preparation, (values, names) = (
+            Preparation(metric),
+            checks.lone_centroids(centroids, columns),
+        )
+        values = checks.prepared_centroids("centroids", values, preparation, keeps_unit=True)
+        return cls(
+            centroids=values,
+            counts=checks.counts(counts, len(values)),
+            inertia=math.nan,
+            converged=False,
+            random_state=0,
+            history=(),
+            profile=Profile(),
+            n_skipped=0,
+            summary="The centroids were given.",
+            _schema=Schema(values.shape[1], names),
+            _preparation=preparation,
+            _prepared_centroids=values,
+        )
+
+    @property
+    def drift(self) -> float:
+        """The mean distance of the last update's rows, as a multiple of the fit's; else NaN.
+
+        It is taken before the centroids moved. Euclidean means are root mean squares.
+        """
+        with np.errstate(all="ignore"):
+            ratio = float(np.divide(self._recent_error, self._fitted_error))
+        if self._recent_error == self._fitted_error:  # perhaps both 0
+            ratio = 1.0
+        return ratio if self.metric == "cosine" else math.sqrt(ratio)
 
     @property
     def n_iter(self) -> int:
@@ -148,6 +212,30 @@ class Model:
         source = read_as(points, self._schema)
         return source.assignments(self._labeller(source, device, client), n)
 
+    def update(
+        self,
+        points: Any,
+        *,
+        decay: float = 1.0,
+        sample_weight: Any = None,
+        device: Device = "auto",
+        client: Client | None = None,
+        progress: bool | Literal["auto"] = "auto",
+    ) -> Model:
+        """A new model that has taken in new rows, of any number, without the old ones.
+
+        Each centroid becomes the mean of its new rows and of itself, at `decay` times its weight.
+        It keeps its number, and stays if it gets no row. `decay` is from 0, which forgets the old
+        rows, to 1. The other arguments are as in `predict` and `fit`.
+        """
+        decay, given = (
+            checks.share("decay", decay),
+            Given.for_update(points, sample_weight, self._precedent),
+        )
+        is_direct = runs_directly(given.rows, len(self.centroids), device, client)
+        job = Job(client, device, progress, "auto", is_direct)
+        return Model(**updated(vars(self), given, decay, job))
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one `.npz` file at exactly `path`, whole or not at all. `load` reads it."""
         file = Path(path).expanduser()
@@ -171,23 +259,17 @@ class Model:
         # A pickle holds the file format, so it stays readable for as long as files do.
         return _unpickle, (model_file.encode(vars(self)),)
 
+    @property
+    def _precedent(self) -> Precedent:
+        return Precedent(self.centroids, self._preparation, self._schema)
+
     def _labeller(self, points: Points, device: Device, client: Client | None) -> Labeller:
-        return labeller_for(self._prepared_centroids, self._preparation, points, device, client)
-
-
-def labeller_for(
-    centroids: np.ndarray,
-    preparation: Preparation,
-    points: Points,
-    device: Device,
-    client: Client | None,
-) -> Labeller:
-    """A labeller of `points`, for `centroids` in the prepared space."""
-    if runs_directly(points.data, len(centroids), device, client):
-        return Labeller(centroids, preparation, points.locate, None, "cpu")
-    scheduler = scheduler_for(client)
-    checks.device(device, scheduler)
-    return Labeller(centroids, preparation, points.locate, scheduler, device)
+        centroids, preparation = self._prepared_centroids, self._preparation
+        if runs_directly(points.data, len(centroids), device, client):
+            return Labeller(centroids, preparation, points.locate, None, "cpu")
+        scheduler = scheduler_for(client)
+        checks.device(device, scheduler)
+        return Labeller(centroids, preparation, points.locate, scheduler, device)
 
 
 def runs_directly(rows: Any, k: int, device: Device, client: Client | None) -> bool:

@@ -79,7 +79,7 @@ def sweep(
     given = Given(points, sample_weight, metric=metric, missing=missing, standardize=standardize)
 
     models, scores, seed = {}, {}, settings.seed
-    with job.started(given, ks[-1], seed) as placed:
+    with job.started(given, replace(settings, k=ks[-1])) as placed:
         scorer, sample = Scorer(placed, seed), None
         state = job.run(settings)
         for done, k in enumerate(ks):
@@ -88,7 +88,7 @@ def sweep(
                 sample = sample or growth_sample(placed, ks[-1], seed)
                 start = grown(placed, sample, state.centroids, replace(settings, k=k))
                 state = job.run(replace(settings, k=k, init=start))
-            models[k] = model = job.model(state)
+            models[k] = model = Model(**job.fields(state))
             scores[k] = scorer.scores(state.centroids, model.counts, model.inertia)
     suggestion = suggest(scores, lambda k: scorer.tightness(models[k]._prepared_centroids))
     return Sweep(models, _table(scores), *suggestion)

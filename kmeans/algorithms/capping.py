@@ -19,6 +19,7 @@ from kmeans.kernels.cpu.distance import paired_distances
 from kmeans.kernels.exact.randomness import Stream
 from kmeans.kernels.norms import directions, unit_rows
 from kmeans.kernels.partials import Sample, first_occurrences
+from kmeans.kernels.sparse.rows import dense
 
 _STREAMS = 2**36  # one for each epoch
 _MOST_SPLITTING_EPOCHS = 150  # then the cap is out of reach, and the clusters are left to settle
@@ -70,7 +71,7 @@ class Capping:
             rows = to_host(hands.sample(cluster).rows)
             rows = rows[first_occurrences(rows)]
             if count := min(int(wanted[cluster]), len(rows) - 1, len(spare)):
-                rows = Sample(rows, np.ones(len(rows))).thinned(count, stream).rows
+                rows = dense(Sample(rows, np.ones(len(rows))).thinned(count, stream).rows)
                 splits.append(([cluster, *spare[:count]], rows))
                 del spare[:count]
         return splits

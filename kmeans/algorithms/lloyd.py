@@ -12,6 +12,7 @@ from kmeans.algorithms.epoch import Epoch
 from kmeans.algorithms.totals import Totals
 from kmeans.engine.points import PointSet
 from kmeans.kernels.partials import Score
+from kmeans.kernels.sparse.rows import dense
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ def to_means(points: PointSet, tol: float, totals: Totals, old: np.ndarray) -> U
     inertia, new = totals.inertia(old) * points.inertia_unit, totals.centroids(old)
     empty, n_refilled = np.flatnonzero(totals.weights == 0), 0
     if len(empty):
-        far_rows, new = points.farthest(old, len(empty)).rows, np.array(new)
+        far_rows, new = dense(points.farthest(old, len(empty)).rows), np.array(new)
         new[empty], n_refilled = np.asarray(old)[empty], len(far_rows)
         new[empty[:n_refilled]] = far_rows
         new.flags.writeable = False

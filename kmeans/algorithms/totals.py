@@ -36,7 +36,7 @@ class Totals:
         self._points = points
         self._grid, self._weight_grid = points.arithmetic.grid, points.arithmetic.weight_grid
         device = points.device if k * self._grid.n_limbs * points.d > MOST_FOR_THE_HOST else "cpu"
-        self._means = kernels_for(device).means(
+        self._means = kernels_for(device, points.sparse).means(
             k, points.d, self._grid, points.arithmetic.magnitude
         )
         self._weight_sums = np.zeros((k, self._weight_grid.n_limbs, 1), np.int64)
@@ -108,7 +108,7 @@ class Totals:
         return self._spread
 
     def _measured_spread(self) -> Spread:
-        sums = to_host(self._means.sums.sum(axis=0, keepdims=True))
+        sums = self._means.total()
         weight = self._weight_sums.sum(axis=0, keepdims=True)
         mean = quotients(sums, self._grid, weight, self._weight_grid)
         total = float(values(weight, self._weight_grid)[0])

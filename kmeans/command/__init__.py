@@ -9,9 +9,17 @@ import traceback
 from collections.abc import Sequence
 
 import kmeans
-from kmeans.command import demo, doctor, fit, messages, predict, sweep
+from kmeans.command import demo, doctor, fit, messages, predict, sweep, update, warm
 
-_COMMANDS = {"fit": fit, "predict": predict, "sweep": sweep, "demo": demo, "doctor": doctor}
+_COMMANDS = {
+    "fit": fit,
+    "predict": predict,
+    "update": update,
+    "sweep": sweep,
+    "demo": demo,
+    "doctor": doctor,
+    "warm": warm,
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -29,7 +37,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except Exception as error:
         if getattr(options, "traceback", False):
             traceback.print_exc()
-        is_explained = isinstance(error, ValueError | TypeError | OSError | ImportError)
+        is_explained = isinstance(
+            error, ValueError | TypeError | OSError | ImportError | MemoryError
+        )
         kind = "" if is_explained else f"{type(error).__name__}: "
         messages.say(f"kmeans {options.command}: {kind}{messages.in_shell_terms(error)}")
         return 2 if isinstance(error, ValueError | TypeError) else 1

@@ -35,6 +35,7 @@ def run(options: argparse.Namespace) -> int:
 
     from kmeans.command import holding, labelling, rescue, summary
     from kmeans.command.writing import formats
+    from kmeans.engine.arrays import sparse_meta
     from kmeans.preprocessing import checks
     from kmeans.report.cluster_summary import ClusterSummary
     from kmeans.report.pages import fit_html
@@ -58,7 +59,7 @@ def run(options: argparse.Namespace) -> int:
         model.save(stage / "model.npz")
         np.save(stage / "centroids.npy", model.centroids)
 
-        sampler = RowSampler.of(model)
+        sampler = RowSampler.of(model, sparse_meta(points.data) is not None)
         sample = labelling.label(options, client, model, points, writer, stage, sampler).sample
         assert sample is not None
         page = fit_html(ClusterSummary(model, sampler, sample), points.summary, points.locate)

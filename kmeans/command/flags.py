@@ -1,4 +1,4 @@
-"""The flags that `fit`, `predict` and `sweep` share. Most stand for a keyword of the Python API.
+"""The flags that the subcommands share. Most stand for a keyword of the Python API.
 
 A flag that is not given is not passed on, so the defaults are the API's own.
 """
@@ -18,6 +18,13 @@ _SWITCH: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
 def _names(text: str) -> list[str]:
     """The names in a list with commas. As in a CSV file, quotes protect a comma in a name."""
     return next(csv.reader([text], skipinitialspace=True)) or [""]
+
+
+def _lines(path: str) -> list[str]:
+    try:
+        return Path(path).expanduser().read_text("utf-8-sig").removesuffix("\n").split("\n")
+    except (OSError, UnicodeError) as error:
+        raise argparse.ArgumentTypeError(f"{path} cannot be read as UTF-8 text: {error}") from None
 
 
 def number(text: str) -> int | float:
@@ -48,6 +55,9 @@ READING = {
     "columns": _list("the features (default: a lone column of lists, else the numeric columns)"),
     "exclude": _list("columns that are not features"),
     "keep": _list("columns to carry to the labels, such as an id; or 'all'"),
+    "feature_names": _flag(
+        "a text file with a line for each nameless feature", "FILE", type=_lines
+    ),
     "variable": _flag("the array or the sheet, in a file that has several", "NAME"),
     "feature_dim": _flag(
         "the dimension of a raster that holds the features, or 'variable' if each array is one",
@@ -99,6 +109,10 @@ FITTING = {
     "persist": _flag("hold all blocks in memory, or none (default: as many as fit)", **_SWITCH),
 }
 
+UPDATING = {
+    "decay": _flag("the share of their weight that old rows keep (default: 1)", "SHARE", type=float)
+}
+
 RUNNING = {
     "device": _flag("auto uses a GPU wherever there is one", choices=("auto", "cpu", "gpu")),
     "progress": _flag("a bar on a terminal and lines elsewhere (the default)", **_SWITCH),
@@ -107,11 +121,15 @@ RUNNING = {
 _NEAREST = "also give the next nearest clusters, as cluster_2, distance_2 and so on"
 LABELLING = {"nearest": _flag(_NEAREST, "N", type=int, default=1)}
 
-KEYWORDS = {**READING, **FITTING, **RUNNING, **LABELLING}
+KEYWORDS = {**READING, **FITTING, **UPDATING, **RUNNING, **LABELLING}
 
 
 def spelled(keyword: str) -> str:
     return "--" + keyword.replace("_", "-")
+
+
+def add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a model.npz, or the folder that holds it")
 
 
 def add_inputs(parser: argparse.ArgumentParser, examples: str) -> None:
@@ -122,7 +140,8 @@ def add_inputs(parser: argparse.ArgumentParser, examples: str) -> None:
         nargs="+",
         metavar="INPUT",
         help="files, folders, globs or URLs: tables (Parquet, CSV, Excel, Arrow, JSON Lines), "
-        "vectors (.npy, .fvecs, .fbin, .vec), Zarr, HDF5, NetCDF, GeoTIFF, PNG or JPEG",
+        "vectors (.npy, .fvecs, .fbin, .vec), sparse rows (.npz, libsvm), Zarr, HDF5, NetCDF, "
+        "GeoTIFF, PNG or JPEG",
     )
 
 

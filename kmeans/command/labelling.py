@@ -80,7 +80,7 @@ def label(
     """Write the labels into `stage`, and tally them, with the sample that `sampler` takes."""
     assigned = model.assign(points, client=client, **flags.given(options, ["device", "nearest"]))
     tally = partial(_tally, len(model.counts), model.metric, options.device or "auto", sampler)
-    n_blocks, n_rounds, scheduler = points.array.npartitions, 1, scheduler_for(client)
+    n_blocks, n_rounds, scheduler = points.chunked.npartitions, 1, scheduler_for(client)
     n_threads = sum(scheduler.threads().values())
     with destination_in(stage, scheduler) as destination:
         writer = kind(destination, n_blocks)
@@ -90,7 +90,7 @@ def label(
             logger.info("Not every worker can write to the output folder, so this process does.")
             n_rounds = math.ceil(n_blocks / (_PARTS_A_THREAD * n_threads))
 
-        graph = dict(points.array.dask)
+        graph = dict(points.chunked.dask)
         blocks = _add(graph, "label", _block_tasks(graph, points, assigned, writer, tally))
         parts = _add(graph, "part", (Task(None, getitem, each, 0) for each in blocks))
         tallies = _add(graph, "tally", (Task(None, getitem, each, 1) for each in blocks))
@@ -116,7 +116,7 @@ def _block_tasks(
     """
     (shared,) = _add(graph, "sampler", [DataNode(None, tally)])
     tables = _tables(points, assigned, graph)
-    for index, (rows, table) in enumerate(zip(_chunks(points.array), tables, strict=True)):
+    for index, (rows, table) in enumerate(zip(_chunks(points.chunked), tables, strict=True)):
         results = Task(None, writer.part, index, table), Task(None, call, shared, rows, table)
         steps = cull(graph, [shared.key, rows.key, table.key])[0]
         inputs = [key for key, step in steps.items() if isinstance(step, DataNode | Future)]
@@ -193,7 +193,7 @@ def _tables(points: Points, assigned: Any, graph: Graph) -> list[TaskRef]:
         return [TaskRef(partition.key) for partition in partitions]
     arrays = [array.data for array in assigned.data_vars.values()]
     graph.update(merge(array.dask for array in arrays))
-    strips = zip(first_rows(points.array.chunks[0]), *map(_chunks, arrays), strict=True)
+    strips = zip(first_rows(points.chunked.chunks[0]), *map(_chunks, arrays), strict=True)
     build = partial(_pixel_table, list(assigned.data_vars))
     return _add(graph, "table", (Task(None, build, *strip) for strip in strips))
 

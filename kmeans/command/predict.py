@@ -16,7 +16,7 @@ _EXAMPLES = """\
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "kmeans predict MODEL INPUT... [flags]"
-    parser.add_argument("model", metavar="MODEL", help="a model.npz, or the folder that holds it")
+    flags.add_model(parser)
     flags.add_inputs(parser, _EXAMPLES)
     flags.add_keywords(parser, "labelling", flags.RUNNING)
     flags.add_keywords(parser, "reading", flags.READING)
@@ -27,15 +27,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     from kmeans.command import labelling, summary
     from kmeans.command.writing import formats
-    from kmeans.reading import read_as
 
-    if not options.model.endswith(".npz") and options.inputs[-1].endswith(".npz"):
-        raise ValueError(f"The model comes first: kmeans predict {options.inputs[-1]} INPUT.")
-    model = startup.model(options.model)
+    model = startup.given_model(options)
     supersedes = None if options.labels == "none" else "labels*"
     folder = startup.output_folder(options, formats.asked_for(options), supersedes)
     with startup.started(options, folder) as (client, stage):
-        points = read_as(options.inputs, model._schema, **flags.given(options, flags.READING))
+        points = startup.points_for(model, options)
         writer = formats.writer_for(options, points, folder)
         tally = labelling.label(options, client, model, points, writer, stage)
         other, used = folder.path / "model.npz", startup.model_file(options.model)
@@ -44,8 +41,8 @@ def run(options: argparse.Namespace) -> int:
 
     result = {
         **summary.of_model(model),
-        "n_rows": len(points.array),
-        "n_skipped": len(points.array) - int(tally.counts.sum()),
+        "n_rows": len(points.chunked),
+        "n_skipped": len(points.chunked) - int(tally.counts.sum()),
         "inertia": tally.inertia,
         "counts": tally.counts.tolist(),
         "devices": sorted(tally.devices),

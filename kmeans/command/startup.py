@@ -1,4 +1,4 @@
-"""From the flags to what `fit`, `predict` and `sweep` work with: a folder, a client, points."""
+"""From the flags to what the subcommands work with: a folder, a client, points."""
 
 from __future__ import annotations
 
@@ -33,7 +33,8 @@ def output_folder(
         parts = (split_protocol(str(path)) for path in paths if path)
         return [path for protocol, path in parts if protocol in (None, "file", "local")]
 
-    others = [getattr(options, name, None) for name in ("model", "checkpoint", "scheduler_file")]
+    others = [getattr(options, name, None) for name in ("checkpoint", "scheduler_file")]
+    others += [model_file(options.model)] if hasattr(options, "model") else []
     others += [name for name in (_start_file(options), _file(options, "sample_weight")) if name]
     inputs = files.find(paths, options.format, None) if (paths := local(options.inputs)) else []
     used = [Path(path).expanduser() for path in (*local(others), *(file.path for file in inputs))]
@@ -60,17 +61,39 @@ def started(options: argparse.Namespace, folder: OutputFolder) -> Iterator[tuple
 
 
 def points(options: argparse.Namespace) -> Points:
-    from kmeans.fitting import precedent_of
     from kmeans.reading import read, read_weighted
 
     keywords = flags.given(options, flags.READING)
     column = None if _file(options, "sample_weight") else options.sample_weight
     if (file := _start_file(options)) and not file.endswith(".npy"):
-        found = precedent_of(model(file)).read(options.inputs, sample_weight=column, **keywords)
+        found = model(file)._precedent.read(options.inputs, sample_weight=column, **keywords)
         return _in_its_own_order(found, options)
     if column is None:
         return read(options.inputs, **keywords)
     return read_weighted(options.inputs, column, **keywords)
+
+
+def points_for(model: kmeans.Model, options: argparse.Namespace) -> Points:
+    """The inputs as `model` reads them, with the column of weights if one is named."""
+    from kmeans.reading import read_as
+
+    column = None if _file(options, "sample_weight") else getattr(options, "sample_weight", None)
+    keywords = flags.given(options, flags.READING)
+    return read_as(options.inputs, model._schema, sample_weight=column, **keywords)
+
+
+def given_model(options: argparse.Namespace) -> kmeans.Model:
+    """The command's first argument. Sparse input too may be an `.npz` file."""
+    last = options.inputs[-1]
+    if last.endswith(".npz") and not (
+        options.model.endswith(".npz") or _holds_a_model(options.model)
+    ):
+        raise ValueError(f"The model comes first: kmeans {options.command} {last} INPUT.")
+    return model(options.model)
+
+
+def _holds_a_model(path: str) -> bool:
+    return (Path(path).expanduser() / "model.npz").is_file()
 
 
 def fit_keywords(options: argparse.Namespace) -> dict[str, Any]:

@@ -6,13 +6,16 @@ import itertools
 import math
 import uuid
 from collections.abc import Sequence
+from typing import Any
 
 import dask.array as da
 import numpy as np
 from dask.task_spec import Alias, DataNode, Task
 
 from kmeans.kernels.arrays import DeviceArray
+from kmeans.kernels.sparse.rows import ROW_BYTES, VALUE_BYTES, SparseRows
 
+_SPARSE_ROW_COST, _SPARSE_VALUE_COST = 64, 4  # seeding is budgeted by these, so they change results
 _serial_numbers = itertools.count()
 
 
@@ -37,6 +40,35 @@ def check_task_graphs() -> None:
 
 def has_unknown_rows(array: DeviceArray | da.Array) -> bool:
     return math.isnan(array.shape[0])
+
+
+def row_count(chunk: Any) -> int:
+    """The rows of a Dask array's chunk, which must be of the kind that the array declares."""
+    if hasattr(type(chunk), "nnz"):
+        raise TypeError(
+            "points has sparse chunks, but its Dask array says that they are dense. "
+            "Make it with meta=scipy.sparse.csr_array((0, 0), dtype=...)."
+        )
+    return len(chunk)
+
+
+def sparse_meta(array: DeviceArray | da.Array) -> SparseRows | None:
+    """None of the rows of `array`, if they are sparse."""
+    meta = getattr(array, "_meta", array)
+    return SparseRows.none(meta.dtype, meta.filled) if isinstance(meta, SparseRows) else None
+
+
+def width_of(array: DeviceArray | da.Array) -> int:
+    """The features of a dense row that would take about as long to search as one of `array`."""
+    d, meta = int(array.shape[1]), sparse_meta(array)
+    return d if meta is None else min(d, _SPARSE_ROW_COST + int(_SPARSE_VALUE_COST * meta.filled))
+
+
+def bytes_of_a_row(array: DeviceArray | da.Array) -> int:
+    """The memory that a mean row of `array` takes."""
+    if (meta := sparse_meta(array)) is None:
+        return int(array.shape[1] * array.dtype.itemsize)
+    return ROW_BYTES + math.ceil(VALUE_BYTES * meta.filled)
 
 
 def first_rows(sizes: Sequence[int]) -> tuple[int, ...]:

@@ -12,7 +12,14 @@ import numpy as np
 from dask.array.utils import meta_from_array
 
 from kmeans.engine import layout
-from kmeans.engine.arrays import first_rows, fresh_name, has_unknown_rows, shared
+from kmeans.engine.arrays import (
+    bytes_of_a_row,
+    first_rows,
+    fresh_name,
+    has_unknown_rows,
+    row_count,
+    shared,
+)
 from kmeans.engine.interface import Scheduler
 from kmeans.engine.placement import Placement
 from kmeans.engine.shares import Visit
@@ -96,8 +103,10 @@ class _Query:
     skipped: float | tuple[float, ...]  # the result for a row that is left out
 
     def empty(self, like: DeviceArray, n: int = 0) -> DeviceArray:
-        plain = like if is_cupy(like) else np.asarray(like)  # a result has no mask
-        return np.empty_like(plain, self.dtype, order="C", shape=(n, *self.row_shape))
+        shape = n, *self.row_shape
+        if is_cupy(like):
+            return np.empty_like(like, self.dtype, order="C", shape=shape)
+        return np.empty(shape, self.dtype)
 
     def reported(self, kernels: Kernels, squares: DeviceArray) -> DeviceArray:
         """The metric's distances, from canonical ones."""
@@ -108,12 +117,11 @@ def _in_waves(
     step: str, query: _Query, points: DeviceArray, scheduler: Scheduler
 ) -> Iterator[tuple[int, DeviceArray | Defect]]:
     """Each block's first row and result, in order. The workers have only some rows at a time."""
-    row_bytes = points[:1].nbytes + query.empty(points, 1).nbytes
     start = 0
     while start < len(points):
-        threads = scheduler.threads()
+        threads, size = scheduler.threads(), bytes_of_a_row(points) + query.empty(points, 1).nbytes
         memory = scheduler.memory() if scheduler.client else None
-        each = max(1, layout.wave_bytes(memory, threads) // row_bytes)
+        each = max(1, layout.wave_bytes(memory, threads) // size)
         rows = points[start : start + each * sum(threads.values())]
         k = min(len(query.centroids), each)  # a large k would ask for fewer, larger blocks
         with Placement([rows], scheduler, query.device, k, is_one_pass=True) as placement:
@@ -142,9 +150,9 @@ def _run_chunk(
     block_id: tuple[int, ...],
 ) -> DeviceArray:
     (query, starts, locate), index = request, block_id[0]
-    if len(given) == 0:
+    if row_count(given) == 0:
         return query.empty(given)
-    visit = Visit(kernels_for(query.device), given, first_row=starts[index] if starts else 0)
+    visit = Visit(kernels_for(query.device, given), given, first_row=starts[index] if starts else 0)
     with sharing_memory(visit.kernels):
         result = _visit(query, visit)
     if isinstance(result, Defect):

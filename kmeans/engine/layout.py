@@ -9,9 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 from dask.utils import format_bytes
 
+from kmeans.engine.arrays import width_of
 from kmeans.engine.interface import Memory
 from kmeans.kernels.arrays import DeviceArray
 from kmeans.kernels.interface import BOUNDS_SHARE, HINT_BYTES, pass_work
+from kmeans.kernels.sparse.rows import SparseRows
 
 MAX_BLOCK_BYTES = 2**28
 MAX_BLOCK_ROWS = 2**21  # bounds a task's scratch, which takes a few float64 a row
@@ -133,9 +135,9 @@ def block_sizes(
 
 def is_small(rows: DeviceArray, k: int) -> bool:
     """Whether `rows` are in host memory, and so few that the calling thread should label them."""
-    if not isinstance(rows, np.ndarray) or len(rows) > SMALL_ROWS:
+    if not isinstance(rows, np.ndarray | SparseRows) or len(rows) > SMALL_ROWS:
         return False
-    return len(rows) <= _FEW_ROWS or pass_work(len(rows), k, rows.shape[1]) <= _SMALL_WORK
+    return len(rows) <= _FEW_ROWS or pass_work(len(rows), k, width_of(rows)) <= _SMALL_WORK
 
 
 def least_rows(k: int) -> int:

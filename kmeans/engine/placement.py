@@ -21,7 +21,15 @@ from dask.array.utils import meta_from_array
 from dask.utils import format_bytes
 
 from kmeans.engine import layout, leases, probes
-from kmeans.engine.arrays import first_rows, fresh_name, is_computed, row_spans
+from kmeans.engine.arrays import (
+    bytes_of_a_row,
+    first_rows,
+    fresh_name,
+    is_computed,
+    row_spans,
+    sparse_meta,
+    width_of,
+)
 from kmeans.engine.graphs import PassGraphs
 from kmeans.engine.holding import Holding
 from kmeans.engine.interface import BlocksLostError, Memory, Scheduler, worker_timeout
@@ -68,7 +76,7 @@ class Placement:
         self._terms: Terms | None = None
         self._lease, self._leasing = fresh_name("lease"), ExitStack()
         self._rebalancer = Rebalancer()
-        self._row_bytes = sources[0].shape[1] * sources[0].dtype.itemsize
+        self._row_bytes = bytes_of_a_row(sources[0])
         self._stride = 0 if is_one_pass else probes.stride_for(sources)
         self._memory: dict[str, Memory] = {}
         self._probe: int | None = None
@@ -138,7 +146,7 @@ class Placement:
         if self._probe is None:
             self._probe = work.probe
             on_gpu = any(device.startswith("gpu") for device in self.devices.values())
-            unpruned = pass_work(len(self.sources[0]), self.k, self.sources[0].shape[1])
+            unpruned = pass_work(len(self.sources[0]), self.k, width_of(self.sources[0]))
             self.scheduler.expect(unpruned / (_GPU_RATE if on_gpu else _THREAD_RATE))
         if (work.probe - self._probe) % probes.MODULUS:
             raise probes.changed()
@@ -219,10 +227,15 @@ class Placement:
 
     def _fresh_sizes(self, threads: Mapping[str, int], budget: layout.Budget) -> tuple[int, ...]:
         points, n_slots = self.sources[0], sum(threads.values())
-        if self.scheduler.client is None and kernels_for(self.device).xp is not np:
+        if (
+            self.scheduler.client is None
+            and kernels_for(self.device, sparse_meta(points)).xp is not np
+        ):
             n_slots = 1  # the threads would only share one GPU
         elif least := self.scheduler.least_work:
-            n_slots = max(1, min(n_slots, pass_work(len(points), self.k, points.shape[1]) // least))
+            n_slots = max(
+                1, min(n_slots, pass_work(len(points), self.k, width_of(points)) // least)
+            )
         if isinstance(points, da.Array):
             chunks, on_gpu = points.chunks[0], is_cupy(meta_from_array(points))
         else:  # blocks that are sent to workers must stay small

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -10,10 +11,11 @@ from typing import Any
 
 import dask
 import dask.array as da
+import dask.core
 import numpy as np
 from dask.task_spec import List, Task, TaskRef
 
-from kmeans.engine.arrays import fresh_name, has_unknown_rows
+from kmeans.engine.arrays import fresh_name, has_unknown_rows, row_count, sparse_meta, width_of
 from kmeans.engine.dealing import in_deals
 from kmeans.engine.interface import Scheduler
 from kmeans.engine.placement import Placement
@@ -42,6 +44,7 @@ from kmeans.kernels.partials import (
 )
 from kmeans.kernels.passes import BlockPasses
 from kmeans.kernels.scan import Arithmetic, Scan, scan_rows, scan_weights
+from kmeans.kernels.sparse.rows import SparseRows
 
 _VALUES_IN_ONE_DRAW = 2**27
 
@@ -52,11 +55,35 @@ def with_known_rows(array: DeviceArray | da.Array, scheduler: Scheduler) -> Devi
         return array
     (array,), name = dask.optimize(array), fresh_name("count")
     chunks = [(array.name, index, *[0] * (array.ndim - 1)) for index in range(array.numblocks[0])]
-    counts = {(name, i): Task((name, i), len, TaskRef(chunk)) for i, chunk in enumerate(chunks)}
+    counts = {
+        (name, i): Task((name, i), row_count, TaskRef(chunk)) for i, chunk in enumerate(chunks)
+    }
     graph = {**array.dask, **counts, name: Task(name, tuple, List(*map(TaskRef, counts)))}
     scheduler.prepare_for(array)
     (sizes,) = gathered(scheduler, graph, [name])
     return da.Array(array.dask, array.name, (sizes, *array.chunks[1:]), meta=array)
+
+
+def with_known_fill(array: DeviceArray | da.Array, scheduler: Scheduler) -> DeviceArray | da.Array:
+    """`array`, whose sparse rows' size is estimated from a few chunks if it is not known."""
+    if (meta := sparse_meta(array)) is None or not math.isnan(meta.filled):
+        return array
+    if not isinstance(array, da.Array):  # it has no rows
+        return SparseRows.none(array.dtype, 0, array.shape[1])
+    count = array.numblocks[0]
+    (some,), name = (
+        dask.optimize(array.blocks[sorted({0, count // 2, count - 1})]),
+        fresh_name("count"),
+    )
+    chunks = enumerate(map(TaskRef, dask.core.flatten(some.__dask_keys__())))
+    counts = {(name, i): Task((name, i), _rows_and_values, chunk) for i, chunk in chunks}
+    n, n_stored = np.sum(gathered(scheduler, {**some.dask, **counts}, list(counts)), axis=0)
+    meta = SparseRows.none(array.dtype, n_stored / max(n, 1))
+    return da.Array(array.dask, array.name, array.chunks, meta=meta)
+
+
+def _rows_and_values(rows: SparseRows) -> tuple[int, int]:
+    return len(rows), len(rows.values)
 
 
 @dataclass
@@ -71,6 +98,8 @@ class PointSet:
     arithmetic: Arithmetic
     on_sphere: bool  # the rows have unit length, and so must centroids: the metric is cosine
     fingerprints: tuple[int, int]  # of the points and the weights, if asked for
+    width: int  # as in `width_of`, exactly
+    sparse: SparseRows | None  # as `sparse_meta` gives
 
     @classmethod
     def of(cls, placement: Placement, on_sphere: bool, fingerprinted: bool = False) -> PointSet:
@@ -80,7 +109,10 @@ class PointSet:
         scan = placement.run("scan", partial(scan_visit, fingerprinted))
         arithmetic, dtype = Arithmetic.of(scan, n, d, is_weighted), working_dtype(points.dtype)
         device = "cpu" if placement.scheduler.client else placement.device
-        return cls(placement, n, d, dtype, device, arithmetic, on_sphere, scan.fingerprints)
+        sparse = sparse_meta(points)
+        width = d if sparse is None else width_of(SparseRows.none(dtype, scan.n_stored / n, d))
+        figures = arithmetic, on_sphere, scan.fingerprints, width, sparse
+        return cls(placement, n, d, dtype, device, *figures)
 
     @property
     def inertia_unit(self) -> float:
@@ -90,11 +122,7 @@ class PointSet:
     @property
     def kernels(self) -> Kernels:
         """Those of this process, for work on centroids and samples."""
-        return kernels_for(self.device)
-
-    @property
-    def width(self) -> int:
-        return self.d
+        return kernels_for(self.device, self.sparse)
 
     @property
     def has_gpu(self) -> bool:
@@ -120,6 +148,9 @@ class PointSet:
 
     def score(self, centroids: np.ndarray) -> Score:
         return self._pass("score", BlockPasses.score, centroids)
+
+    def cluster_weights(self, centroids: np.ndarray) -> np.ndarray:
+        return self._pass("score", BlockPasses.cluster_weights, centroids)
 
     def scatter(self, point: np.ndarray) -> int:
         return self._pass("variance", BlockPasses.scatter, point)
@@ -212,7 +243,7 @@ class PointSet:
         self, candidates: np.ndarray | None, count: int, stream: Stream, floor: float
     ) -> Operation:
         draw = partial(self._operation, BlockPasses.draw, candidates, count, stream, floor)
-        if len(self.runner.sizes) * count * self.d <= _VALUES_IN_ONE_DRAW:
+        if len(self.runner.sizes) * count * self.width <= _VALUES_IN_ONE_DRAW:
             return draw()
         # Each block would send its best rows, most of them in vain. Their priorities go first.
         priorities = self.runner.run("seed", draw(0.0, False)).priorities

@@ -16,6 +16,7 @@ from typing import Any, TypeAlias, cast
 import dask.threaded
 from dask.task_spec import Task
 
+from kmeans.engine.arrays import row_count
 from kmeans.engine.interface import THIS_PROCESS
 from kmeans.engine.leases import Hints, Lease, lease_named, outer
 from kmeans.engine.probes import probed
@@ -106,14 +107,14 @@ class Share:
         self, lease: Lease, worker: str, operation: Operation, span: range, block: Sequence[Any]
     ) -> Report:
         started, terms, (given, *weights) = time.perf_counter(), self.terms, block
-        if len(given) != len(span):
+        if row_count(given) != len(span):
             raise ValueError(
                 f"A block of points has {len(given)} rows, but its Dask chunks say {len(span)}. "
                 "Give the array its true chunks, or unknown (NaN) ones."
             )
         # Hints go back only on success, so a task that runs twice finds whole ones or none.
         hints = lease.hints.pop(span.start, Hints()).for_rows(len(span), worker)
-        kernels, is_held = kernels_for(terms.device), span.start < terms.held_rows
+        kernels, is_held = kernels_for(terms.device, given), span.start < terms.held_rows
         copy = terms.lease if is_held else object()  # a new placement may have read it again
 
         def probe() -> int:

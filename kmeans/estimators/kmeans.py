@@ -20,13 +20,15 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from kmeans.algorithms.epoch import Epoch
 from kmeans.engine.labelling import Labeller
 from kmeans.engine.recovery import compute
 from kmeans.fitting import fit
 from kmeans.kernels.arrays import DeviceArray, to_host, working_dtype
 from kmeans.kernels.devices import Device
 from kmeans.kernels.preparation import Metric, Missing, Preparation
-from kmeans.model import Model, labeller_for
+from kmeans.kernels.sparse.rows import SparseRows
+from kmeans.model import Model
 from kmeans.preprocessing import checks
 from kmeans.preprocessing.inspection import weight_defect
 from kmeans.reading import Points, Schema, read, read_as, read_weighted
@@ -34,11 +36,21 @@ from kmeans.reading.objects import open_frame
 from kmeans.reading.options import listing
 from kmeans.reading.tables.frames import ObjectTable
 from kmeans.reading.validation import real_array
-from kmeans.wording import warn
+from kmeans.wording import counted, warn
 
 _ALGORITHMS = ("lloyd", "elkan", "full", "auto")
-_RANDOM_RESTARTS = 10  # what scikit-learn's n_init="auto" gives a start that is mere chance
-_PASSED_ON = ("max_iter", "tol", "device", "metric", "missing", "standardize", "persist", "effort")
+_PASSED_ON = (
+    "max_iter",
+    "tol",
+    "device",
+    "metric",
+    "missing",
+    "standardize",
+    "persist",
+    "effort",
+    "max_samples",
+    "max_cluster_size",
+)
 
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
@@ -54,7 +66,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     n_init : "auto" or int
         "auto" is 10 for a random or callable `init`, else 1.
     verbose : int
-        Whether to show progress.
+        Whether to print a line for each epoch, on standard output.
     random_state : int, RandomState, Generator or None
         An int gives what `kmeans.fit` gives. None draws from NumPy's global state.
     max_iter, tol, device, metric, missing, standardize, persist, effort
@@ -70,11 +82,14 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         Setting it is enough for `predict`, `transform` and `score`, with or without a fit.
     labels_ : array of shape (n,)
         For lazy input, a Dask array over labels that are in this process's memory.
-    inertia_, n_iter_, n_features_in_, feature_names_in_
+    inertia_, n_iter_, n_steps_, n_features_in_, feature_names_in_
+        After `partial_fit`, `labels_` and `inertia_` are those of the batch.
     model_ : kmeans.Model
     """
 
     max_cluster_size: int | None = None  # for pickles that predate it
+    algorithm, compute_labels = "lloyd", True  # each is an argument of only one estimator
+    _random_restarts = 10  # what scikit-learn's n_init="auto" gives a start that is mere chance
 
     def __init__(
         self,
@@ -116,6 +131,20 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self._fit(X, sample_weight)
         return self
 
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit on the first batch, and take in each later one as `kmeans.Model.update` does."""
+        if not hasattr(self, "cluster_centers_"):
+            self._fit(X, sample_weight, is_batch=True)
+            self.n_steps_ = 1
+            return self
+        points = self._new_points(X, sample_weight)
+        weights, steps = _weights(sample_weight, points), getattr(self, "n_steps_", 0)
+        model = self._model(points)
+        model = model.update(points, sample_weight=weights, device=self.device, progress=False)
+        self._adopt(model, points)
+        self.n_steps_ = steps + 1
+        return self
+
     def predict(self, X: Any) -> Any:
         """The nearest centre of each row, as an array that is lazy if `X` is."""
         points = self._new_points(X)
@@ -150,34 +179,52 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = self.missing != "error"
+        tags.input_tags.sparse = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
-    def _fit(self, X: Any, sample_weight: Any) -> Points:
+    def _fit(self, X: Any, sample_weight: Any, is_batch: bool = False) -> Points:
         checks.whole_number("n_clusters", self.n_clusters, 1)
         checks.one_of("algorithm", self.algorithm, _ALGORITHMS)
         points = self._training_points(X, sample_weight)
-        model = self._best_model(points, _weights(sample_weight, points))
+        if (n := points.data.shape[0]) < (k := self.n_clusters):
+            remedy = "The first batch needs a row for each cluster. Later ones may have any size."
+            remedy = remedy if is_batch else "Choose fewer clusters."
+            raise ValueError(
+                f"n_samples={n} should be >= n_clusters={k}: "
+                f"k={k} is more than the {counted(n, 'row')} of X. {remedy}"
+            )
+        self._adopt(self._best_model(points, _weights(sample_weight, points)), points)
+        self.n_steps_ = self.n_iter_
+        return points
 
+    def _adopt(self, model: Model, points: Points) -> None:
         self.model_, self.cluster_centers_ = model, model.centroids.copy()
         self.inertia_, self.n_iter_ = model.inertia, model.n_iter
-        self.labels_ = _detached(model._labeller(points, self.device, None).predict(points.data))
-        return points
+        self.__dict__.pop("labels_", None)
+        if self.compute_labels:
+            self.labels_ = self._labels(points)
+
+    def _labels(self, points: Points) -> Any:
+        return _detached(self.model_._labeller(points, self.device, None).predict(points.data))
+
+    def _keywords(self) -> dict[str, Any]:
+        """Those that `kmeans.fit` is given."""
+        return {name: getattr(self, name) for name in _PASSED_ON}
 
     def _best_model(self, points: Points, weights: Any) -> Model:
         k, init, n_init = self.n_clusters, self.init, self.n_init
         if n_init == "auto":
             is_chance = callable(init) or (isinstance(init, str) and init == "random")
-            n_init = _RANDOM_RESTARTS if is_chance else 1
+            n_init = self._random_restarts if is_chance else 1
         n_init, seed = checks.whole_number("n_init", n_init, 1), _seed(self.random_state)
-        keywords = {
-            name: getattr(self, name) for name in (*_PASSED_ON, "max_samples", "max_cluster_size")
-        }
-        keywords |= {"sample_weight": weights, "random_state": seed, "progress": bool(self.verbose)}
+        keywords = self._keywords()
+        keywords |= {"sample_weight": weights, "random_state": seed, "progress": False}
+        keywords["callback"] = _print_epoch if self.verbose else None
         if not callable(init):
             return fit(points, k, init=init, n_init=n_init, **keywords)
         state = np.random.RandomState(seed % 2**32)
-        starts = (init(points.data, k, random_state=state) for _ in range(n_init))
+        starts = (init(_as_given(points), k, random_state=state) for _ in range(n_init))
         models = (fit(points, k, init=start, **keywords) for start in starts)
         return min(models, key=lambda model: model.inertia)
 
@@ -220,7 +267,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def _validated(self, X: Any, reset: bool) -> Points:
         """`X` as points, after scikit-learn's checks. Its columns keep their names, for errors."""
         try:
-            points = read(validate_data(self, X, reset=reset, ensure_all_finite=False))
+            points = read(
+                validate_data(self, X, reset=reset, accept_sparse=True, ensure_all_finite=False)
+            )
         except ValueError as error:
             if "could not convert" not in str(error):
                 raise
@@ -241,10 +290,13 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         return centres
 
     def _labeller(self, points: Points) -> Labeller:
-        """A labeller for `cluster_centers_`, which users may set or change, as in scikit-learn."""
+        return self._model(points)._labeller(points, self.device, None)
+
+    def _model(self, points: Points) -> Model:
+        """The model of `cluster_centers_`, which users may set or change, as in scikit-learn."""
         centres, model = self._centres(), getattr(self, "model_", None)
         if model and np.array_equal(to_host(centres), model.centroids):
-            return model._labeller(points, self.device, None)
+            return model
         if model:
             preparation, dtype = model._preparation, model.centroids.dtype
         elif checks.preparation(self.metric, self.missing, self.standardize) or (
@@ -260,11 +312,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         shape = len(centres), points.schema.n_features
         given = self.cluster_centers_
         centres = checks.centroids("cluster_centers_", given, shape, dtype, points.columns)
-        prepared = preparation.convert(centres, centres.copy())
-        for row in np.flatnonzero(~np.isfinite(prepared).all(axis=1))[:1]:
-            fault = "is a zero vector" if preparation.metric == "cosine" else "overflows if scaled"
-            raise ValueError(f"Row {row} of cluster_centers_ {fault}. Leave it out.")
-        return labeller_for(prepared, preparation, points, self.device, None)
+        prepared = checks.prepared_centroids("cluster_centers_", centres, preparation)
+        if not (model and model.centroids.shape == centres.shape):  # else they keep their weights
+            model = Model.from_centroids(prepared)
+        changes = {"_preparation": preparation, "_prepared_centroids": prepared}
+        return replace(model, centroids=centres, _schema=points.schema, **changes)
 
     @property
     def _n_features_out(self) -> int:
@@ -281,8 +333,27 @@ def _is_scikit_learns(X: Any, frame: ObjectTable | None) -> bool:
 
 def _weights(given: Any, points: Points) -> Any:
     if isinstance(given, numbers.Real):
-        return np.full_like(points.data[:, 0], given, dtype=np.float64)
+        if points.values is not None:
+            return np.full(len(points.values), given, np.float64)
+        return points.data.map_blocks(_constant, float(given), drop_axis=1, meta=np.empty(0))
     return points.weights if isinstance(given, str) else given
+
+
+def _constant(rows: DeviceArray, value: float) -> np.ndarray:
+    return np.full(len(rows), value)
+
+
+def _as_given(points: Points) -> Any:
+    """The rows as an array that a user's function can work with."""
+    rows = points.array if points.values is None else points.values
+    return rows.tocsr() if isinstance(rows, SparseRows) else rows
+
+
+def _print_epoch(epoch: Epoch) -> None:
+    """In the form of scikit-learn's lines, which programs read."""
+    if epoch.index == 1:
+        print("Initialization complete")
+    print(f"Iteration {epoch.index - 1}, inertia {epoch.inertia}.")
 
 
 def _seed(given: Any) -> int:

@@ -50,8 +50,8 @@ def are_equal(centroids: Any, others: Any) -> bool:
     if centroids is others:
         return True
     centroids, others = (getattr(each, "on_host", each) for each in (centroids, others))
-    if centroids is None or others is None:  # they have never left their GPU
-        return False
+    if not (isinstance(centroids, np.ndarray) and isinstance(others, np.ndarray)):
+        return False  # they have never left their GPU, or are sparse candidates
     return centroids[:, 0].tobytes() == others[:, 0].tobytes() and np.array_equal(centroids, others)
 
 

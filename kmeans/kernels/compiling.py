@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import numba
-from numba.core import event
+from numba.core import caching, event
 
 # Kernels allocate nothing, so they can do without reference counts, which cost an atomic
 # operation for each array in each call. Without fastmath, LLVM neither reorders nor fuses.
@@ -20,6 +20,55 @@ _SOURCES = sorted(path for path in Path(__file__).parent.rglob("*.py") if path.p
 _DIGEST = hashlib.sha256(b"".join(map(Path.read_bytes, _SOURCES))).hexdigest()[:16]
 
 
+unsaved: list[str] = []  # the kernels that this process has found no place in the cache for
+
+
+class _Folder:
+    """Lets one of Numba's cache folders be read-only, if it has these kernels already."""
+
+    def get_source_stamp(self) -> str:
+        return _DIGEST  # an image's layers do not keep files' exact times
+
+    def ensure_cache_path(self: Any) -> None:
+        if not any(Path(self.get_cache_path()).glob(f"*_{_DIGEST}-*.nbi")):
+            super().ensure_cache_path()  # type: ignore[misc]
+
+
+_LOCATORS = (
+    caching.UserProvidedCacheLocator,
+    caching.InTreeCacheLocator,
+    caching.UserWideCacheLocator,
+)
+
+
+class _Folders(caching.CompileResultCacheImpl):
+    _locator_classes = tuple(type("Locator", (_Folder, each), {}) for each in _LOCATORS)
+
+
+class _Cache(caching.FunctionCache):
+    _impl_class = _Folders
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        try:
+            super().save_overload(signature, result)
+        except OSError:
+            _note_unsaved(self._name)
+
+
+def cache_folder() -> Path:
+    """Where the compiled kernels are kept, in folders of their own."""
+    return Path(_Cache(cache_folder).cache_path).parent
+
+
+def _note_unsaved(name: str) -> None:
+    unsaved.append(name)
+    warnings.warn(
+        "Numba has no folder that it may write to, so every process must compile the kernels "
+        "anew. Set NUMBA_CACHE_DIR, and for a read-only image run `kmeans warm` when it is built.",
+        stacklevel=1,  # so that it shows once, not for each kernel
+    )
+
+
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile an entry point. It releases the GIL, and its machine code is cached on disk."""
     # Numba notices changes to the kernel's own file only. After an upgrade it would run old code
@@ -27,13 +76,9 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     function.__qualname__ += f"_{_DIGEST}"
     compiled: Any = numba.njit(nogil=True, **_OPTIONS)(function)
     try:
-        compiled.enable_caching()
+        compiled._cache = _Cache(function)
     except RuntimeError:
-        warnings.warn(
-            "Numba has no folder that it may write to, so every process must compile the kernels "
-            "anew. Set NUMBA_CACHE_DIR.",
-            stacklevel=1,  # so that it shows once, not for each kernel
-        )
+        _note_unsaved(function.__name__)
     return cast(Callable[..., Any], compiled)
 
 

@@ -10,15 +10,21 @@ import numpy as np
 
 from kmeans.kernels import gpu
 from kmeans.kernels.interface import Kernels
+from kmeans.kernels.sparse.rows import SparseRows
 from kmeans.wording import mention
 
 Device: TypeAlias = Literal["auto", "cpu", "gpu"]
 
 
-def kernels_for(device: Device) -> Kernels:
-    """The kernels for `device` here. A back end is imported only once it is chosen."""
+def kernels_for(device: Device, rows: object = None) -> Kernels:
+    """The kernels for `device` here, and for that kind of `rows`. Only their module is imported."""
+    is_sparse = isinstance(rows, SparseRows)
     if device != "cpu":
         reason = gpu.unavailable_reason()
+        if reason is None and is_sparse:
+            from kmeans.kernels.gpu.sparse import GpuSparseKernels
+
+            return GpuSparseKernels()
         if reason is None:
             from kmeans.kernels.gpu.backend import GpuKernels
 
@@ -27,6 +33,10 @@ def kernels_for(device: Device) -> Kernels:
             raise ValueError(
                 mention("{device='gpu'}, but {}. Or use {device='auto'} or {device='cpu'}.", reason)
             )
+    if is_sparse:
+        from kmeans.kernels.sparse.backend import SparseKernels
+
+        return SparseKernels()
     from kmeans.kernels.cpu.backend import CpuKernels
 
     return CpuKernels()

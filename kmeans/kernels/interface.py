@@ -29,7 +29,7 @@ def pass_work(n: int, k: int, d: int) -> int:
 class Block:
     """Consecutive finite rows, adopted by one device."""
 
-    rows: DeviceArray  # (n, d), with n and d at least 1
+    rows: DeviceArray  # (n, d), with n and d at least 1; or `SparseRows`
     magnitude: float  # no value in `rows` is larger in size
     weights: DeviceArray | None = None  # (n,) float64, from 0 to 2
     first_row: int = 0  # the number of rows[0] among all the points
@@ -62,11 +62,13 @@ class Assignment:
 class Means(Protocol):
     """Each cluster's exact weighted sum, and its quotient by the cluster's weight."""
 
-    sums: DeviceArray  # (k, limbs, d) int64
     values: DeviceArray  # (k, d) float64; zero for an empty cluster
 
     def add(self, clusters: np.ndarray, sums: DeviceArray, weights: np.ndarray) -> None:
         """Add `sums`, from any device, to m `clusters`, whose `weights` are now these `pairs`."""
+
+    def total(self) -> np.ndarray:
+        """The `(1, limbs, d)` int64 sum of all the clusters' sums."""
 
     def rounded(self, dtype: np.dtype) -> np.ndarray:
         """The means as read-only centroids."""
@@ -102,6 +104,21 @@ class SteppingMeans(Means, Protocol):
 
     def step(self, changes: QueuedChanges | None, old: np.ndarray, course: Course) -> Step:
         """Add `changes` that are here, if any, and find all that follows."""
+
+
+@runtime_checkable
+class RoughKernels(Protocol):
+    """Kernels whose `distances` differ from the canonical ones in their last bits."""
+
+    def settle_highest(
+        self,
+        block: Block,
+        centroids: np.ndarray,
+        labels: np.ndarray,
+        distances: np.ndarray,
+        count: int,
+    ) -> None:
+        """Make canonical all of the `distances` that could be among the `count` highest."""
 
 
 class Kernels(Protocol):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ from kmeans.kernels.arrays import DeviceArray, aligned_empty, finished, is_cupy,
 from kmeans.kernels.compiling import kernel
 from kmeans.kernels.exact.integer_sums import Grid
 from kmeans.kernels.exact.randomness import Stream
+from kmeans.kernels.sparse.rows import SparseRows
+from kmeans.kernels.sparse.sums import SparseSums
 
 ERROR_GRID = Grid.covering(-120, 6, 2**40)  # a centre may lie a little beyond the rows
 
@@ -26,7 +29,7 @@ class Changes:
     clusters: np.ndarray  # (m,), ascending
     counts: np.ndarray  # (m,) int64
     weights: np.ndarray  # (m, limbs, 1) int64
-    sums: DeviceArray  # (m, limbs, d) int64; a GPU keeps many until they leave its process
+    sums: DeviceArray  # (m, limbs, d) int64, which a GPU keeps within its process; or sparse
 
     def __add__(self, addend: Changes | QueuedChanges) -> Changes:
         other = fetched(addend)
@@ -34,6 +37,8 @@ class Changes:
         places = clusters.searchsorted(self.clusters), clusters.searchsorted(other.clusters)
 
         def merged(left: DeviceArray, right: DeviceArray) -> DeviceArray:
+            if isinstance(left, SparseSums):
+                return left.merged(right, places, len(clusters))
             shape = len(clusters), *left.shape[1:]
             if is_cupy(left) and is_cupy(right):
                 result = np.zeros_like(left, shape=shape)
@@ -55,6 +60,8 @@ class Changes:
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if isinstance(self.sums, SparseSums):
+            return Changes, tuple(vars(self).values())
         # Sending these is a good part of an epoch on a cluster, and most limbs are far from full.
         limbs = [_narrowed(self.sums[:, limb]) for limb in range(self.sums.shape[1])]
         return _widened, (self.n_changed, self.clusters, self.counts, self.weights, limbs)
@@ -242,8 +249,12 @@ class Hands:
         return Sample(_joined(*(part.rows for part in parts)), weights)
 
 
-def first_occurrences(rows: np.ndarray) -> np.ndarray:
+def first_occurrences(rows: np.ndarray | SparseRows) -> np.ndarray:
     """The ascending positions of the `rows` that equal no earlier one."""
+    if isinstance(rows, SparseRows):
+        spans = itertools.starmap(slice, itertools.pairwise(rows.starts.tolist()))
+        texts = [rows.columns[span].tobytes() + rows.values[span].tobytes() for span in spans]
+        return np.sort(np.unique(np.array(texts, object), return_index=True)[1])
     rows = np.ascontiguousarray(rows + 0)  # adding zero turns -0.0 into 0.0
     whole_rows = rows.view(np.dtype((np.void, rows.shape[1] * rows.itemsize))).ravel()
     return np.sort(np.unique(whole_rows, return_index=True)[1])

@@ -12,9 +12,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kmeans.kernels.arrays import DeviceArray, are_equal, finished, to_host
-from kmeans.kernels.exact.integer_sums import COUNTING, Grid
+from kmeans.kernels.exact.integer_sums import COUNTING, LOWEST_BIT, Grid
 from kmeans.kernels.exact.randomness import Stream
-from kmeans.kernels.interface import Assignment, Block, Kernels
+from kmeans.kernels.interface import Assignment, Block, Kernels, RoughKernels
 from kmeans.kernels.partials import (
     ERROR_GRID,
     Changes,
@@ -64,6 +64,14 @@ class BlockPasses:
         weighty = counts if weights is None else self._count(labels[weights > 0], len(centroids))
         return Score(counts, weighty > 0, self._inertia(centroids, labels))
 
+    def cluster_weights(self, centroids: np.ndarray) -> np.ndarray:
+        """Each cluster's exact weight, as Python's integers in units of 2**-1074."""
+        extent = self.kernels.extent(self.block.weights_as_rows().rows)
+        grid = Grid.covering(extent.low, extent.high, len(self.block.rows))
+        limbs = self._weights(self.labels(centroids), len(centroids), grid)[:, :, 0].astype(object)
+        shifts = grid.low - LOWEST_BIT + grid.width * np.arange(grid.n_limbs).astype(object)
+        return np.asarray((limbs << shifts).sum(axis=1))
+
     def scatter(self, point: np.ndarray) -> int:
         """The inertia about one `point`."""
         labels = self.kernels.xp.zeros(len(self.block.rows), np.int32)
@@ -71,11 +79,14 @@ class BlockPasses:
 
     def farthest(self, centroids: np.ndarray, count: int) -> Picks:
         """The distinct rows of positive weight that are farthest from their centroids."""
-        distances = self.kernels.distances(self.block, centroids, self.labels(centroids))
+        labels = self.labels(centroids)
+        distances = self.kernels.distances(self.block, centroids, labels)
         if self.block.weights is not None:
             distances *= self.block.weights > 0
         considered = count
         while True:
+            if isinstance(self.kernels, RoughKernels):
+                self.kernels.settle_highest(self.block, centroids, labels, distances, considered)
             chosen = self._highest(distances, considered)
             distinct = self.kernels.samples.distinct(self.block.rows, chosen)
             if len(distinct) >= count or len(chosen) < considered:

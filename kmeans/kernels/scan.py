@@ -11,6 +11,7 @@ import numpy as np
 from kmeans.kernels.arrays import DeviceArray, to_host
 from kmeans.kernels.exact.integer_sums import COUNTING, Extent, Grid
 from kmeans.kernels.interface import Kernels
+from kmeans.kernels.sparse.rows import SparseRows
 from kmeans.wording import mention
 
 LIGHTEST_WEIGHT = 2.0**-200  # beside the heaviest; a lighter one counts as zero
@@ -24,6 +25,7 @@ class Scan:
     weights: Extent = field(default_factory=Extent)
     is_flawed: bool = False  # finding where is left to `preprocessing.inspection`, as it is rare
     fingerprints: tuple[int, int] = (0, 0)  # of the points and the weights, if asked for
+    n_stored: int = 0  # the values of sparse rows
 
     def __add__(self, other: Scan) -> Scan:
         (a, b), (c, d) = self.fingerprints, other.fingerprints
@@ -32,13 +34,16 @@ class Scan:
             self.weights + other.weights,
             self.is_flawed or other.is_flawed,
             ((a + c) % 2**64, (b + d) % 2**64),
+            self.n_stored + other.n_stored,
         )
 
 
 def scan_rows(kernels: Kernels, given: DeviceArray, rows: DeviceArray) -> Scan:
     """Scan adopted `rows`. Adopting drops a mask, so they come as `given` too."""
     extent = kernels.extent(rows)
-    return Scan(points=extent, is_flawed=np.ma.is_masked(given) or math.isinf(extent.largest))
+    is_flawed = np.ma.is_masked(given) or math.isinf(extent.largest)
+    n_stored = len(rows.values) if isinstance(rows, SparseRows) else 0
+    return Scan(points=extent, is_flawed=is_flawed, n_stored=n_stored)
 
 
 def scan_weights(kernels: Kernels, given: DeviceArray) -> Scan:

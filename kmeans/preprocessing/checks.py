@@ -10,14 +10,20 @@ from typing import Any, TypeAlias, get_args
 
 import dask.array as da
 import numpy as np
+from dask.utils import format_bytes
 
 from kmeans.engine.interface import Scheduler
 from kmeans.kernels import gpu
-from kmeans.kernels.arrays import DeviceArray, to_host
+from kmeans.kernels.arrays import DeviceArray, to_host, working_dtype
 from kmeans.kernels.devices import Device
-from kmeans.kernels.preparation import Metric, Missing
+from kmeans.kernels.norms import directions
+from kmeans.kernels.preparation import Metric, Missing, Preparation
+from kmeans.kernels.scan import check_magnitude
 from kmeans.reading import Points, read
+from kmeans.reading.arrays.compressed import sparse_rows
+from kmeans.reading.conversion import is_sparse
 from kmeans.reading.objects import open_frame
+from kmeans.reading.options import listing
 from kmeans.reading.validation import real_array
 from kmeans.reading.validation import whole_number as whole_number
 from kmeans.wording import Argument, Message, counted, mention, must_be
@@ -25,6 +31,9 @@ from kmeans.wording import Argument, Message, counted, mention, must_be
 Seed: TypeAlias = int | np.random.RandomState | np.random.Generator | None
 
 INIT_METHODS = ("auto", "k-means||", "k-means++", "random")
+
+_CENTROID_COPIES = 4  # besides the float64 means
+_BREATHING_BYTES = 40  # more, for each value of a centroid
 
 
 def weights(given: Any) -> DeviceArray | da.Array | None:
@@ -60,7 +69,7 @@ def row_count(n: int, k: int, n_weights: int | None, n_skipped: int = 0) -> None
             + mention("or use {missing='mean'}.")
         )
     if n == 0:
-        raise ValueError(f"points has no rows. Give it at least k={k}.")
+        raise ValueError(f"points has no rows. Give it at least {f'k={k}' if k > 1 else 'one'}.")
     if k > n:
         raise ValueError(
             f"k={k} is more than the {counted(n, 'row')} of points. Choose k of at most {n}."
@@ -88,8 +97,10 @@ def centroids(
     subject = Message(Argument(name))
     if frame := open_frame(given, None):
         array = _in_order_of(columns, read(frame, columns=frame.names), subject)
+    elif is_sparse(given) and given.shape == shape:
+        array = sparse_rows(given, name).toarray()
     else:
-        array = real_array(name, given)
+        array = given if is_sparse(given) else real_array(name, given)
     if array.shape != shape:
         raise ValueError(
             subject + f" has shape {array.shape}. Give it shape {shape}: "
@@ -104,6 +115,52 @@ def centroids(
             f"Every value must be finite in {dtype}, and none masked."
         )
     return start
+
+
+def lone_centroids(given: Any, columns: Any) -> tuple[np.ndarray, tuple[str, ...] | None]:
+    """A private copy of centroids that come without a fit, and their features' names."""
+    frame, names = open_frame(given, None), None
+    if isinstance(columns, str):
+        raise TypeError(must_be("columns", "a name for each feature", columns))
+    if columns is not None:
+        names = tuple(map(str, columns))
+    elif frame and not are_numbered(frame.names):
+        names = tuple(frame.names)
+    array = read(frame, columns=frame.names).data if frame else given
+    array = array if is_sparse(array) else real_array("centroids", array)
+    if array.ndim != 2 or not min(array.shape) > 0:
+        raise ValueError(f"centroids has shape {array.shape}. Give it shape (k, features).")
+    if names is not None and not len(set(names)) == len(names) == array.shape[1]:
+        expected = f"{array.shape[1]} different names, one for each feature"
+        raise ValueError(f"columns must be {expected}, not {listing(names) or 'none'}.")
+    return centroids("centroids", given, array.shape, working_dtype(array.dtype), names), names
+
+
+def prepared_centroids(
+    name: str, given: np.ndarray, preparation: Preparation, keeps_unit: bool = False
+) -> np.ndarray:
+    """The argument `name` in the space that is clustered. Unit rows may keep their bits."""
+    prepared = preparation.convert(given, np.empty_like(given))
+    for row in np.flatnonzero(~np.isfinite(prepared).all(axis=1))[:1]:
+        fault = "is a zero vector" if preparation.metric == "cosine" else "overflows if scaled"
+        raise ValueError(f"Row {row} of {name} {fault}. Leave it out.")
+    check_magnitude(name, max(prepared.max(), -prepared.min()).item(), 1, given.shape[1])
+    if keeps_unit and preparation.metric == "cosine":
+        return directions(given.astype(np.float64), given).astype(given.dtype)
+    return prepared
+
+
+def counts(given: Any, k: int) -> np.ndarray:
+    """The rows of k clusters, as a private copy."""
+    values = np.zeros(k) if given is None else np.asarray(to_host(real_array("counts", given)))
+    if values.shape != (k,):
+        raise ValueError(f"counts has shape {values.shape}. Give one for each of {k} centroids.")
+    values = values.astype(np.float64) if values.dtype.kind in "bf" else values
+    for place in np.flatnonzero(~((values >= 0) & (values < 2**62) & (values == np.floor(values))))[
+        :1
+    ]:
+        raise ValueError(f"counts has {values[place]} at {place}. Give whole numbers, 0 or more.")
+    return values.astype(np.int64)
 
 
 def preparation(metric: Any, missing: Any, standardize: Any) -> bool:
@@ -145,6 +202,12 @@ def non_negative(name: str, given: Any) -> float:
         raise TypeError(must_be(name, "a number", given))
     if not 0 <= float(given) < math.inf:
         raise ValueError(must_be(name, "finite and at least 0", given))
+    return float(given)
+
+
+def share(name: str, given: Any) -> float:
+    if non_negative(name, given) > 1:
+        raise ValueError(must_be(name, "from 0 to 1", given))
     return float(given)
 
 
@@ -205,6 +268,29 @@ def device(given: Any, scheduler: Scheduler) -> None:
                 )
 
 
+def room_for_centroids(
+    k: int, d: int, dtype: np.dtype, breathes: bool, scheduler: Scheduler
+) -> None:
+    """Refuse sparse rows whose centroids, which are dense, would not fit in every process."""
+    from distributed.system import MEMORY_LIMIT
+
+    limits = [memory.limit for memory in scheduler.memory().values()] if scheduler.client else []
+    room, least = min([MEMORY_LIMIT, *limits]), k * d * (8 + _CENTROID_COPIES * dtype.itemsize)
+    if (needed := least + k * d * _BREATHING_BYTES * breathes) > room:
+        remedy = "Choose a smaller k or fewer features"
+        raise MemoryError(
+            f"Centroids are dense: k={k:,} of {d:,} features take "
+            f"{format_bytes(k * d * dtype.itemsize)}, and fitting them about "
+            f"{format_bytes(needed)} in each process, where there are {format_bytes(int(room))}. "
+            + remedy
+            + (
+                mention(", or {effort=0}, which needs {}.", format_bytes(least))
+                if least <= room
+                else "."
+            )
+        )
+
+
 def one_of(name: str, given: Any, choices: tuple[object, ...]) -> str:
     if not (isinstance(given, str) and given in choices):
         raise ValueError(must_be(name, f"one of {choices}", given))
@@ -218,7 +304,7 @@ def are_numbered(names: Sequence[str]) -> bool:
 
 def _in_order_of(columns: Sequence[str] | None, start: Points, subject: Message) -> DeviceArray:
     """The rows of `start`, with columns matched by name unless one side only numbers them."""
-    names, rows = start.columns, start.array.compute() if start.values is None else start.values
+    names, rows = start.columns, start.chunked.compute() if start.values is None else start.values
     if not (names and columns):
         return rows
     if sorted(names) == sorted(columns):

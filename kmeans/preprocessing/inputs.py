@@ -1,4 +1,4 @@
-"""From what the user gave to the rows that are clustered, for `fit` and `sweep` alike."""
+"""From what the user gave to the rows that are clustered, for a fit and an update alike."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ import numpy as np
 import toolz
 from dask.array.utils import meta_from_array
 
-from kmeans.engine.arrays import fresh_name, has_unknown_rows
+from kmeans.engine.arrays import fresh_name, has_unknown_rows, sparse_meta
 from kmeans.engine.interface import Scheduler
 from kmeans.engine.layout import STREAMED_BLOCK_BYTES
 from kmeans.engine.placement import Persist
-from kmeans.engine.points import with_known_rows
+from kmeans.engine.points import with_known_fill, with_known_rows
 from kmeans.kernels.arrays import DeviceArray, is_cupy, working_dtype
 from kmeans.kernels.devices import Device
 from kmeans.kernels.preparation import Preparation
@@ -27,7 +27,7 @@ from kmeans.preprocessing import checks
 from kmeans.preprocessing.inspection import Findings, Inspection
 from kmeans.preprocessing.moments import Moments
 from kmeans.preprocessing.precedent import Default, Precedent
-from kmeans.reading import read, read_weighted
+from kmeans.reading import read, read_as, read_weighted
 from kmeans.reading.chunks import from_views
 from kmeans.wording import mention
 
@@ -60,20 +60,31 @@ class Given:
             self.weights = self.points.weights
         checks.same_index(sample_weight, getattr(self.points.source, "frame", None))
         self.rows = self.points.data
+        self.dtype = working_dtype(self.rows.dtype)  # of rows whose values are changed
 
         self.preparation = Preparation(self.keywords["metric"], self.keywords["missing"])
         self.precedent = precedent and precedent.aligned(self.points)
         if self.precedent:
             fill, scale = self.precedent.preparation.fill, self.precedent.preparation.scale
             if "missing" in self.carried and fill is not None:
-                fill = fill.astype(working_dtype(self.rows.dtype))
+                fill = fill.astype(self.dtype)
                 self.preparation = replace(self.preparation, fill=fill)
             if "standardize" in self.carried:
                 self.preparation = replace(self.preparation, scale=scale)
 
+    @classmethod
+    def for_update(cls, source: Any, sample_weight: Any, model: Precedent) -> Given:
+        """New rows, to be read and prepared exactly as the `model` would for labelling them."""
+        column = sample_weight if isinstance(sample_weight, str) else None
+        points, own = read_as(source, model.schema, sample_weight=column), model.preparation
+        weights = points.weights if column else sample_weight
+        given = cls(points, weights, metric=own.metric, missing=own.missing, standardize=False)
+        given.preparation, given.dtype = own, np.result_type(given.dtype, model.centroids.dtype)
+        return given
+
     def start(self, init: Any, k: int) -> str | np.ndarray:
         """`init` as a method's name, or as up to `k` centroids in the original units."""
-        d, dtype = self.rows.shape[1], working_dtype(self.rows.dtype)
+        d, dtype = self.rows.shape[1], self.dtype
         if not self.precedent:
             return checks.init(init, k, d, dtype, self.points.columns)
         start = self.precedent.start(k, dtype)
@@ -101,6 +112,7 @@ class Prepared:
             weights = with_known_rows(weights, scheduler)
         if weights is not None or not inspects:  # else the inspection counts the rows
             rows = with_known_rows(rows, scheduler)
+        rows = with_known_fill(rows, scheduler)
         if not has_unknown_rows(rows):
             checks.row_count(len(rows), k, None if weights is None else len(weights))
         self.persist, pieces = persist, rows
@@ -198,11 +210,15 @@ class Prepared:
 
     def _converted(self, sizes: tuple[int, ...] | None = None) -> DeviceArray:
         rows, dtype = self.rows, self.preparation.dtype(self.rows.dtype)
+        if self.preparation.changes_values:
+            dtype = self._given.dtype
         convert = partial(prepared, self.preparation, self._device, dtype)
         if not isinstance(rows, da.Array):
             return convert(rows)
         chunks, meta = (sizes or rows.chunks[0], rows.chunks[1]), np.empty((0, 0), dtype)
-        if is_cupy(meta_from_array(rows)) and self._device != "cpu":
+        if (is_cupy(meta_from_array(rows)) and self._device != "cpu") or sparse_meta(
+            rows
+        ) is not None:
             meta = meta_from_array(rows, dtype=dtype)
         return da.map_blocks(convert, rows, name=fresh_name("prepare"), chunks=chunks, meta=meta)
 

@@ -15,7 +15,7 @@ import numpy as np
 from dask.core import flatten
 from dask.task_spec import TaskRef
 
-from kmeans.engine.arrays import fresh_name, views
+from kmeans.engine.arrays import fresh_name, row_count, views
 from kmeans.engine.interface import Scheduler
 from kmeans.engine.recovery import gathered
 from kmeans.engine.reduction import FAN_IN, Graph, combine
@@ -90,7 +90,7 @@ class Inspection:
         return findings
 
     def of_chunk(self, given: DeviceArray, weights: DeviceArray | None = None) -> Findings:
-        kept, has_holes, moments, defect = np.ones(len(given), bool), False, None, None
+        kept, has_holes, moments, defect = np.ones(row_count(given), bool), False, None, None
         preparer = preparer_for(self.preparation, given, self.device)
         for slab in preparer.slabs(given):
             kept[slab.span] = keep = preparer.kept(slab)

@@ -11,6 +11,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from kmeans.kernels.exact.integer_sums import LOWEST_BIT, Extent, Grid
 from kmeans.kernels.interface import Block, Kernels
 from kmeans.kernels.norms import exponents_along
 from kmeans.kernels.preparation import Preparation
+from kmeans.kernels.sparse.rows import SparseRows
 
 _POINT = -4 * LOWEST_BIT  # the binary places of a sum: enough for its scaled digits times w·x²
 
@@ -29,7 +31,7 @@ class Moments:
     """The exact sums of some rows. Those of several sets of rows add up."""
 
     weight: int  # of all the rows
-    sums: np.ndarray  # (3, d) integers: of w, w·x and w·x², over the values that are there
+    sums: np.ndarray  # (3, d) integers: of w over the holes, and of w·x and w·x² over the others
 
     @classmethod
     def of(
@@ -42,17 +44,30 @@ class Moments:
     ) -> Moments:
         """The sums of `rows`, which are finite outside `holes`; of squares only if `squared`."""
         kernels = kernels_for("gpu" if is_cupy(rows) else "cpu")
-        values, sizes = preparer.widened(rows, holes)
-        exponents = exponents_along(sizes[np.newaxis], 0)
-        values *= kernels.adopt(np.ldexp(1.0, -exponents))
-
         sums, summed = np.zeros((3, rows.shape[1]), object), _Summer(kernels, weights)
         (weight,) = summed(kernels.xp.ones((len(rows), 1)), 0)
-        sums[0] = weight if holes is None else summed(~holes, 0)
-        sums[1] = summed(values, exponents)
+        columns: Any = slice(None)
+        if not isinstance(rows, SparseRows):
+            values, sizes = preparer.widened(rows, holes)
+            exponents = exponents_along(sizes[np.newaxis], 0)
+            values *= kernels.adopt(np.ldexp(1.0, -exponents))
+        elif len(rows.values):  # they are one column of values, labelled by their own columns
+            columns, labels = np.unique(rows.columns, return_inverse=True)
+            holes = None if holes is None else holes[:, np.newaxis]
+            values, _ = preparer.widened(rows.values[:, np.newaxis], holes)
+            np.maximum.at(sizes := np.zeros(len(columns)), labels, np.abs(values[:, 0]))
+            exponents = exponents_along(sizes[np.newaxis], 0)
+            values *= np.ldexp(1.0, -exponents)[labels, np.newaxis]
+            summed = _Summer(kernels, None if weights is None else rows.by_value(weights), labels)
+        else:
+            return cls(weight, sums)
+
+        if holes is not None:
+            sums[0, columns] = summed(holes, 0)
+        sums[1, columns] = summed(values, exponents)
         if squared:
             for part in _squares(values, are_short=rows.dtype.itemsize <= 2 or rows.dtype == "f4"):
-                sums[2] += summed(part, 2 * exponents)
+                sums[2, columns] += summed(part, 2 * exponents)
         return cls(weight, sums)
 
     def __add__(self, other: Moments) -> Moments:
@@ -60,27 +75,32 @@ class Moments:
 
     @property
     def empty_columns(self) -> list[int]:
-        return [column for column, weight in enumerate(self.sums[0]) if not weight]
+        return [column for column, weight in enumerate(self.sums[0]) if weight == self.weight]
 
     def means(self) -> np.ndarray:
-        return np.array([total / weight for weight, total, _ in self.sums.T])
+        return np.array(
+            [total and total / (self.weight - holes) for holes, total, _ in self.sums.T], float
+        )
 
     def deviations(self, fill: np.ndarray | None) -> np.ndarray:
         """The standard deviations, once the holes have their column's `fill`."""
-        result = np.empty(self.sums.shape[1])
-        for column, (weight, total, squares) in enumerate(self.sums.T):
-            if fill is not None and weight < self.weight:
+        result = np.zeros(self.sums.shape[1])
+        for column in np.flatnonzero(self.sums.astype(bool).any(axis=0)).tolist():
+            holes, total, squares = self.sums[:, column]
+            if fill is not None and holes:
                 value = Fraction(float(fill[column]))
-                total += (self.weight - weight) * value
-                squares += (self.weight - weight) * value**2
+                total, squares = total + holes * value, squares + holes * value**2
             result[column] = _root(Fraction(squares * self.weight - total**2, self.weight**2))
         return result
 
 
 class _Summer:
-    """Takes the weighted sums of columns, on one device."""
+    """Takes the weighted sums of columns, on one device; or of one column by its `labels`."""
 
-    def __init__(self, kernels: Kernels, weights: np.ndarray | None) -> None:
+    def __init__(
+        self, kernels: Kernels, weights: np.ndarray | None, labels: np.ndarray | None = None
+    ) -> None:
+        self._labels = None if labels is None else labels.astype(np.int32)
         self._kernels, self._weights, self._exponent, self._low = kernels, None, 0, 0
         if weights is not None:
             self._exponent = math.frexp(weights.max())[1]
@@ -92,8 +112,11 @@ class _Summer:
         kernels, n = self._kernels, len(values)
         block = Block(kernels.adopt(values), 1.0, self._weights)
         grid = Grid.covering(self._low + _lowest_bit(kernels.extent(block.rows)), 1, n)
-        into_one, weight_grid = kernels.xp.zeros(n, np.int32), Grid.covering(self._low, 1, n)
-        (limbs,) = to_host(kernels.changes(block, None, into_one, 1, grid, weight_grid).sums)
+        labels, k = kernels.xp.zeros(n, np.int32), 1
+        if self._labels is not None:
+            labels, k = self._labels, int(self._labels.max()) + 1
+        changes = kernels.changes(block, None, labels, k, grid, Grid.covering(self._low, 1, n))
+        limbs = to_host(changes.sums).swapaxes(0, 1).reshape(grid.n_limbs, -1)
         sums = sum(limb << (i * grid.width) for i, limb in enumerate(limbs.astype(object)))
         return sums << np.asarray(_POINT + grid.low + self._exponent + exponents, object)
 

@@ -68,22 +68,28 @@ class Subsample:
         return rows[np.asarray(numbers, like=rows) if is_cupy(rows) else numbers]
 
 
-def score_all(placement: Placement, centroids: np.ndarray, arithmetic: Arithmetic) -> Score:
-    """Scan and score all the rows in one pass, with the weights scaled as the sample's were."""
+def score_all(
+    placement: Placement, centroids: np.ndarray, arithmetic: Arithmetic
+) -> tuple[Score, np.ndarray]:
+    """The score and any `cluster_weights` of all the rows, from one pass that scans them too.
+
+    The weights are scaled as the sample's were.
+    """
     result = placement.run("score", partial(_scan_and_score, centroids, arithmetic))
     n, d = placement.sources[0].shape
     Arithmetic.of(result.scan, n, d, weighted=len(placement.sources) > 1)  # raises for a flaw
-    return result.score
+    return result.score, result.weights
 
 
 @dataclass(frozen=True)
 class _Scanned:
     scan: Scan
     score: Score | None  # None after a flaw
+    weights: np.ndarray | int = 0
 
     def __add__(self, other: _Scanned) -> _Scanned:
         score = self.score and other.score and self.score + other.score
-        return _Scanned(self.scan + other.scan, score)
+        return _Scanned(self.scan + other.scan, score, self.weights + other.weights)
 
 
 def _scan_and_score(centroids: np.ndarray, arithmetic: Arithmetic, visit: Visit) -> _Scanned:
@@ -93,5 +99,8 @@ def _scan_and_score(centroids: np.ndarray, arithmetic: Arithmetic, visit: Visit)
     check_magnitude("points", scan.points.largest, *visit.rows.shape)
     arithmetic = replace(arithmetic, magnitude=scan.points.largest)
     score = apply_pass(arithmetic, BlockPasses.score, (centroids,), visit)
+    weights = 0
+    if visit.weights is not None:
+        weights = apply_pass(arithmetic, BlockPasses.cluster_weights, (centroids,), visit)
     visit.hints.labels = None  # there is no next pass
-    return _Scanned(scan, score)
+    return _Scanned(scan, score, weights)

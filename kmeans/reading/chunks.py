@@ -12,7 +12,7 @@ from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
-from kmeans.engine.arrays import check_task_graphs, fresh_name
+from kmeans.engine.arrays import bytes_of_a_row, check_task_graphs, fresh_name
 from kmeans.engine.layout import MAX_BLOCK_ROWS
 from kmeans.engine.recovery import compute
 from kmeans.kernels.arrays import DeviceArray
@@ -51,7 +51,7 @@ def from_views(rows: DeviceArray) -> da.Array:
     """`rows` as a Dask array, without the copy and the hash that `from_array` makes."""
     check_task_graphs()
     name, (n, d) = fresh_name("points"), rows.shape
-    sizes = even_sizes(n, rows_per_chunk(d * rows.dtype.itemsize))
+    sizes = even_sizes(n, rows_per_chunk(bytes_of_a_row(rows) if n else 1))
     graph = {(name, index, 0): rows[part] for index, part in enumerate(slices(sizes))}
     return da.Array(graph, name, (sizes, (d,)), meta=rows)
 

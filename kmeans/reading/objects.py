@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kmeans.reading.arrays import annotated
+from kmeans.reading.arrays.compressed import SparseArray, holds_sparse_rows
 from kmeans.reading.arrays.formats import open_handle
 from kmeans.reading.arrays.plain import Array
 from kmeans.reading.conversion import is_a, is_sparse
@@ -24,6 +25,8 @@ def open_object(given: Any, options: ReadOptions) -> tuple[Source, ReadOptions]:
     """The source, and the options that opening it has not used up."""
     if isinstance(given, Source):
         return given, options
+    if holds_sparse_rows(given):
+        return SparseArray(given), options
     if frame := open_frame(given, options.schema):
         return frame, options
     if is_a(given, "h5py", "Dataset") or is_a(given, "zarr", "Array"):
@@ -33,7 +36,7 @@ def open_object(given: Any, options: ReadOptions) -> tuple[Source, ReadOptions]:
         from kmeans.reading.arrays.rasters import open_labelled
 
         return open_labelled(given, options)
-    if (isinstance(given, Mapping) and not is_sparse(given)) or is_a(given, "zarr", "Group"):
+    if isinstance(given, Mapping) or is_a(given, "zarr", "Group"):
         raise TypeError(
             f"points is a {type(given).__name__} of {listing(given.keys()) or 'nothing'}. If "
             "these are columns, make a pandas.DataFrame of them. If one holds the points, "
@@ -55,7 +58,7 @@ def open_frame(given: Any, schema: Schema | None) -> ObjectTable | None:
     if isinstance(given, np.ndarray) and given.dtype == object:  # its cells may be vectors
         is_matrix = False
     is_rows = isinstance(given, list) and not (given and isinstance(given[0], Mapping))
-    if is_matrix or is_rows or is_a(given, "xarray", "DataArray", "Dataset"):
+    if is_matrix or is_rows or is_sparse(given) or is_a(given, "xarray", "DataArray", "Dataset"):
         return None
     from kmeans.reading.tables import arrow_frames, frames, records
 

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import logging
 import os
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 from kmeans.reading import files
 from kmeans.reading.arrays import formats as array_formats
+from kmeans.reading.arrays.compressed import SparseArray
 from kmeans.reading.arrays.plain import Array
 from kmeans.reading.objects import open_object
-from kmeans.reading.options import FILE_OPTIONS, ReadOptions
+from kmeans.reading.options import FILE_OPTIONS, ReadOptions, listing
+from kmeans.reading.plain_records import plain_rows
 from kmeans.reading.points import Points, Source
 from kmeans.reading.schema import Schema
 from kmeans.reading.tables import formats as table_formats
-from kmeans.wording import counted
+from kmeans.wording import counted, mention
 
 logger = logging.getLogger("kmeans")
 
@@ -28,6 +32,7 @@ def read(
     columns: Names | None = None,
     exclude: Names | None = None,
     keep: Names | Literal["all"] | None = None,
+    feature_names: Iterable[str] | None = None,
     variable: str | None = None,
     feature_dim: str | int | None = None,
     nodata: float | None = None,
@@ -52,6 +57,8 @@ def read(
         vectors, else every numeric column that is not kept, a weight or a saved index.
     keep : name, list of names or "all", optional
         Columns for `Model.assign` to carry to its output. "all" leaves the features as they are.
+    feature_names : list of str, optional
+        Names for features that have none, such as a vectorizer's words. Reports show them.
     variable : str, optional
         The array within a file, a store or a Dataset that has several, or a workbook's sheet.
     feature_dim : str or int, optional
@@ -95,6 +102,8 @@ def read_as(source: Any, schema: Schema, **keywords: Any) -> Points:
     """
     if isinstance(source, Points) and source.schema == schema and not _any_given(keywords):
         return source
+    if not _any_given(keywords) and (rows := plain_rows(source, schema)) is not None:
+        return Points(Array(rows), ReadOptions(), rows, schema, "Using the model's features.")
     points = _read(source, {**keywords, "schema": schema})
     if (d := points.schema.n_features) != schema.n_features:
         raise ValueError(
@@ -111,10 +120,24 @@ def _read(given: Any, keywords: Mapping[str, Any]) -> Points:
         source, options = given.source, given.options.updated(keywords)
     else:
         source, options = _open(given, ReadOptions().updated(keywords))
-    points = source.points(options)
-    if type(source) is not Array:  # of a plain array there is nothing to tell
+    points = source.points(options.without("feature_names"))
+    if options.feature_names is not None:
+        points.options, points.schema = options, _named(points.schema, options.feature_names)
+    if type(source) not in (Array, SparseArray):  # of a plain array there is nothing to tell
         logger.info("%s", points.summary)
     return points
+
+
+def _named(schema: Schema, names: tuple[str, ...]) -> Schema:
+    if schema.columns:
+        fault = f" does not apply, as the features have names: {listing(schema.columns)}."
+    elif len(names) != schema.n_features:
+        fault = f" has {counted(len(names), 'name')} for {counted(schema.n_features, 'feature')}."
+    elif repeated := [name for name, count in Counter(names).items() if count > 1]:
+        fault = f" has {listing(repeated)} more than once."
+    else:
+        return replace(schema, columns=names)
+    raise ValueError(mention("{feature_names}") + fault)
 
 
 def _open(given: Any, options: ReadOptions) -> tuple[Source, ReadOptions]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import codecs
 import numbers
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import Any, Literal
@@ -24,6 +24,7 @@ class ReadOptions:
     columns: tuple[str, ...] | None = None
     exclude: tuple[str, ...] | None = None
     keep: tuple[str, ...] | Literal["all"] | None = None
+    feature_names: tuple[str, ...] | None = None
     variable: str | None = None
     feature_dim: str | int | None = None
     nodata: float | None = None
@@ -88,6 +89,12 @@ def _checked(option: str, value: Any) -> Any:
     if option in ("columns", "exclude", "keep", "na_values"):
         several = isinstance(value, Iterable) and not isinstance(value, str)
         return tuple(dict.fromkeys(map(str, value if several else [value])))
+    if option == "feature_names":
+        if isinstance(value, str | Mapping | Set) or not isinstance(value, Iterable):
+            raise TypeError(
+                mention("{feature_names} must be a list of names, in the features' order.")
+            )
+        return tuple(map(str, value))
     if option == "nodata":
         if not isinstance(value, numbers.Real):
             raise TypeError(must_be(option, "a number", value))

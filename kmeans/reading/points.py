@@ -12,10 +12,11 @@ import dask
 import dask.array as da
 import numpy as np
 
-from kmeans.engine.arrays import first_rows, has_unknown_rows
+from kmeans.engine.arrays import first_rows, fresh_name, has_unknown_rows, sparse_meta
 from kmeans.engine.labelling import Labeller
 from kmeans.engine.recovery import compute
 from kmeans.kernels.arrays import DeviceArray, to_host
+from kmeans.kernels.sparse.rows import SparseRows
 from kmeans.reading import chunks
 from kmeans.reading.options import ReadOptions
 from kmeans.reading.schema import Schema
@@ -46,6 +47,7 @@ class Points:
     array : dask.array.Array of shape (n, d)
         In chunks of whole rows. A missing value is NaN, or masked in a chunk of integers.
         Only a Dask DataFrame, or a Dask array that came so, leaves `n` unknown.
+        Sparse rows come in chunks of `scipy.sparse.csr_array`.
     columns : tuple of str, or None
         The features' names.
     summary : str
@@ -54,7 +56,8 @@ class Points:
 
     # Internal:
     # `values` are the rows if the source is in memory, else None. A plain array is itself.
-    # `data` is `values` if there are any, else `array`.
+    # `chunked` is `array`, but with sparse rows in the kernels' own form.
+    # `data` is `values` if there are any, else `chunked`.
     # `weights` are the column that `read_weighted` was asked for, chunked as `data` is.
     # `schema` is what `read_as` needs to read other data the same way.
     weights: DeviceArray | None = None
@@ -77,6 +80,14 @@ class Points:
 
     @cached_property
     def array(self) -> da.Array:
+        if (meta := sparse_meta(self.data)) is None:
+            return self.chunked
+        return self.chunked.map_blocks(
+            SparseRows.tocsr, name=fresh_name("scipy"), meta=meta.tocsr()
+        )
+
+    @cached_property
+    def chunked(self) -> da.Array:
         return self.data if isinstance(self.data, da.Array) else chunks.from_views(self.data)
 
     @property
@@ -145,19 +156,19 @@ class Points:
 
     def _kept_partitions(self) -> Sequence[Any]:
         """A delayed frame of the kept columns for each chunk, or None for each."""
-        return [None] * self.array.numblocks[0]
+        return [None] * self.chunked.numblocks[0]
 
     @cached_property
     def _sizes(self) -> tuple[int, ...]:
         """The rows in each chunk. Unknown ones cost a pass."""
-        if has_unknown_rows(self.array):
-            return tuple(compute(*map(dask.delayed(len), chunks.blocks_of(self.array))))
-        return tuple(self.array.chunks[0])
+        if has_unknown_rows(self.chunked):
+            return tuple(compute(*map(dask.delayed(len), chunks.blocks_of(self.chunked))))
+        return tuple(self.chunked.chunks[0])
 
     def _aligned(self, result: da.Array) -> Any:
         """`result` in the chunks of `array`, each of whole rows."""
-        is_unknown = has_unknown_rows(self.array) or has_unknown_rows(result)
-        return result.rechunk((None if is_unknown else self.array.chunks[0], *result.shape[1:]))
+        is_unknown = has_unknown_rows(self.chunked) or has_unknown_rows(result)
+        return result.rechunk((None if is_unknown else self.chunked.chunks[0], *result.shape[1:]))
 
 
 def part_of(row: int, sizes: Sequence[int]) -> tuple[int, int]:

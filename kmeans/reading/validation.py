@@ -12,6 +12,7 @@ import numpy as np
 from kmeans.engine.arrays import check_task_graphs
 from kmeans.kernels.arrays import DeviceArray
 from kmeans.kernels.exact.screen import MAX_FEATURES
+from kmeans.kernels.sparse.rows import MOST_SPARSE_FEATURES
 from kmeans.reading.conversion import as_array, is_array, is_sparse
 from kmeans.wording import Argument, Message, mention, must_be
 
@@ -21,19 +22,21 @@ _CONVERSIONS = ("to_dask_array", "to_table", "to_pandas", "toPandas", "to_numpy"
 def checked_rows(given: Any) -> DeviceArray | da.Array:
     """`given` as a 2-D array of real numbers with a known number of columns."""
     array = real_array("points", given)
-    if array.ndim != 2:
-        fault = f"points must be 2-D, a row for each point, but its shape is {array.shape}. "
+    check_shape(array.shape)
+    return array
+
+
+def check_shape(shape: tuple[Any, ...], is_sparse: bool = False) -> None:
+    if len(shape) != 2:
+        fault = f"points must be 2-D, a row for each point, but its shape is {shape}. "
         remedy = "Use reshape(1, -1) for one point, or reshape(-1, 1) for one feature."
-        if array.ndim > 2:
+        if len(shape) > 2 and not is_sparse:
             remedy = mention("Say which axis holds the features, with {feature_dim=...:read}.")
         raise ValueError(fault + remedy)
-    if math.isnan(array.shape[1]):
+    if math.isnan(shape[1]):
         raise ValueError("points has an unknown number of columns. Call compute_chunk_sizes().")
-    if not 1 <= array.shape[1] <= MAX_FEATURES:
-        raise ValueError(
-            f"points has {array.shape[1]} columns. Give it from 1 to {MAX_FEATURES} features."
-        )
-    return array
+    if not 1 <= shape[1] <= (most := MOST_SPARSE_FEATURES if is_sparse else MAX_FEATURES):
+        raise ValueError(f"points has {shape[1]} columns. Give it from 1 to {most} features.")
 
 
 def real_array(name: str, given: Any) -> DeviceArray | da.Array:

@@ -9,13 +9,15 @@ import numpy as np
 
 from kmeans.charts.axes import number, percent
 from kmeans.charts.names import short_names
+from kmeans.kernels.sparse.rows import SparseRows
 from kmeans.model import Model
 from kmeans.report.bands import bands
 from kmeans.report.row_sample import Neighbour, RowSample, RowSampler
 
-N_TRAITS = 3
+N_TRAITS, N_HEAVIEST = 3, 8
 GRID_CLUSTERS = 20
 GRID_COLUMNS = 14
+PROJECTED_FEATURES = 512  # of sparse rows
 
 # In characters: the width of paper, and those at which a heading and a text wrap.
 _PAPER, _HEADING, _TEXT = 92, 12, 28
@@ -80,13 +82,22 @@ class Projection:
 
 
 class ClusterSummary:
-    """The figures of a fit's report, from the model and the sample that `sampler` took."""
+    """The figures of a fit's report, from the model and the sample that `sampler` took.
+
+    Of sparse rows it knows only the features that it may show, and a column is a place among those.
+    """
 
     def __init__(self, model: Model, sampler: RowSampler, sample: RowSample) -> None:
         self.model, self.sampler, self.sample = model, sampler, sample
-        count, total, squares = sample.moments
+        self.listed = np.argsort(-model.counts, kind="stable")[: sampler.is_listed.sum()]
+        self.n_projected = model.centroids.shape[1]
+        self._features = np.arange(self.n_projected)
+        if sampler.is_sparse:
+            self.n_projected = min(self.n_projected, PROJECTED_FEATURES)
+            self._features = self._telling_features()
+        count, total, squares = sample.moments[:, self._features]
         self._offset = total / np.maximum(count, 1)
-        self.mean = sampler.centre + self._offset
+        self.mean = sampler.centre[self._features] + self._offset
         deviation = np.sqrt(np.maximum(squares / np.maximum(count, 1) - self._offset**2, 0))
         # The deviation of a constant column is rounding error.
         self._varies = deviation > 1e-7 * np.abs(self._offset)
@@ -94,8 +105,7 @@ class ClusterSummary:
         # Only zeros and ones vary this much between 0 and 1, and their mean is a share.
         self._is_flag = np.isclose(deviation**2, self.mean * (1 - self.mean), atol=0)
         self._mean_distances = sample.distance_sums / np.maximum(model.counts, 1)
-        self.listed = np.argsort(-model.counts, kind="stable")[: sampler.is_listed.sum()]
-        columns = model.columns or [f"[{column}]" for column in range(len(self.mean))]
+        columns = [model.columns[i] if model.columns else f"[{i}]" for i in self._features.tolist()]
         every = list(dict.fromkeys([*columns, *sample.kept_names]))
         short = dict(zip(every, short_names(every), strict=True))
         self.full_names, self.names = columns, [short[name] for name in columns]
@@ -112,7 +122,7 @@ class ClusterSummary:
 
     def contrasts(self, cluster: int) -> np.ndarray:
         """How far the cluster's mean lies from that of all rows, in each column's deviations."""
-        mean = self.model.centroids[cluster].astype(np.float64)
+        mean = self._centroid(cluster).astype(np.float64)
         if self.sampler.is_cosine:
             mean *= 1 - self._mean_distances[cluster]  # the length of the unit rows' mean
         return np.where(self._varies, (mean - self.mean) / self._deviation, 0)
@@ -142,7 +152,7 @@ class ClusterSummary:
             return [self.spelled(row[column], column) for column in columns]
 
         entries = [
-            GridEntry(cluster, cells(self.model.centroids[cluster]), of_it[columns].tolist())
+            GridEntry(cluster, cells(self._centroid(cluster)), of_it[columns].tolist())
             for cluster, of_it in zip(clusters, contrasts, strict=True)
         ]
         means = cells(self.mean)
@@ -153,11 +163,14 @@ class ClusterSummary:
 
     def projection(self) -> Projection:
         """The sample and the centroids, on the two axes along which the sample varies most."""
-        d = len(self.mean)
+        d = self.n_projected
+        features, offset, mean = self._features[:d], self._offset[:d], self.mean[:d]
         parts = self.sample.drawn or [(np.empty((0, d)), np.empty(0, int))]
         rows, labels = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
-        rows = np.where(np.isnan(rows), self._offset, rows) + self.sampler.centre
-        centroids = self.model.centroids.astype(np.float64)
+        if isinstance(rows, SparseRows):
+            rows = rows.tocsr()[:, features].toarray()
+        rows = np.where(np.isnan(rows), offset, rows) + self.sampler.centre[features]
+        centroids = self.model.centroids[:, features].astype(np.float64)
         if d == 2:
             return Projection(rows, labels, centroids, (self.names[0], self.names[1]))
         if d == 1:
@@ -165,8 +178,8 @@ class ClusterSummary:
             rows, centroids = np.hstack([rows, spread]), np.pad(centroids, ((0, 0), (0, 1)))
             return Projection(rows, labels, centroids, (self.names[0], "spread at random"))
 
-        scale = 1 if self.model.scale is None else self.model.scale
-        rows, centroids = (rows - self.mean) / scale, (centroids - self.mean) / scale
+        scale = 1 if self.model.scale is None else self.model.scale[features]
+        rows, centroids = (rows - mean) / scale, (centroids - mean) / scale
         axes, shares = _principal_axes(rows)
         first, second = (
             f"principal axis {rank}: {percent(share)} of the variance"
@@ -174,15 +187,32 @@ class ClusterSummary:
         )
         return Projection(rows @ axes, labels, centroids @ axes, (first, second))
 
+    def _centroid(self, cluster: int) -> np.ndarray:
+        return np.asarray(self.model.centroids[cluster, self._features])
+
+    def _telling_features(self) -> np.ndarray:
+        """Those that vary most, which are projected, and then the clusters' heaviest."""
+        _, means, squares = self.sample.moments / np.maximum(self.sample.moments[0], 1)
+        scale = 1 if self.model.scale is None else self.model.scale
+        varied = np.argsort((means**2 - squares) / scale**2, kind="stable")[:PROJECTED_FEATURES]
+        heaviest = np.concatenate([_heaviest(self.model.centroids[i]) for i in self.listed])
+        return np.concatenate([np.sort(varied), np.setdiff1d(heaviest, varied)])
+
     def _cluster(self, index: int) -> ClusterEntry:
-        contrasts, centroid = self.contrasts(index), self.model.centroids[index]
-        traits = [
-            Trait(column, float(centroid[column]), float(contrasts[column]))
-            for column in np.argsort(-np.abs(contrasts), kind="stable")[:N_TRAITS].tolist()
-            if abs(contrasts[column]) >= 0.05
-        ]
+        contrasts, centroid = self.contrasts(index), self._centroid(index)
+        if self.sampler.is_sparse:
+            columns = _heaviest(centroid).tolist()
+        else:
+            columns = np.argsort(-np.abs(contrasts), kind="stable")[:N_TRAITS].tolist()
+            columns = [column for column in columns if abs(contrasts[column]) >= 0.05]
+        traits = [Trait(i, float(centroid[i]), float(contrasts[i])) for i in columns]
         count, distance = int(self.model.counts[index]), float(self._mean_distances[index])
         return ClusterEntry(index, count, distance, traits, self.sample.nearest.get(index, []))
+
+
+def _heaviest(centroid: np.ndarray) -> np.ndarray:
+    present = np.flatnonzero(centroid)
+    return present[np.argsort(-np.abs(centroid[present]), kind="stable")[:N_HEAVIEST]]
 
 
 def _widest(cells: list[str]) -> int:

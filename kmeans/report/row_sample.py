@@ -8,12 +8,13 @@ from __future__ import annotations
 import reprlib
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from kmeans.charts.axes import shortened
+from kmeans.kernels.sparse.rows import SparseRows, dense
 from kmeans.model import Model
 
 LISTED_CLUSTERS = 1000
@@ -58,29 +59,33 @@ class RowSample:
 class RowSampler:
     """Takes a block's `RowSample`, from its rows and its part of `Model.assign`'s table."""
 
-    centre: np.ndarray  # near the mean, so that the moments do not cancel
+    centre: np.ndarray  # near the mean, so that the moments do not cancel; zero if sparse
     is_cosine: bool
     sampled_rows: np.ndarray
     is_listed: np.ndarray  # (k,): the largest clusters
     n_nearest: int
-    columns: tuple[str, ...]
+    columns: tuple[str, ...]  # if they are few enough to be shown
+    is_sparse: bool
 
     @classmethod
-    def of(cls, model: Model) -> Self:
+    def of(cls, model: Model, is_sparse: bool = False) -> Self:
         (k, d), n_labelled = model.centroids.shape, int(model.counts.sum())
         n = n_labelled + model.n_skipped
-        wanted = max(200, min(SAMPLED_ROWS, SAMPLED_VALUES // d))
+        wanted = SAMPLED_ROWS if is_sparse else max(200, min(SAMPLED_ROWS, SAMPLED_VALUES // d))
         # More are drawn where most will turn out to be skipped.
         drawn = min(n, wanted * n // n_labelled, 100 * wanted)
         is_listed = np.zeros(k, bool)
         is_listed[np.argsort(-model.counts, kind="stable")[:LISTED_CLUSTERS]] = True
         return cls(
-            np.average(model.centroids, axis=0, weights=model.counts.astype(np.float64)),
+            np.zeros(d)
+            if is_sparse
+            else np.average(model.centroids, 0, model.counts.astype(float)),
             model.metric == "cosine",
             np.sort(np.random.default_rng(0).choice(n, drawn, replace=False)),
             is_listed,
             5 if k <= 100 else 3,
-            model.columns or (),
+            (model.columns or ()) if d <= SHOWN_FEATURES else (),
+            is_sparse,
         )
 
     def __call__(self, rows: np.ndarray, table: pd.DataFrame) -> RowSample:
@@ -91,13 +96,12 @@ class RowSampler:
         sampled = self.sampled_rows[start:stop] - first_row
         sampled = sampled[used[sampled]]
 
-        shown = self.columns if len(self.columns) <= SHOWN_FEATURES else ()
         carried = table.columns[1 : table.columns.get_loc("cluster")]
-        kept = [name for name in carried if name not in shown][:SHOWN_KEPT]
+        kept = [name for name in carried if name not in self.columns][:SHOWN_KEPT]
         chosen = self._nearest(labels, distances)
         cells = table.iloc[chosen][kept].astype(object)
-        n_shown = rows.shape[1] if rows.shape[1] <= SHOWN_FEATURES else 0
-        features = _floats(rows[chosen, :n_shown]).tolist()
+        are_shown = rows.shape[1] <= SHOWN_FEATURES
+        features = _floats(dense(rows[chosen])).tolist() if are_shown else [[]] * len(chosen)
         nearest: dict[int, list[Neighbour]] = {}
         for row, texts, values in zip(
             chosen.tolist(), cells.where(cells.notna(), "").to_numpy(), features, strict=True
@@ -114,7 +118,13 @@ class RowSampler:
             tuple(map(str, kept)),
         )
 
-    def _centred(self, rows: np.ndarray) -> np.ndarray:
+    def _centred(self, rows: Any) -> Any:
+        if isinstance(rows, SparseRows):
+            values = rows.values.copy()
+            if self.is_cosine:
+                values /= rows.by_value(rows.by_row(np.fmax, np.abs(values)))
+                values /= rows.by_value(np.sqrt(rows.by_row(np.add, np.nan_to_num(values) ** 2)))
+            return rows.with_values(values, np.float64)
         values = _floats(rows)
         if self.is_cosine:
             values /= np.fmax.reduce(np.abs(values), axis=1, keepdims=True)  # squares may overflow
@@ -122,7 +132,14 @@ class RowSampler:
         values -= self.centre
         return values
 
-    def _moments(self, rows: np.ndarray, used: np.ndarray) -> np.ndarray:
+    def _moments(self, rows: Any, used: np.ndarray) -> np.ndarray:
+        if isinstance(rows, SparseRows):
+            rows = self._centred(rows if used.all() else rows[used])
+            absent, values = np.isnan(rows.values), np.nan_to_num(rows.values)
+            sums = [
+                np.bincount(rows.columns, it, rows.shape[1]) for it in (absent, values, values**2)
+            ]
+            return np.stack([len(rows) - sums[0], *sums[1:]], dtype=np.float64)
         moments, step = np.zeros((3, rows.shape[1])), max(1, _SLAB_VALUES // rows.shape[1])
         for start in range(0, len(rows), step):
             slab, taken = rows[start : start + step], used[start : start + step]

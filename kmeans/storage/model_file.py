@@ -20,13 +20,18 @@ from kmeans.wording import Message, mention
 
 FORMAT_VERSION = 1
 
+_ERRORS = ("fitted_error", "recent_error")
+
 
 def encode(fields: Mapping[str, Any]) -> bytes:
     preparation = fields["_preparation"]
     arrays = {
         "centroids": fields["centroids"],
         "counts": fields["counts"],
+        "weights": fields["weights"],
         "inertia": fields["inertia"],
+        "fitted_error": fields["_fitted_error"],
+        "recent_error": fields["_recent_error"],
         "n_iter": len(fields["history"]),
         "converged": fields["converged"],
         "random_state": np.uint64(fields["random_state"]),
@@ -90,6 +95,8 @@ def _fields(
     return {
         "centroids": centroids,
         "counts": counts,
+        "weights": _floats(stored, "weights", counts.shape) if "weights" in stored else None,
+        **{f"_{key}": float(stored[key]) for key in _ERRORS if key in stored},
         "inertia": float(stored["inertia"]),
         "converged": bool(stored["converged"]),
         "random_state": int(stored["random_state"]),

@@ -20,7 +20,7 @@ BUILDS = [
     *zip(map(compiler.reading, STORAGE_DTYPES[1:]), cycle(ARCHITECTURES)),
     *zip(map(compiler.preparing, STORAGE_DTYPES), cycle(ARCHITECTURES)),
     *zip(map(compiler.sampling, STORAGE_DTYPES), cycle(ARCHITECTURES)),
-    *product([compiler.BY_LABEL], ARCHITECTURES),
+    *product([compiler.BY_LABEL, compiler.SPARSE], ARCHITECTURES),
 ]
 MATRIX_INSTRUCTIONS = {"sm_75": set(), "sm_90a": {"wgmma.mma_async", "cp.async.bulk"}}
 CANONICAL = {"sub.rn.f64", "fma.rn.f64", "add.rn.f64"}

@@ -17,6 +17,7 @@ from kmeans.kernels.devices import kernels_for
 from kmeans.kernels.exact.randomness import Stream
 from kmeans.kernels.partials import Sample
 from kmeans.kernels.sample_interface import Plan, drawn
+from kmeans.kernels.sparse.rows import dense
 
 _SERIAL_STEPS = 256  # up to this k, a step keeps one row
 _MAX_KEPT = 16  # bounds a step's scratch, which is a distance for each row and pool member
@@ -33,7 +34,10 @@ def greedy_kmeans_plus_plus(
     n_steps: int = _SERIAL_STEPS,
 ) -> np.ndarray:
     """The `first` centroids, then well-spread rows of the `sample`: k, if so many are distinct."""
-    kernels, per_step = kernels_for(host.device), min(math.ceil(k / n_steps), _MAX_KEPT)
+    kernels, per_step = (
+        kernels_for(host.device, sample.rows),
+        min(math.ceil(k / n_steps), _MAX_KEPT),
+    )
     pool_size = max(2 + k.bit_length() * 7 // 10, _POOL_PER_KEPT * per_step)  # about 2 + ln k
     if first is None:
         first = to_host(sample.rows[drawn(sample.weights, stream.uniform(0, 1))])
@@ -47,4 +51,4 @@ def greedy_kmeans_plus_plus(
             choice.step()
             host.on_progress(told := max(told, min(hoped, k)))
         before, positions = done, choice.positions()
-    return np.concatenate([plan.first, to_host(sample.rows[positions])], dtype=dtype)
+    return np.concatenate([dense(plan.first), dense(sample.rows[positions])], dtype=dtype)

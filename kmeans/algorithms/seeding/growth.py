@@ -22,7 +22,7 @@ _CENTRES, _SAMPLE, _GROWTH = range(2**34 + 1, 2**34 + 4)  # streams that no fit 
 
 def growth_sample(points: PointSet, k: int, seed: int) -> HeldSample:
     """The rows for growing up to `k`. That runs for every k, so it takes fewer than seeding."""
-    size = min(refinement_size(k, points.d), max(2**13, 64 * k))
+    size = min(refinement_size(k, points.width), max(2**13, 64 * k))
     return importance_sample(points, k, size, Stream(seed, _CENTRES), Stream(seed, _SAMPLE))
 
 
@@ -53,5 +53,5 @@ def _grow(
             replace(stream, number=stream.number + 1),
         )
         state = replace(state, depth=min(state.depth, max(_DEPTH, added)))
-        budget = effort * _EPOCHS * added * epoch_work(points.n, k, points.d)
+        budget = effort * _EPOCHS * added * epoch_work(points, k)
         return refine(sample, points, state, stream, budget).centroids

@@ -121,7 +121,7 @@ def _seeded(
         fewer, host, k, dtype, _later(stream, 1), None, _GREEDY_STEPS
     )
     with replace(host, k=k).points(sample) as points:
-        budget = 1 + effort * _EPOCHS * epoch_work(points.n, k, points.d)
+        budget = 1 + effort * _EPOCHS * epoch_work(points, k)
         state = Refinement.of(centroids, points.n)
         state = replace(state, depth=max(state.depth, 1))
         return refine(sample, points, state, _later(stream, 2), budget).centroids

@@ -19,18 +19,20 @@ from kmeans.algorithms.lloyd import State, Update, lloyd
 from kmeans.algorithms.neighbours import nearest_others
 from kmeans.algorithms.totals import Totals
 from kmeans.engine.points import PointSet
-from kmeans.kernels.arrays import is_cupy, to_host
+from kmeans.kernels.arrays import is_cupy
 from kmeans.kernels.devices import kernels_for
 from kmeans.kernels.exact.integer_sums import as_float
 from kmeans.kernels.exact.randomness import Stream
 from kmeans.kernels.interface import pass_work
 from kmeans.kernels.partials import Sample
+from kmeans.kernels.sparse.rows import dense
 
 DEPTH = 5  # the least number of centroids in the first breath
 _PAYS = 1e-4  # the share of the inertia that a breath must save
 _SETTLED = 3e-4  # an epoch that saves a smaller share ends the settling
 _DWINDLED = 0.1  # as does one that adds a smaller share to the gain: the next breath gains more
 _MAX_EPOCHS = 20
+_CENTROID_VALUE_COST = 512  # in a pass's multiply-adds
 _MOMENTUM = 0.8  # of a mean's last step, by which its centroid is put ahead of it
 _NEIGHBOURS = 6  # of a centroid, among which its rows' second-nearest is sought
 _OFFSET = 0.05  # of the way from a centroid to one of its rows, where a new one is put
@@ -53,9 +55,10 @@ class Refinement:
         return cls(centroids, depth=min(max(DEPTH, k // 5), k - 1, n - k))
 
 
-def epoch_work(n: int, k: int, d: int) -> int:
+def epoch_work(points: PointSet, k: int) -> int:
     """The unit of the budget. Changing it changes results."""
-    return pass_work(n, k, d) + 2**23
+    unstored = k * (points.d - points.width)  # sparse rows have dense centroids all the same
+    return pass_work(points.n, k, points.width) + _CENTROID_VALUE_COST * unstored + 2**23
 
 
 def refine(
@@ -88,7 +91,7 @@ def refine(
             depth = 0
         if inertia < state.inertia:
             state = replace(state, centroids=centroids, inertia=inertia)
-        work = state.work + breath.epochs * epoch_work(points.n, len(centroids), points.d)
+        work = state.work + breath.epochs * epoch_work(points, len(centroids))
         state = replace(state, depth=depth if inertia else 0, breaths=state.breaths + 1, work=work)
     return state
 
@@ -146,13 +149,13 @@ class Breath:
 
     def inhale(self, centroids: np.ndarray, count: int) -> np.ndarray:
         """Split the clusters of most error, each towards one of its rows drawn by error."""
-        kernels, rows = kernels_for(self.points.device), self.points.errors(centroids, None)
+        kernels, rows = self.points.kernels, self.points.errors(centroids, None)
         errors = kernels.samples.sums(rows.labels, rows.errors, len(centroids))
         worst = np.argsort(-errors, kind="stable")[:count]
         worst = worst[errors[worst] > 0]
         priorities = rows.errors / self.stream.uniform(0, self.points.n, kernels.xp)
         places = kernels.samples.highest(rows.labels, priorities, len(centroids))
-        drawn = to_host(self.sample.rows[places[worst]])
+        drawn = dense(self.sample.rows[places[worst]])
         parents = centroids[worst].astype(np.float64)
         return np.concatenate(
             [centroids, parents + _OFFSET * (drawn - parents)], dtype=centroids.dtype
@@ -160,7 +163,7 @@ class Breath:
 
     def exhale(self, centroids: np.ndarray, k: int) -> np.ndarray:
         """Keep the k centroids whose loss would cost most."""
-        kernels = kernels_for(self.points.device)
+        kernels = self.points.kernels
         neighbours = nearest_others(kernels, centroids, min(_NEIGHBOURS, len(centroids) - 1))
         rows = self.points.errors(centroids, neighbours)
         costs = kernels.samples.sums(rows.labels, rows.costs, len(centroids))

@@ -27,6 +27,7 @@ from kmeans.kernels.arrays import to_host
 from kmeans.kernels.exact.quotients import values
 from kmeans.kernels.exact.randomness import Stream
 from kmeans.kernels.partials import Sample, first_occurrences
+from kmeans.kernels.sparse.rows import dense
 
 OnStage: TypeAlias = Callable[[str, int, int], None]  # what is going on, steps done, steps in all
 
@@ -80,14 +81,14 @@ class Seeding:
                 "k-means++": self._plus_plus,
                 "k-means||": self._parallel,
             }
-            yield State(repeated(ways[init]().astype(self.points.dtype), self.settings.k))
+            yield State(repeated(dense(ways[init]().astype(self.points.dtype)), self.settings.k))
 
     def _completed(self, first: np.ndarray) -> np.ndarray:
         """k centroids that begin with the `first`. Breathing would renumber those."""
         points, k = self.points, self.settings.k
         self.on_stage("Seeding: sampling", 0, 1)
         streams = self._stream(_SAMPLE), self._stream(_ROUND)
-        sample = importance_sample(points, k, sample_size(k, points.d), *streams)
+        sample = importance_sample(points, k, sample_size(k, points.width), *streams)
         centroids = self._choosing(sample, greedy_kmeans_plus_plus, first)
         sample.drop()
         return repeated(centroids, k)
@@ -96,7 +97,7 @@ class Seeding:
         return self._drawn(None, self.settings.k, _SAMPLE)
 
     def _plus_plus(self) -> np.ndarray:
-        size = sample_size(self.settings.k, self.points.d)
+        size = sample_size(self.settings.k, self.points.width)
         sample = self.points.sample(None, size, self._stream(_SAMPLE))
         centroids = self._choosing(sample, greedy_kmeans_plus_plus)
         sample.drop()
@@ -130,9 +131,11 @@ class Seeding:
             size = points.n
         sample = importance_sample(points, k, size, self._stream(_SAMPLE), self._stream(_ROUND))
         if state is None:
-            state = self._choosing(sample, _unrefined, self._stream(_SAMPLE + 1))
+            state = self._choosing(
+                sample, _unrefined, self._stream(_SAMPLE + 1), sample_size(k, points.width)
+            )
 
-        work = _REFINEMENT_EPOCHS * epoch_work(points.n, k, points.d)
+        work = _REFINEMENT_EPOCHS * epoch_work(points, k)
         budget = self.settings.effort * max(work, _LEAST_BUDGET)
         while state.depth and state.work < budget:
             self.on_stage("Seeding: refining", int(100 * state.work / budget), 100)
@@ -192,9 +195,9 @@ def _reclustered(sample: Sample, host: Host, k: int, dtype: np.dtype, stream: St
 
 
 def _unrefined(
-    sample: Sample, host: Host, k: int, dtype: np.dtype, stream: Stream, thinning: Stream
+    sample: Sample, host: Host, k: int, dtype: np.dtype, stream: Stream, thinning: Stream, size: int
 ) -> Refinement:
-    smaller = sample.thinned(sample_size(k, sample.rows.shape[1]), thinning)
+    smaller = sample.thinned(size, thinning)
     centroids = greedy_kmeans_plus_plus(smaller, host, k, dtype, stream)
     return Refinement.of(repeated(centroids, k), len(sample.rows))
 

@@ -34,7 +34,7 @@ class Scorer:
         self._judge = (
             None
             if points.has_gpu
-            else Judge(kernels_for("cpu"), self._sample, self._smaller.weights)
+            else Judge(kernels_for("cpu", points.sparse), self._sample, self._smaller.weights)
         )
 
     def scores(self, centroids: np.ndarray, counts: np.ndarray, inertia: float) -> Scores:
@@ -55,7 +55,7 @@ class Scorer:
     def tightness(self, centroids: np.ndarray) -> float:
         sample = Sample(to_host(self._smaller.rows), self._smaller.weights)
         return tightness(
-            sample, nearest_few(kernels_for("cpu"), sample.rows, centroids, 1)[0][:, 0]
+            sample, nearest_few(kernels_for("cpu", sample.rows), sample.rows, centroids, 1)[0][:, 0]
         )
 
 
@@ -82,4 +82,4 @@ class Judge:
 def _judged(
     sample: Sample, host: Host, weights: np.ndarray, *clustering: Any
 ) -> tuple[float, float, float]:
-    return Judge(kernels_for(host.device), sample, weights)(*clustering)
+    return Judge(kernels_for(host.device, sample.rows), sample, weights)(*clustering)

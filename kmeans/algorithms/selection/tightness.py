@@ -14,6 +14,7 @@ import math
 import numpy as np
 
 from kmeans.kernels.partials import Sample
+from kmeans.kernels.sparse.rows import dense
 
 _ROWS_PER_COLUMN = 4  # fewer do not fix a determinant
 _NEGLIGIBLE = 1e-6  # of the widest spread, which is above float32's rounding
@@ -25,7 +26,8 @@ def tightness(sample: Sample, labels: np.ndarray) -> float:
     n, labels = 1 / np.square(weights).sum(), np.unique(labels, return_inverse=True)[1]
     if (k := labels.max() + 1) < 2 or n - k < _ROWS_PER_COLUMN * sample.rows.shape[1]:
         return math.nan
-    rows = sample.rows - sample.rows[0].astype(np.float64)  # a constant column becomes all zeros
+    rows = dense(sample.rows)  # which has few columns
+    rows = rows - rows[0].astype(np.float64)  # a constant column becomes all zeros
     rows /= np.where(rows.any(axis=0), np.abs(rows).max(axis=0), 1)
     whole, spreads, _ = _decomposed(rows - (weights * rows).sum(axis=0), weights)
     whole = whole[:, spreads > _NEGLIGIBLE * spreads[0]]

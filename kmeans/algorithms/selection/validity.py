@@ -13,12 +13,13 @@ import numpy as np
 from kmeans.algorithms.neighbours import nearest_few
 from kmeans.kernels.arrays import to_host
 from kmeans.kernels.cpu.distance import paired_distances
-from kmeans.kernels.interface import Block, Kernels
+from kmeans.kernels.interface import Kernels
 from kmeans.kernels.partials import Sample
 
 # Places run from 0 at a border to 1 at a centroid. A row is measured towards the neighbour that it
 # leans to, so a cluster's rows peak a little short of 1.
 _CENTRE, _WINDOW = 0.85, 0.25
+_SLAB_VALUES = 2**20
 
 
 @dataclass(frozen=True)
@@ -97,13 +98,17 @@ def separation(
     own, other = numbers.T.astype(np.int64)
     # A row draws its own centroid towards itself, which in many dimensions feigns a gap.
     to_own = squares[:, 0] * np.square(counts / np.maximum(counts - 1, 1))[own]
-    homes = Block(kernels.adopt(centroids)[own], math.inf)
-    gaps = to_host(kernels.distances(homes, centroids, kernels.adopt(numbers[:, 1])))
+    pairs, pair = np.unique(
+        np.minimum(own, other) * k + np.maximum(own, other), return_inverse=True
+    )
+    slabs = np.array_split(
+        pairs, min(len(pairs), len(pairs) * centroids.shape[1] // _SLAB_VALUES + 1)
+    )
+    gaps = [paired_distances(centroids[slab // k], centroids[slab % k]) for slab in slabs]
     with np.errstate(all="ignore"):
-        places = (squares[:, 1] - to_own) / gaps
+        places = (squares[:, 1] - to_own) / np.concatenate(gaps)[pair]
 
-    pairs = np.minimum(own, other) * k + np.maximum(own, other)
-    sides = 2 * np.unique(pairs, return_inverse=True)[1] + (own > other)
+    sides = 2 * pair + (own > other)
     central = np.bincount(sides, weights * (np.abs(places - _CENTRE) < _WINDOW), 2 * len(own))
     inner = math.fsum(central.reshape(-1, 2).min(axis=1))
     outer = math.fsum(weights[places < _WINDOW])

@@ -16,13 +16,24 @@ from kmeans.kernels.compiling import kernel
 from kmeans.kernels.cpu import simd
 from kmeans.kernels.cpu.rows import Rows, read
 from kmeans.kernels.exact.randomness import mixed, scrambled_positions
+from kmeans.kernels.sparse.rows import SparseRows
 
 
 def fingerprint(array: DeviceArray, first_row: int) -> int:
-    rows = np.ascontiguousarray(to_host(array), storage_dtype(array.dtype))
-    keys, hashes = keys_and_hashes(rows, first_row, np)
-    _add_hashes(Rows.of(rows), keys.view(np.int64), hashes.view(np.int64))
+    keys, hashes = keys_and_hashes(array, first_row, np)
+    if isinstance(array, SparseRows):  # that of a row of zeros, and what each value changes
+        zeros, keyed = _halves_multiplied(keys), array.values.view(np.uint64) + keys[array.columns]
+        hashes += zeros.sum() + array.by_row(
+            np.add, _halves_multiplied(keyed) - zeros[array.columns]
+        )
+    else:
+        rows = np.ascontiguousarray(to_host(array), storage_dtype(array.dtype))
+        _add_hashes(Rows.of(rows), keys.view(np.int64), hashes.view(np.int64))
     return int(mixed(hashes).sum())
+
+
+def _halves_multiplied(keyed: np.ndarray) -> np.ndarray:
+    return (keyed & 0xFFFFFFFF) * (keyed >> 32)
 
 
 def keys_and_hashes(

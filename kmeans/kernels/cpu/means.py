@@ -21,6 +21,9 @@ class CpuMeans:
     def add(self, clusters: np.ndarray, sums: DeviceArray, weights: np.ndarray) -> None:
         add_and_divide(to_host(sums), clusters, weights, self._units, self.sums, self.values)
 
+    def total(self) -> np.ndarray:
+        return self.sums.sum(axis=0, keepdims=True)
+
     def rounded(self, dtype: np.dtype) -> np.ndarray:
         centroids = aligned_copy(self.values, dtype)
         centroids.flags.writeable = False

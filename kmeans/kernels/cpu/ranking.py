@@ -88,9 +88,9 @@ def _largest(centroids: np.ndarray) -> float:
 @kernel
 def _rank_all(rows: Rows, centroids: Rows, k: int, labels: np.ndarray, squares: np.ndarray) -> None:
     for row in range(len(labels)):
-        _clear(squares[row])
+        clear(squares[row])
         for label in range(k):
-            _enter(label, distance(rows, row, centroids, label, row), labels[row], squares[row])
+            enter(label, distance(rows, row, centroids, label, row), labels[row], squares[row])
 
 
 @kernel
@@ -118,14 +118,14 @@ def _rank(
 @called
 def _choose_groups(lower: np.ndarray, groups: np.ndarray, lowest: np.ndarray) -> int:
     """List as many `groups` of the `lowest` bounds as that has room for, and count them."""
-    _clear(lowest)
+    clear(lowest)
     count = 0
     for first in range(0, len(lower), LANES):
         chosen = simd.lanes_at_most(simd.load(lower, first), lowest[-1])
         while chosen:
             group, chosen = first + trailing_zeros(chosen), chosen & chosen - 1
             if lower[group] < UNBOUNDED:
-                _enter(group, np.float64(lower[group]), groups, lowest)
+                enter(group, np.float64(lower[group]), groups, lowest)
                 count += 1
     return min(count, len(lowest))
 
@@ -143,7 +143,7 @@ def _settle(
 ) -> int:
     """Rank the winners of `count` `groups`, then all else within reach. Count the distances."""
     row, size, opened = np.int64(tile.rows[slot]), panels.grouping.panels_per_group * PANEL, 0
-    _clear(ranks.squares[row])
+    clear(ranks.squares[row])
     for group in groups[:count]:
         _offer(rows, row, np.int64(tile.places[group, slot]), panels, ranks)
         lower[group], opened = UNBOUNDED, opened + 1
@@ -176,17 +176,17 @@ def _reach(row: int, panels: Panels, ranks: Ranks) -> Any:
 def _offer(rows: Rows, row: int, place: int, panels: Panels, ranks: Ranks) -> None:
     label = np.int64(panels.grouping.members[place])
     square = distance(rows, row, panels.centroids, label, row)
-    _enter(label, square, ranks.labels[row], ranks.squares[row])
+    enter(label, square, ranks.labels[row], ranks.squares[row])
 
 
 @inlined
-def _clear(values: np.ndarray) -> None:
+def clear(values: np.ndarray) -> None:
     for place in range(len(values)):
         values[place] = np.inf
 
 
 @inlined
-def _enter(number: int, value: float, numbers: np.ndarray, values: np.ndarray) -> None:
+def enter(number: int, value: float, numbers: np.ndarray, values: np.ndarray) -> None:
     """Put a finite `value` among the ascending `values`, if it is low enough. Ties go by number."""
     place = len(values)
     while place and (

@@ -23,7 +23,12 @@ class CpuSamples:
         self._kernels = kernels
 
     def choice(self, rows: np.ndarray, weights: np.ndarray, plan: Plan) -> Choice:
-        return CpuChoice(self._kernels, np.ascontiguousarray(rows, plan.first.dtype), weights, plan)
+        return CpuChoice(
+            self._kernels,
+            self._kernels.adopt(rows.astype(plan.first.dtype, copy=False)),
+            weights,
+            plan,
+        )
 
     def distances(
         self, rows: np.ndarray, others: DeviceArray

@@ -53,7 +53,7 @@ def add_and_divide(
 def _gather(sums: np.ndarray, units: np.ndarray, out: np.ndarray) -> None:
     for i in range(len(out)):
         for limb in range(len(units) - 1, -1, -1):
-            out[i, 0], out[i, 1] = _with_limb(out[i, 0], out[i, 1], sums[i, limb, 0], units[limb])
+            out[i, 0], out[i, 1] = with_limb(out[i, 0], out[i, 1], sums[i, limb, 0], units[limb])
 
 
 @kernel
@@ -75,25 +75,31 @@ def _add_and_divide(
             counts, added, unit = sums[cluster, limb], changes[i, limb], units[limb]
             for j in range(d):
                 counts[j] += added[j]
-                totals[j], rests[j] = _with_limb(totals[j], rests[j], counts[j], unit)
+                totals[j], rests[j] = with_limb(totals[j], rests[j], counts[j], unit)
         weight, weight_rest, mean = weights[i, 0], weights[i, 1], means[cluster]
         for j in range(d):
-            quotient = totals[j] / weight
-            remainder = _fma(-quotient, weight, totals[j]) + (rests[j] - quotient * weight_rest)
-            mean[j] = quotient + remainder / weight if weight != 0 else 0.0
+            mean[j] = quotient(totals[j], rests[j], weight, weight_rest)
 
 
 @inlined
-def _with_limb(total: float, rest: float, count: int, unit: float) -> Any:
+def quotient(total: float, rest: float, weight: float, weight_rest: float) -> Any:
+    """One pair divided by another, or zero for no weight."""
+    rough = total / weight
+    remainder = fma(-rough, weight, total) + (rest - rough * weight_rest)
+    return rough + remainder / weight if weight != 0 else 0.0
+
+
+@inlined
+def with_limb(total: float, rest: float, count: int, unit: float) -> Any:
     """Add a limb to a pair. The highest come first, to cancel while the pair is still exact."""
     high_half, low_half = float(np.int32(count >> 32)) * 2.0**32, float(count & 0xFFFFFFFF)
-    total, first_error = _two_sum(total, high_half * unit)
-    total, second_error = _two_sum(total, low_half * unit)
-    return _two_sum(total, rest + first_error + second_error)
+    total, first_error = two_sum(total, high_half * unit)
+    total, second_error = two_sum(total, low_half * unit)
+    return two_sum(total, rest + first_error + second_error)
 
 
 @inlined
-def _two_sum(a: float, b: float) -> Any:
+def two_sum(a: float, b: float) -> Any:
     """The rounded sum, and exactly what the rounding lost (Knuth)."""
     total = a + b
     b_part = total - a
@@ -101,5 +107,5 @@ def _two_sum(a: float, b: float) -> Any:
 
 
 @intrinsic
-def _fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     return types.float64(a, b, c), lambda context, builder, signature, args: builder.fma(*args)

@@ -44,6 +44,7 @@ def sampling(storage: np.dtype) -> Unit:
 
 BY_LABEL = reading(np.dtype(np.float64))._replace(files=("by_label",))
 MEANS = reading(np.dtype(np.float64))._replace(files=("means", "placing"))
+SPARSE = BY_LABEL._replace(files=("sparse_screen",))
 TENSOR_SCREENS = {parts: Unit(("tensor_screen",), f"N_PARTS {parts}") for parts in (1, 2)}
 
 

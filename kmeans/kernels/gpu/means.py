@@ -78,6 +78,9 @@ class GpuMeans:
         added = tallied(moves[0][:, :2], moves[0][:, 2:]) if moves else None
         return Step(added, old, new, to_middle, to_old, shifts)
 
+    def total(self) -> np.ndarray:
+        return np.asarray(self.sums.sum(axis=0, keepdims=True).get())
+
     def rounded(self, dtype: np.dtype) -> np.ndarray:
         narrow = converted(self.values, dtype)
         exact = narrow.copy() if narrow is self.values else converted(narrow, self.values.dtype)

@@ -68,7 +68,11 @@ def _open_arrays(shards: Sequence[Stored], name: str, options: ReadOptions) -> S
             )
     by_name = options.columns or options.exclude or (options.schema and options.schema.feature_dim)
     has_dims = first.dims and (by_name or not first.is_plain)
-    if others or not (has_dims or len(first.shape) > 2 or options.feature_dim is not None):
+    if (
+        others
+        or first.filled is not None
+        or not (has_dims or len(first.shape) > 2 or options.feature_dim is not None)
+    ):
         return Stacked(shards, name)
     require("xarray", "xarray", f"The raster {name}")
     from kmeans.reading.arrays.rasters import open_stored

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,6 +15,7 @@ import numpy as np
 from fsspec.implementations.zip import ZipFileSystem
 
 from kmeans.reading.arrays.binary import open_npy
+from kmeans.reading.arrays.compressed import sparse_rows
 from kmeans.reading.arrays.stored import Index, Stored
 from kmeans.reading.arrays.variables import open_variable
 from kmeans.reading.failures import readable
@@ -52,12 +54,8 @@ def open_npz(file: InputFile, options: ReadOptions) -> Stored:
         if member.filename.endswith(".npy")
     }
     if {"data", "shape"} <= set(members) and {"format", "indptr", "row"} & set(members):
-        from kmeans.reading.tables.vectors.sparse import refuse_wide  # which loads Arrow
-
         options.refuse(["variable"], f"{file.name}, which is one sparse matrix")
-        rows = _sparse_rows(file)
-        refuse_wide(rows.shape[-1], file.name)
-        return Stored(file.name, rows.shape, rows.dtype, partial(_dense_slice, file))
+        return _open_sparse(file, {name: open_npy(member) for name, member in members.items()})
     if {"format_version", "centroids"} <= set(members) and options.variable is None:
         raise ValueError(
             f"{file.name} is a model, not points. To cluster its centroids, pass "
@@ -67,15 +65,31 @@ def open_npz(file: InputFile, options: ReadOptions) -> Stored:
     return open_variable(arrays, options, file.name)
 
 
-def _sparse_rows(file: InputFile) -> Any:
+def _open_sparse(file: InputFile, arrays: Mapping[str, Stored]) -> Stored:
+    """Only rows that are stored as such can be read in parts. Any other layout is one chunk."""
+    with readable(file.name, KeyError):
+        shape, data = tuple(arrays["shape"].whole().tolist()), arrays["data"]
+        with file.open() as stream, np.load(stream) as archive:
+            is_csr = archive["format"].item() in ("csr", b"csr") and len(shape) == 2
+        read, grain = partial(_any_layout, file), tuple(max(size, 1) for size in shape)
+        if is_csr:
+            read, grain = partial(_csr_rows, file.name, arrays, shape[1]), (1, shape[1])
+    filled = math.prod(data.shape) / max(shape[0], 1)
+    return Stored(file.name, shape, data.dtype, read, grain, filled=filled)
+
+
+def _csr_rows(name: str, arrays: Mapping[str, Stored], d: int, index: Index) -> Any:
+    from scipy.sparse import csr_array
+
+    with readable(name, KeyError):
+        starts = arrays["indptr"].read((slice(index[0].start, index[0].stop + 1),))
+        span = (slice(int(starts[0]), int(starts[-1])),)
+        parts = arrays["data"].read(span), arrays["indices"].read(span), starts - starts[0]
+        return sparse_rows(csr_array(parts, (len(starts) - 1, d)))
+
+
+def _any_layout(file: InputFile, index: Index) -> Any:
     from scipy.sparse import load_npz
 
     with readable(file.name, KeyError, NotImplementedError), file.open() as stream:
-        matrix = load_npz(stream)
-        if hasattr(matrix, "check_format"):
-            matrix.check_format()  # an index that is out of bounds would crash the process
-        return matrix.tocsr()
-
-
-def _dense_slice(file: InputFile, index: Index) -> np.ndarray:
-    return np.asarray(_sparse_rows(file)[index].toarray())
+        return sparse_rows(load_npz(stream))[index[0]]

@@ -6,17 +6,19 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import dask.array as da
 import numpy as np
 
+from kmeans.engine.arrays import bytes_of_a_row
+from kmeans.kernels.sparse.rows import SparseRows
 from kmeans.reading import chunks
 from kmeans.reading.arrays.markers import Markers, RowDecoder
 from kmeans.reading.options import ReadOptions
 from kmeans.reading.points import Points, Source, in_files
 from kmeans.reading.schema import Schema
-from kmeans.reading.validation import checked_rows
+from kmeans.reading.validation import check_shape
 
 Index = tuple[slice, ...]
 
@@ -42,6 +44,7 @@ class Stored:
     read_masked: Callable[[Index], np.ndarray] | None = None
     is_plain: bool = False  # it is rows and columns unless its dimensions are asked for
     format: str | None = None
+    filled: float | None = None  # the values in a mean row, if `read` gives `SparseRows`
 
     @property
     def grain(self) -> tuple[int, ...]:
@@ -86,15 +89,24 @@ class Stacked(Source):
         self.locate = partial(in_files, [shard.name for shard in shards], sizes)
 
     def points(self, options: ReadOptions) -> Points:
-        options.allow_only(["nodata"], self.name)
+        is_sparse = self._shards[0].filled is not None
+        options.allow_only([] if is_sparse else ["nodata"], self.name)
+        if is_sparse:
+            options = options.without("schema")  # a model's no-data value is not for these
         decoders = {shard: RowDecoder.of(options, shard.markers) for shard in self._shards}
         dtype = np.result_type(*{each.dtype(shard.dtype).type for shard, each in decoders.items()})
         first, d = self._shards[0], self._shards[0].shape[1]
-        most = chunks.rows_per_chunk(d * dtype.itemsize)
+        meta: Any = np.empty((0, d), dtype)
+        if is_sparse:
+            sizes, fills = zip(
+                *((shard.shape[0], shard.filled) for shard in self._shards), strict=True
+            )
+            meta = SparseRows.none(dtype, np.average(fills, weights=sizes), d)
+        most = chunks.rows_per_chunk(bytes_of_a_row(meta))
         parts = [
             (shard, rows)
             for shard in self._shards
-            for rows in chunks.slices(chunks.even_sizes(shard.shape[0], most, shard.grain[0]))
+            for rows in chunks.slices(_chunk_sizes(shard, most))
             if rows.stop
         ]
         readers = (
@@ -102,15 +114,21 @@ class Stacked(Source):
             for shard, at in parts
         )
         layout = ([rows.stop - rows.start for _, rows in parts], [d])
-        rows = checked_rows(chunks.from_calls("read", readers, layout, np.empty(0, dtype)))
+        rows = chunks.from_calls("read", readers, layout, meta)
+        check_shape(rows.shape, is_sparse)
         schema = decoders[first].recorded_in(Schema(d, variable=first.variable))
         within = "" if first.variable is None else f"{first.variable!r} in "
         summary = f"Using all {d:,} columns of {within}{self.name}.{decoders[first].summary}"
         return Points(self, options, rows, schema, summary)
 
 
+def _chunk_sizes(shard: Stored, most: int) -> tuple[int, ...]:
+    n, grain = shard.shape[0], shard.grain[0]
+    return (n,) if shard.filled is not None and grain >= n else chunks.even_sizes(n, most, grain)
+
+
 def _decoded(read: Callable[[Index], np.ndarray], decoder: RowDecoder, index: Index) -> np.ndarray:
-    return np.asanyarray(decoder(read(index)))
+    return cast(np.ndarray, decoder(read(index)))
 
 
 def _check_shard(shard: Stored, first: Stored) -> None:
@@ -118,6 +136,10 @@ def _check_shard(shard: Stored, first: Stored) -> None:
         remedy = "Save it as (n, d)" if len(shard.shape) < 2 else "Read rasters one at a time"
         raise ValueError(
             f"{shard.name} has shape {shard.shape}, not a row for each point. {remedy}."
+        )
+    if (shard.filled is None) != (first.filled is None):
+        raise ValueError(
+            f"Of {first.name} and {shard.name}, one is sparse and one dense. Save them alike."
         )
     if shard.shape[1] != first.shape[1]:
         raise ValueError(

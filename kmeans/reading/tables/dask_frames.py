@@ -107,7 +107,7 @@ class DaskFramePoints(Points):
     def _lazy_rows(self, matrix: Matrix) -> da.Array:
         n = len(self._partitions)
         calls = (partial(_rows, matrix, number) for number in range(n))
-        layout, meta = ([np.nan] * n, [matrix.width]), np.empty(0, matrix.dtype)
+        layout, meta = ([np.nan] * n, [matrix.width]), matrix.meta
         return chunks.from_calls("read", calls, layout, meta, self._partitions)
 
 

@@ -65,7 +65,7 @@ class FilePoints(Points):
     def _lazy_rows(self, matrix: Matrix) -> da.Array:
         readers = (partial(_rows, part, matrix) for part in self._parts)
         layout = ([part.n_rows for part in self._parts], [matrix.width])
-        return chunks.from_calls("read", readers, layout, np.empty(0, matrix.dtype))
+        return chunks.from_calls("read", readers, layout, matrix.meta)
 
     def _kept_partitions(self) -> Sequence[Any]:
         if not self._types:

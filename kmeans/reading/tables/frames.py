@@ -22,9 +22,9 @@ from kmeans.reading.tables.matrix import Matrix
 from kmeans.reading.tables.numerals import Census
 from kmeans.reading.tables.selection import SAMPLE_ROWS, Kind, Selection, Table
 from kmeans.reading.tables.vectors.recognition import CELLS_JUDGED
-from kmeans.reading.tables.vectors.sparse import refuse_wide
 
 _PLAIN = (Kind.NUMBERS, Kind.FLAGS, Kind.EMPTY)
+_WIDEST_CELL = 10_000
 
 
 class ObjectTable(Table):
@@ -88,7 +88,7 @@ class FrameTable(ObjectTable):
     def rows(self, matrix: Matrix) -> np.ndarray:
         chosen = self.frame[self.labels(matrix.names)]
         if not len(chosen):  # Dask's empty partitions may have any dtypes
-            return np.empty((0, matrix.width), matrix.dtype)
+            return matrix.meta
         if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in chosen.dtypes):
             found = np.result_type(*chosen.dtypes)
             if matrix.dtype.kind != "f" and not np.can_cast(found, matrix.dtype):
@@ -141,7 +141,11 @@ def _are_pairs(cell: Any) -> bool:
 def _vector(cell: Any, column: Any) -> Any:
     """`cell` as a flat NumPy array, if it is an array of any library, shape or layout."""
     if is_sparse(cell):
-        refuse_wide(math.prod(cell.shape), f"Column {column!r}")
+        if (width := math.prod(cell.shape)) > _WIDEST_CELL:
+            raise ValueError(
+                f"Column {column!r} has sparse rows of {width:,} features, and in a frame's cells "
+                f"they are made dense, up to {_WIDEST_CELL:,}. Pass scipy.sparse.vstack of them."
+            )
         cell = cell.to_dense() if hasattr(cell, "to_dense") else cell.todense()
     if isinstance(cell, dict) and all(isinstance(it, Real) for pair in cell.items() for it in pair):
         # A sparse row of unknown width. Spelled as libsvm's, it is refused by name.

@@ -17,6 +17,7 @@ from kmeans.reading.schema import Schema
 from kmeans.reading.tables import blocks
 from kmeans.reading.tables.shards import ShardedTable
 from kmeans.reading.tables.vectors import sparse
+from kmeans.reading.validation import check_shape
 
 # By the first index. A model records the column's name, and so how its file counted.
 _COLUMNS = {1: "features", 0: "features_from_0"}
@@ -33,7 +34,7 @@ def open_table(found: Sequence[InputFile], name: str, options: ReadOptions) -> S
     every = [block for scans in by_file for block in scans.values()]
     indices = [index for block in every for index in block.indices]
     base, width = _numbering(indices, options.schema, name)
-    sparse.refuse_wide(width, name)
+    check_shape((0, width), is_sparse=True)
     label_type = pa.int64() if all(block.has_integer_labels for block in every) else pa.string()
     schema = pa.schema({"label": label_type, _COLUMNS[base]: sparse.SPARK})
     shards = []

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from kmeans.kernels.arrays import DeviceArray
 from kmeans.reading.chunks import masked
 from kmeans.reading.tables.numerals import Notation
 from kmeans.wording import mention
@@ -41,6 +42,11 @@ class Matrix:
     @property
     def width(self) -> int:
         return self.list_width or len(self.names)
+
+    @property
+    def meta(self) -> DeviceArray:
+        """None of the rows that it builds."""
+        return np.empty((0, self.width), self.dtype)
 
     def build(self, columns: Iterable[pa.Array], locate: Callable[[int], str]) -> np.ndarray:
         """The rows of `columns`, with NaN or a mask for nulls. `locate` names one of them."""

@@ -64,14 +64,15 @@ def _record(given: Any, schema: Schema) -> dict[Any, Any] | None:
     holds_arrays = is_a(given, "h5py", "Group") or isinstance(given, np.lib.npyio.NpzFile)
     if not isinstance(given, Mapping) or holds_arrays or is_sparse(given):
         return None
-    holds_columns = schema.columns and all(map(pd.api.types.is_list_like, given.values()))
+    has_columns = schema.columns and schema.list_column is None
+    holds_columns = has_columns and all(map(pd.api.types.is_list_like, given.values()))
     return None if holds_columns else dict(given)
 
 
 def _is_row(series: pd.Series, schema: Schema) -> bool:
     """Whether `series` is a frame's row, as from `iloc`, and not one of its columns."""
     d, size = schema.n_features, len(series)
-    wanted = schema.columns or (() if schema.list_column is None else (schema.list_column,))
+    wanted = (schema.columns or ()) if schema.list_column is None else (schema.list_column,)
     if size > d + _MOST_OTHER_COLUMNS or (len(wanted) == 1 and str(series.name) in wanted):
         return False
     if series.index.isin(wanted).any():  # though words that index their vectors may be any

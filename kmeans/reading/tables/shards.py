@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from kmeans.engine.arrays import first_rows
+from kmeans.engine.arrays import bytes_of_a_row, first_rows
 from kmeans.reading import chunks
 from kmeans.reading.files import InputFile
 from kmeans.reading.points import in_files
@@ -145,7 +145,7 @@ class ShardedTable(FileTable):
                     + mention("Drop it with {exclude=:read} and do not {keep} it, or ", column)
                     + "read the table with its own library, which fills in missing values."
                 )
-        most = chunks.rows_per_chunk(selection.features.width * selection.features.dtype.itemsize)
+        most = chunks.rows_per_chunk(bytes_of_a_row(selection.features.meta))
         largest = max(max(shard.groups) for shard in self._shards)
         if self._size_option and largest > FEW_PIECES * most:
             logger.warning(

@@ -12,8 +12,9 @@ import pyarrow.compute as pc
 
 from kmeans.reading.tables.matrix import Matrix, is_list, is_text, number_dtype
 from kmeans.reading.tables.numerals import Notation
+from kmeans.reading.tables.vectors import sparse
 from kmeans.reading.tables.vectors.decoding import Decoder, VectorMatrix
-from kmeans.reading.tables.vectors.recognition import SURE, claim_of
+from kmeans.reading.tables.vectors.recognition import SURE, claim_of, storage
 from kmeans.wording import warn
 
 # NumPy parts the numbers by spaces, or names itself, as PyTorch does.
@@ -32,10 +33,15 @@ class VectorColumn:
     def width(self) -> int:
         if isinstance(self._kind, pa.FixedSizeListType) and self._plain_dtype is not None:
             return int(self._kind.list_size)
+        if self._spark is not None and (sizes := sparse.sizes_of(self._spark)).any():
+            return int(sizes[sizes > 0][0])
         return len(self._first)
 
     def even_width(self) -> int:
         """The length of all the first vectors, or 0 if they differ or cannot be decoded."""
+        if self._spark is not None:
+            sizes = set(sparse.sizes_of(self._spark).tolist()) - {0}
+            return sizes.pop() if len(sizes) == 1 else 0
         with suppress(ValueError):
             lengths = pc.list_value_length(self._decoder.lists(self._cells)).drop_null().unique()
             return int(lengths[0].as_py()) if len(lengths) == 1 else 0
@@ -44,6 +50,9 @@ class VectorColumn:
     def matrix(self, notation: Notation) -> Matrix:
         if (dtype := self._plain_dtype) is not None:
             return Matrix([self.name], dtype, notation, self.width)
+        if self._spark is not None:
+            filled = sparse.filled(self._spark)
+            return sparse.SparkMatrix([self.name], np.dtype(float), notation, self.width, filled)
         is_float = pa.types.is_floating(kind := self._first.type)  # integers may have floats below
         if is_text(self._kind) and any(
             _PRINTED.match(cell or "") for cell in self._cells[:10].to_pylist()
@@ -58,6 +67,14 @@ class VectorColumn:
     @property
     def _plain_dtype(self) -> np.dtype | None:
         return number_dtype(self._kind.value_type) if is_list(self._kind) else None
+
+    @cached_property
+    def _spark(self) -> pa.Array | None:
+        """The cells, if they are Spark's vectors."""
+        if not sparse.is_spark(kind := storage(self._cells.type)):
+            return None
+        cells = self._cells.cast(kind)
+        return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
 
     @cached_property
     def _first(self) -> pa.Array:

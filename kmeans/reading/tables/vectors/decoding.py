@@ -12,7 +12,6 @@ import pyarrow.compute as pc
 
 from kmeans.reading.tables.matrix import Matrix, is_text, number_dtype
 from kmeans.reading.tables.numerals import MISSING, filled
-from kmeans.reading.tables.vectors import sparse
 from kmeans.reading.tables.vectors.recognition import BITS, PRINTED_OBJECT, storage
 from kmeans.wording import mention
 
@@ -46,8 +45,6 @@ class Decoder:
         cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
         if is_text(kind):
             return self._from_text(filled(cells, self.missing))
-        if sparse.is_spark(kind):
-            return sparse.from_spark(cells, self.column)
         if pa.types.is_struct(kind) and kind.num_fields == 1:
             return self.lists(pc.struct_field(cells, 0))
         if pa.types.is_nested(kind) and not pa.types.is_struct(kind):

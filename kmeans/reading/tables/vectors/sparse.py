@@ -1,12 +1,19 @@
-"""Sparse rows, which are clustered as dense ones and so may not be very wide."""
+"""Spark ML's vectors. One of type 1 has all its `values`, and one of type 0 those at `indices`."""
 
 from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-WIDEST = 10_000
+from kmeans.kernels.sparse.rows import SparseRows
+from kmeans.reading.tables.matrix import Matrix
+from kmeans.reading.tables.vectors.recognition import storage
+
 SPARK = pa.struct(
     {
         "type": pa.int8(),
@@ -15,14 +22,7 @@ SPARK = pa.struct(
         "values": pa.list_(pa.float64()),
     }
 )
-
-
-def refuse_wide(width: int, source: str) -> None:
-    if width > WIDEST:
-        raise ValueError(
-            f"{source} has sparse rows of {width:,} features. They are read as dense rows, of up "
-            f"to {WIDEST:,}. Reduce them first, as with scikit-learn's TruncatedSVD."
-        )
+_MOST_MISSING = 2**24  # values in a chunk: each feature of a missing vector takes one
 
 
 def is_spark(kind: pa.DataType) -> bool:
@@ -30,7 +30,7 @@ def is_spark(kind: pa.DataType) -> bool:
 
 
 def as_spark(starts: np.ndarray, indices: np.ndarray, values: np.ndarray, width: int) -> pa.Array:
-    """Compressed sparse rows as Spark's vectors, which become dense only a chunk at a time."""
+    """Compressed sparse rows as Spark's vectors."""
     n, offsets = len(starts) - 1, starts.astype(np.int32)
     lists = (pa.ListArray.from_arrays(offsets, items) for items in (indices.astype("i4"), values))
     return pa.StructArray.from_arrays(
@@ -38,26 +38,80 @@ def as_spark(starts: np.ndarray, indices: np.ndarray, values: np.ndarray, width:
     )
 
 
-def from_spark(cells: pa.Array, column: str) -> pa.Array:
-    """Spark ML's vectors as lists. Type 1 has all its `values`, and type 0 those at `indices`."""
-    values = pc.struct_field(cells, "values").cast(pa.large_list(pa.float64()))
-    is_sparse = pc.equal(pc.struct_field(cells, "type"), 0).fill_null(False)
-    if not is_sparse.true_count:
-        return values
-    sizes = np.asarray(pc.struct_field(cells, "size").filter(is_sparse).cast(pa.int64()))
-    refuse_wide(int(sizes.max()), f"Column {column!r}")
-    indices = pc.struct_field(cells, "indices").filter(is_sparse).cast(pa.large_list(pa.int64()))
-    rows, places = np.asarray(pc.list_parent_indices(indices)), np.asarray(indices.flatten())
-    stored = values.filter(is_sparse)
-    is_paired = stored.value_lengths().equals(indices.value_lengths())
+def sizes_of(cells: pa.Array) -> np.ndarray:
+    """Each vector's features: 0 for a missing one."""
+    sizes = pc.if_else(
+        _are_sparse(cells), pc.struct_field(cells, "size"), _lists(cells).value_lengths()
+    )
+    return np.asarray(sizes.fill_null(0), np.int64)
+
+
+def filled(cells: pa.Array) -> float | None:
+    """The values in a mean vector, if any is sparse."""
+    return len(_lists(cells).flatten()) / len(cells) if _are_sparse(cells).true_count else None
+
+
+@dataclass(frozen=True)
+class SparkMatrix(Matrix):
+    """The recipe for a column of them. The rows are sparse if it is known how `filled` they are."""
+
+    filled: float | None = None
+
+    @property
+    def meta(self) -> Any:
+        if self.filled is None:
+            return super().meta
+        return SparseRows.none(self.dtype, self.filled, self.width)
+
+    def build(self, columns: Iterable[pa.Array], locate: Callable[[int], str]) -> Any:
+        (cells,), name, d = columns, self.names[0], self.width
+        if cells.null_count == len(cells):
+            cells = pa.nulls(len(cells), SPARK)
+        cells = cells.cast(storage(cells.type))
+        cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+        sizes = sizes_of(cells)
+        for row in np.flatnonzero((sizes != d) & (sizes != 0))[:1].tolist():
+            raise ValueError(
+                f"Column {name!r} has {sizes[row]} numbers at {locate(row)}, but {d} in its first "
+                "vector. Give every row the same length."
+            )
+        missing = np.flatnonzero(sizes == 0)
+        if self.filled is not None and len(missing) * d > _MOST_MISSING:
+            raise ValueError(
+                f"Column {name!r} has too many missing vectors of {d:,} features, the first at "
+                f"{locate(missing[0])}. Drop those rows."
+            )
+        holes = (
+            np.repeat(missing, d),
+            np.arange(len(missing) * d) % d,
+            np.full(len(missing) * d, np.nan),
+        )
+        entries = map(np.concatenate, zip(_entries(cells, sizes, name), holes, strict=True))
+        rows = SparseRows.of_entries(*entries, (len(cells), d))  # type: ignore[call-arg]
+        return rows.toarray() if self.filled is None else rows
+
+
+def _are_sparse(cells: pa.Array) -> pa.Array:
+    return pc.equal(pc.struct_field(cells, "type"), 0).fill_null(False)
+
+
+def _lists(cells: pa.Array, field: str = "values", kind: Any = None) -> pa.Array:
+    return pc.struct_field(cells, field).cast(pa.large_list(kind or pa.float64()))
+
+
+def _entries(cells: pa.Array, sizes: np.ndarray, column: str) -> tuple[np.ndarray, ...]:
+    """Each stored value's row and column, and the values."""
+    values, is_sparse = _lists(cells), _are_sparse(cells)
+    indices = _lists(cells, "indices", pa.int64()).filter(is_sparse)
+    lengths, is_sparse = np.asarray(values.value_lengths().fill_null(0)), np.asarray(is_sparse)
+    rows = np.repeat(np.arange(len(cells)), lengths)
+    places = np.arange(len(rows)) - (np.cumsum(lengths) - lengths)[rows]
+    is_paired = np.array_equal(lengths[is_sparse], indices.value_lengths().fill_null(0))
+    if is_paired:
+        places[is_sparse[rows]] = np.asarray(indices.flatten().fill_null(-1))
     if not is_paired or ((places < 0) | (places >= sizes[rows])).any():
         raise ValueError(
             f"Column {column!r} has a sparse vector whose indices do not fit its size or its "
             "values. Write it again."
         )
-    starts = np.concatenate([[0], np.cumsum(sizes)])
-    dense = np.zeros(starts[-1])
-    dense[starts[rows] + places] = np.asarray(stored.flatten())
-    both = pa.concat_arrays([values, pa.LargeListArray.from_arrays(starts, dense)])
-    mask = np.asarray(is_sparse)
-    return both.take(np.where(mask, len(values) + np.cumsum(mask) - 1, np.arange(len(values))))
+    return rows, places, np.asarray(values.flatten())

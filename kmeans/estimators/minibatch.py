@@ -1,0 +1,95 @@
+"""`MiniBatchKMeans`: a quick fit on a sample, in place of scikit-learn's mini-batches."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from kmeans.estimators.kmeans import KMeans
+from kmeans.kernels.devices import Device
+from kmeans.kernels.preparation import Metric, Missing
+from kmeans.preprocessing import checks
+
+_ROWS_PER_CLUSTER, _LEAST_BATCHES = 256, 32  # in the sample
+_MOST_EPOCHS, _TOL = 30, 1e-4
+
+
+class MiniBatchKMeans(KMeans):
+    """k-means on a sample of the rows, in place of scikit-learn's `MiniBatchKMeans`.
+
+    Mini-batches save time by reading few rows. So does a sample, on which the exact loop then
+    finds better centres. `partial_fit` is a running mean, as scikit-learn's is.
+
+    Parameters
+    ----------
+    n_clusters, init, n_init, verbose, random_state
+        As in `KMeans`, but `n_init="auto"` is 3 for a random or callable `init`.
+    max_iter : int
+        The most epochs on the sample, which gets no more than 30.
+    batch_size, init_size : int
+        The sample has at least 32 batches, `init_size` rows, and 256 rows for each cluster.
+    compute_labels : bool
+        Whether to set `labels_`.
+    tol : float
+        As in `kmeans.fit`, but at least 1e-4.
+    device, metric, missing, standardize, persist, effort, max_cluster_size
+        As in `kmeans.fit`.
+    max_samples : int or float, optional
+        The sample's size, in place of the rule above.
+    max_no_improvement, reassignment_ratio
+        Accepted for scikit-learn's sake. They have no effect.
+
+    Attributes
+    ----------
+    Those of `KMeans`, and `n_steps_`: the epochs of a fit, and one for each `partial_fit`.
+    """
+
+    _random_restarts = 3
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: Any = "auto",
+        max_iter: int = 100,
+        batch_size: int = 1024,
+        verbose: int = 0,
+        compute_labels: bool = True,
+        random_state: Any = None,
+        tol: float = 0.0,
+        max_no_improvement: int | None = 10,
+        init_size: int | None = None,
+        n_init: int | str = "auto",
+        reassignment_ratio: float = 0.01,
+        device: Device = "auto",
+        metric: Metric = "euclidean",
+        missing: Missing = "error",
+        standardize: bool = False,
+        persist: bool | str = "auto",
+        effort: float = 0.0,
+        max_samples: int | float | None = None,
+        max_cluster_size: int | None = None,
+    ) -> None:
+        self.n_clusters, self.init, self.n_init = n_clusters, init, n_init
+        self.max_iter, self.tol, self.verbose = max_iter, tol, verbose
+        self.random_state, self.device, self.persist = random_state, device, persist
+        self.metric, self.missing, self.standardize = metric, missing, standardize
+        self.effort, self.max_samples = effort, max_samples
+        self.max_cluster_size, self.compute_labels = max_cluster_size, compute_labels
+        self.batch_size, self.init_size = batch_size, init_size
+        self.max_no_improvement, self.reassignment_ratio = max_no_improvement, reassignment_ratio
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        points = self._fit(X, sample_weight)
+        return self.labels_ if self.compute_labels else self._labels(points)
+
+    def _keywords(self) -> dict[str, Any]:
+        sizes = (
+            _LEAST_BATCHES * checks.whole_number("batch_size", self.batch_size, 1),
+            0 if self.init_size is None else checks.whole_number("init_size", self.init_size, 1),
+            _ROWS_PER_CLUSTER * self.n_clusters,
+        )
+        return super()._keywords() | {
+            "max_iter": min(checks.whole_number("max_iter", self.max_iter, 1), _MOST_EPOCHS),
+            "tol": max(checks.non_negative("tol", self.tol), _TOL),
+            "max_samples": max(sizes) if self.max_samples is None else self.max_samples,
+        }

@@ -1,0 +1,1 @@
+"""Sparse rows, whose labels and centroids are those of the same rows made dense."""
