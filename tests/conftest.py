@@ -73,11 +73,14 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(autouse=True)
-def _no_rows_are_too_few(request, monkeypatch):
+def _no_rows_are_too_few(request):
     """Tests of clusters and GPUs use few rows, which would otherwise stay in the calling thread."""
     is_elsewhere = request.node.get_closest_marker("cluster") or "gpu" in request.path.parts[-2:]
-    if is_elsewhere and not request.node.get_closest_marker("direct"):
-        monkeypatch.setattr("kmeans.engine.layout.SMALL_ROWS", 0)
+    # The `monkeypatch` fixture would now outlast all others, and undo a test's patches too late.
+    with pytest.MonkeyPatch.context() as patches:
+        if is_elsewhere and not request.node.get_closest_marker("direct"):
+            patches.setattr("kmeans.engine.layout.SMALL_ROWS", 0)
+        yield
 
 
 @pytest.fixture(scope="session")

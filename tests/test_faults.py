@@ -104,7 +104,8 @@ def test_every_worker_is_replaced(fleet, job, caplog):
 
 @pytest.mark.cluster
 @pytest.mark.slow
-def test_one_worker_joins_and_another_retires(fleet, job):
+def test_one_worker_joins_and_another_retires(fleet, job, monkeypatch):
+    monkeypatch.setattr("kmeans.engine.rebalancing._RESPITE", 0)  # which may outlast four epochs
     (points, k, undisturbed), old, loads = job, fleet.workers(), []
 
     def callback(epoch):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from typing import Any
 
 import kmeans
 
@@ -28,7 +29,7 @@ def use_every_kernel() -> None:
     import scipy.sparse
 
     rng = np.random.default_rng(0)
-    here = {"device": "cpu", "progress": False}
+    here: dict[str, Any] = {"device": "cpu", "progress": False}
     for d, k, dtype in (2, 5, "f8"), (2, 200, "f4"), (16, 20, "u1"), (200, 200, "f4"):
         rows = (rng.random((5000, d)) * 99).astype(dtype)
         for points in rows, scipy.sparse.csr_array(rows[:500] * (rows[:500] > 80)):

@@ -180,7 +180,7 @@ class Preparation:
             remedy = _SKIP + mention(", or fill them in with {missing='mean'}.")
         return Defect(f"points has {finding}", slab.start + row, column, remedy)
 
-    def _filled(self, slab: Slab) -> np.ndarray:
+    def _filled(self, slab: Slab) -> DeviceArray:
         if slab.holes is None:
             return slab.values
         return np.where(slab.holes, np.nan if self.fill is None else self.fill, slab.values)

@@ -27,8 +27,9 @@ def plain_rows(given: Any, schema: Schema) -> np.ndarray | None:
         rows = _from_dicts([given], schema)
     elif type(given) is list and 0 < len(given) <= _MOST_RECORDS and type(given[0]) is dict:
         rows = _from_dicts(given, schema)
-    is_whole = rows is not None and rows.shape[1:] == (schema.n_features,)
-    return rows if is_whole and np.isfinite(rows).all() else None
+    if rows is None or rows.shape[1:] != (schema.n_features,):
+        return None
+    return rows if np.isfinite(rows).all() else None
 
 
 def _from_dicts(records: list[Any], schema: Schema) -> np.ndarray | None:

@@ -150,7 +150,7 @@ class Seeding:
         points, k, effort = self.points, self.settings.k, self.settings.effort
         size = min(_LARGE_K_ROWS * k, MOST_VALUES // points.width)
         if state is None or state.cells:
-            self.on_stage("Seeding: cutting the rows into cells", 0, 1)
+            self.on_stage("Seeding: choosing centroids", len(state.centroids) if state else 0, k)
             for state in Hierarchy(points, k, effort, self._stream(0)).steps(state):  # noqa: B020
                 self.on_stage("Seeding: choosing centroids", len(state.centroids), k)
                 yield state

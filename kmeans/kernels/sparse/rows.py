@@ -117,7 +117,8 @@ class SparseRows:
         return self if dtype == self.dtype else self.with_values(self.values, dtype)
 
     def copy(self) -> SparseRows:
-        return SparseRows(*map(np.copy, self.stored), self.shape[1], self.dtype, self.filled)
+        parts = self.starts.copy(), self.columns.copy(), self.values.copy()
+        return SparseRows(*parts, self.shape[1], self.dtype, self.filled)
 
     def toarray(self) -> np.ndarray:
         rows = np.zeros(self.shape, self.dtype)

@@ -69,8 +69,9 @@ def sparse_rows(given: Any, name: str = "points") -> SparseRows:
         )
     _check(matrix, subject)
     if matrix.format == "csr":  # its own flags may be stale, so a fresh one is asked
-        parts = (array[: matrix.indptr[-1]] for array in (matrix.data, matrix.indices))
-        matrix = _checked(scipy.sparse.csr_array, (*parts, matrix.indptr), matrix.shape, subject)
+        used = matrix.indptr[-1]
+        parts = matrix.data[:used], matrix.indices[:used], matrix.indptr
+        matrix = _checked(scipy.sparse.csr_array, parts, matrix.shape, subject)
         if matrix.has_canonical_format:
             parts = matrix.indptr, matrix.indices, matrix.data
             return SparseRows(*parts, matrix.shape[1], matrix.dtype).without_zeros()

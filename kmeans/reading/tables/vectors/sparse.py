@@ -86,8 +86,9 @@ class SparkMatrix(Matrix):
             np.arange(len(missing) * d) % d,
             np.full(len(missing) * d, np.nan),
         )
-        entries = map(np.concatenate, zip(_entries(cells, sizes, name), holes, strict=True))
-        rows = SparseRows.of_entries(*entries, (len(cells), d))  # type: ignore[call-arg]
+        pairs = zip(_entries(cells, sizes, name), holes, strict=True)
+        numbers, columns, values = map(np.concatenate, pairs)
+        rows = SparseRows.of_entries(numbers, columns, values, (len(cells), d))
         return rows.toarray() if self.filled is None else rows
 
 
