@@ -1,0 +1,39 @@
+"""What large k adds gives the CPU's bits on a GPU: cells, a cap, ranks, and then an update."""
+
+import numpy as np
+import pytest
+
+import kmeans
+from kmeans.algorithms.seeding import starts
+from tests import reference
+
+POINTS = reference.blobs(400, 4, 8, spread=0.3)
+
+
+@pytest.mark.parametrize(
+    "options", [{"effort": 0}, {"effort": 0.001}, {"init": POINTS[:9], "max_cluster_size": 55}]
+)
+def test_a_fit(gpu, monkeypatch, options):
+    monkeypatch.setattr(starts, "LEAST_K", 9)
+    options = {"max_iter": 30 if "init" in options else 2, **options}
+    model = kmeans.fit(gpu.xp.asarray(POINTS), 9, device="gpu", **options)
+    assert model.devices == (gpu.name,)
+    assert reference.bits(model) == reference.bits(kmeans.fit(POINTS, 9, device="cpu", **options))
+
+
+def test_ranks(gpu):
+    rows = POINTS.round()
+    model = kmeans.Model.from_centroids(rows[:70])
+    found = model.nearest(gpu.xp.asarray(rows), 5, device="gpu")
+    for array, expected in zip(found, model.nearest(rows, 5, device="cpu"), strict=True):
+        assert np.array_equal(array.get(), expected)
+
+
+@pytest.mark.parametrize("options", [{}, {"metric": "cosine"}, {"standardize": True}])
+def test_an_update(gpu, options):
+    old, weights = kmeans.fit(POINTS[:200], 6, device="cpu", **options), np.arange(200) % 3
+    model = old.update(gpu.xp.asarray(POINTS[200:]), sample_weight=weights, device="gpu")
+    expected = old.update(POINTS[200:], sample_weight=weights, device="cpu")
+    assert model.devices == (gpu.name,)
+    assert reference.bits(model) == reference.bits(expected)
+    assert np.array_equal(model.weights, expected.weights)
