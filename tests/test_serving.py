@@ -91,7 +91,8 @@ with numba.core.event.install_recorder("numba:compile") as compiled:
         for points in *forms, scipy.sparse.csr_array(rows[:9]):
             model.predict(points), model.nearest(points, 2), model.transform(points)
             model.update(points)
-print(json.dumps([kmeans.__file__, [str(event.data["dispatcher"]) for _, event in compiled.buffer]]))
+names = [str(event.data["dispatcher"]) for _, event in compiled.buffer]
+print(json.dumps([kmeans.__file__, names]))
 """
 SHAPES = [
     (3, 4, "f8", "euclidean"),

@@ -30,7 +30,10 @@ def test_the_card_decides_all_but_the_ties(gpu):
 
     rows = documents(200).toarray() * np.random.default_rng(0).random(300)
     block, centroids = Block(SparseRows.of(rows), 12.0), rows[[*range(70), 3]]
-    table, expected = kernels_for("gpu", block.rows).table(centroids), reference.labels(rows, centroids)
+    table, expected = (
+        kernels_for("gpu", block.rows).table(centroids),
+        reference.labels(rows, centroids),
+    )
     found = sparse.screened(block, sparse._uploaded(block.rows.stored), centroids, table)
     assert np.array_equal(found, np.where(expected == 3, -1, expected))
 

@@ -136,7 +136,7 @@ class SparseRows:
     def __getitem__(self, index: Any) -> SparseRows:
         """The rows at a slice, at positions or under a mask. Only with no rows are columns cut."""
         rows, columns = index if isinstance(index, tuple) else (index, slice(None))
-        d = len(range(self.shape[1])[columns])
+        d = len(range(*columns.indices(self.shape[1])))
         if isinstance(rows, slice) and (span := range(len(self))[rows]).step == 1:
             starts = self.starts[span.start : max(span.start, span.stop) + 1]
             places: Any = slice(starts[0], starts[-1])
