@@ -6,17 +6,29 @@ import platform
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import costs, inputs, large_k, on_workers, peers, quality, scale, suggestions
-from benchmarks.measuring import compile_kernels, isolated
+from benchmarks import (
+    costs,
+    inputs,
+    large_k,
+    on_workers,
+    peers,
+    quality,
+    scale,
+    serving,
+    sparse,
+    suggestions,
+)
+from benchmarks.measuring import isolated
+from kmeans.command.warm import use_every_kernel
 from kmeans.kernels.devices import kernels_for
 
 MAIN = (peers.fit, peers.cluster, scale.memory, costs.startup)
 OTHERS = (peers.shapes, peers.predict, costs.rates, costs.scheduling, costs.survival, scale.growth)
-INPUTS = (inputs.inputs,)
+USES = (inputs.inputs, sparse.sparse, serving.serving)
 ENGINE = (on_workers.overhead, on_workers.seeding)
 LARGE_K = (large_k.index, large_k.nearest, large_k.huge, large_k.cap, large_k.recall)
 QUALITY = (quality.optima, quality.defaults, quality.sweep, suggestions.suggestions)
-PARTS = {part.__name__: part for part in (*MAIN, *OTHERS, *INPUTS, *ENGINE, *LARGE_K, *QUALITY)}
+PARTS = {part.__name__: part for part in (*MAIN, *OTHERS, *USES, *ENGINE, *LARGE_K, *QUALITY)}
 PACKAGES = "dask numba scikit-learn scikit-learn-intelex faiss-cpu superkmeans dask-ml bkmeans"
 
 
@@ -37,7 +49,7 @@ def main():
 
     print(f"{os.cpu_count()} cores, {kernels_for('auto').name}, Python {platform.python_version()}")
     print(", ".join(f"{package} {version(package)}" for package in PACKAGES.split()))
-    isolated(compile_kernels)
+    isolated(use_every_kernel)  # or a call that compiled one could be the only one timed
     for part in [PARTS[name] for name in names] or MAIN:
         part(options)
 

@@ -60,14 +60,6 @@ def _quieten():
     warnings.simplefilter("ignore")
 
 
-def compile_kernels():
-    """Fill the cache with every search, or a call that compiled one could be the only one timed."""
-    import kmeans
-
-    for d, k in ((2, 5), (2, 200), (200, 200)):
-        kmeans.fit(np.random.default_rng(0).random((2000, d), np.float32), k, max_iter=3)
-
-
 def timed(call, seconds=REPEAT_SECONDS):
     """The best time of up to `REPEATS` calls, as many as begin within so many `seconds`."""
     times = []

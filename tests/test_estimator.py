@@ -21,7 +21,10 @@ FRAME = pd.DataFrame(POINTS, columns=["a", "b", "c"])
 WEIGHTS = np.arange(400) % 4
 
 # scikit-learn excuses its own KMeans from this: a random start depends on the rows' order.
-EXCUSED = {"check_sample_weight_equivalence_on_dense_data": "the start is drawn by row"}
+EXCUSED = {
+    f"check_sample_weight_equivalence_on_{form}_data": "the start is drawn by row"
+    for form in ("dense", "sparse")
+}
 
 
 def quick(k=4, **keywords):
@@ -29,8 +32,9 @@ def quick(k=4, **keywords):
 
 
 @pytest.mark.filterwarnings("ignore:X .* feature names")
-def test_scikit_learns_checks():
-    estimator = kmeans.KMeans(2, effort=0)
+@pytest.mark.parametrize("kind", [kmeans.KMeans, kmeans.MiniBatchKMeans])
+def test_scikit_learns_checks(kind):
+    estimator = kind(2, effort=0)
     estimator_checks.check_estimator(estimator, expected_failed_checks=EXCUSED, on_skip=None)
     estimator_checks.check_dataframe_column_names_consistency("KMeans", estimator)
     estimator_checks.check_set_output_transform_pandas("KMeans", estimator)

@@ -85,3 +85,34 @@ def test_rasters(follow):
             assert (other.rio.crs, other.rio.transform()) == (scene.rio.crs, scene.rio.transform())
             np.testing.assert_array_equal(other[0].astype("u1"), classes)
     assert len(page["Image"].open("painted/labels.png").getcolors()) == 8
+
+
+def test_topics(follow):
+    page = follow("topics.md")
+    subjects = [set(subject.split()) for subject in page["subjects"]]
+    for index, name in enumerate(page["topics"]["topic"]):
+        assert set(name.split(", ")) <= subjects[index % 4]
+    assert page["new"].tolist() == [page["topics"]["cluster"][1]]
+    assert sorted(page["labels"][:4]) == [0, 1, 2, 3]
+    assert page["labels"].tolist() == page["labels"][:4].tolist() * 500
+    report = Path("kmeans-out/report.html").read_text()
+    assert all(word in report for subject in subjects for word in subject)
+
+
+def test_a_vector_index(follow):
+    page = follow("vector-index.md")
+    assert page["model"].counts.max() <= 90
+    assert [page["index"].invlists.list_size(i) for i in range(40)] == page["model"].counts.tolist()
+    truth = page["faiss"].knn(page["vectors"][:100], page["vectors"], 10)[1]
+    assert (page["found"][:, :, None] == truth[:, None]).any(axis=1).mean() > 0.95
+    assert page["pairs"] == {(row, 1797 + row) for row in range(30)}
+    assert page["members"]["distance"].is_monotonic_increasing
+
+
+def test_a_model_in_service(follow):
+    page = follow("service.md")
+    written = kmeans.load("wednesday/model.npz")
+    np.testing.assert_array_equal(written.centroids, page["wednesday"].centroids)
+    assert page["bulk"] == 3
+    old, new = (page[name].predict("monday.parquet").compute() for name in ("model", "served"))
+    np.testing.assert_array_equal(old, new)
