@@ -29,7 +29,7 @@ def replaced(array, index, value):
         ({"points": POINTS.astype(str)}, TypeError, "real numbers"),
         ({"points": replaced(POINTS.astype(object), 3, "a")}, ValueError, "object.*number.*'a'"),
         ({"points": [[1, 2], [3]]}, ValueError, "different lengths"),
-        ({"points": scipy.sparse.csr_array(POINTS)}, TypeError, "toarray"),
+        ({"points": scipy.sparse.coo_array(POINTS[0])}, ValueError, "2-D"),
         ({"points": None}, TypeError, "NoneType"),
         ({"points": POINTS.astype(float) * 1e200}, ValueError, "overflow.*Scale"),
         ({"k": 0}, ValueError, "k must be at least 1"),

@@ -6,7 +6,6 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-import scipy.sparse
 import sklearn.cluster
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -121,8 +120,6 @@ def test_a_grid_search_over_a_pipeline():
 
 
 def test_refusals():
-    with pytest.raises(TypeError, match=r"Sparse.*toarray"):
-        quick().fit(scipy.sparse.csr_array(POINTS))
     for bad in ({"algorithm": "fast"}, {"n_init": 0}, {"n_clusters": 0}):
         with pytest.raises(ValueError, match=next(iter(bad))):
             quick().set_params(**bad).fit(POINTS)

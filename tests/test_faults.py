@@ -111,6 +111,7 @@ def test_one_worker_joins_and_another_retires(fleet, job, monkeypatch):
     def callback(epoch):
         if epoch.index == 2:
             fleet.grow_to(3)
+            time.sleep(1.1)  # a fit's list of the workers may be a second old
         if epoch.index == 6:
             loads.append(fleet.client.run(leases.count))
             fleet.client.retire_workers(old[:1], close_workers=True)

@@ -137,13 +137,13 @@ def test_the_hierarchy_and_a_cap_take_sparse_rows(monkeypatch, options):
 
 @pytest.mark.parametrize("init", INITS)
 def test_workers_streaming_and_resuming_change_no_bit(client, tmp_path, init):
-    options = {"init": init, "max_iter": 4, "tol": 0, "effort": 0.05, "metric": "cosine"}
+    options = {"init": init, "max_iter": 4, "tol": 0, "effort": 0, "metric": "cosine"}
     expected = kmeans.fit(ROWS, 9, **options)
     lazy, options = chunked(ROWS, 400), {"client": client, **options}
-    kmeans.fit(ROWS, 9, checkpoint=tmp_path, callback=lambda epoch: epoch.index == 2, **options)
+    kmeans.fit(ROWS, 9, checkpoint=tmp_path, callback=lambda epoch: True, **options)
     seen = []
     resumed = kmeans.fit(lazy, 9, checkpoint=tmp_path, callback=seen.append, **options)
-    assert seen[0].index == 3
+    assert seen[0].index == 2
     for model in resumed, kmeans.fit(lazy, 9, persist=False, **options):
         assert reference.bits(model) == reference.bits(expected)
     assert_array_equal(expected.predict(lazy).compute(), expected.predict(ROWS, client=client))

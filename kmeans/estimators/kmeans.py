@@ -88,7 +88,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     """
 
     max_cluster_size: int | None = None  # for pickles that predate it
-    algorithm, compute_labels = "lloyd", True  # each is an argument of only one estimator
+    algorithm = "lloyd"  # for the subclass, which has no such argument
     _random_restarts = 10  # what scikit-learn's n_init="auto" gives a start that is mere chance
 
     def __init__(
@@ -202,7 +202,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self.model_, self.cluster_centers_ = model, model.centroids.copy()
         self.inertia_, self.n_iter_ = model.inertia, model.n_iter
         self.__dict__.pop("labels_", None)
-        if self.compute_labels:
+        if getattr(self, "compute_labels", True):
             self.labels_ = self._labels(points)
 
     def _labels(self, points: Points) -> Any:

@@ -23,7 +23,7 @@ _DIGEST = hashlib.sha256(b"".join(map(Path.read_bytes, _SOURCES))).hexdigest()[:
 unsaved: list[str] = []  # the kernels that this process has found no place in the cache for
 
 
-class _Folder:
+class _MayBeReadOnly:
     """Lets one of Numba's cache folders be read-only, if it has these kernels already."""
 
     def get_source_stamp(self) -> str:
@@ -42,7 +42,7 @@ _LOCATORS = (
 
 
 class _Folders(caching.CompileResultCacheImpl):
-    _locator_classes = tuple(type("Locator", (_Folder, each), {}) for each in _LOCATORS)
+    _locator_classes = tuple(type("Locator", (_MayBeReadOnly, each), {}) for each in _LOCATORS)
 
 
 class _Cache(caching.FunctionCache):

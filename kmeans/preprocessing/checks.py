@@ -132,7 +132,7 @@ def lone_centroids(given: Any, columns: Any) -> tuple[np.ndarray, tuple[str, ...
         raise ValueError(f"centroids has shape {array.shape}. Give it shape (k, features).")
     if names is not None and not len(set(names)) == len(names) == array.shape[1]:
         expected = f"{array.shape[1]} different names, one for each feature"
-        raise ValueError(f"columns must be {expected}, not {listing(names) or 'none'}.")
+        raise ValueError(mention("{columns} needs {}, not {}.", expected, listing(names) or "none"))
     return centroids("centroids", given, array.shape, working_dtype(array.dtype), names), names
 
 

@@ -35,7 +35,8 @@ def check_shape(shape: tuple[Any, ...], is_sparse: bool = False) -> None:
         raise ValueError(fault + remedy)
     if math.isnan(shape[1]):
         raise ValueError("points has an unknown number of columns. Call compute_chunk_sizes().")
-    if not 1 <= shape[1] <= (most := MOST_SPARSE_FEATURES if is_sparse else MAX_FEATURES):
+    most = MOST_SPARSE_FEATURES if is_sparse else MAX_FEATURES
+    if not 1 <= shape[1] <= most:
         raise ValueError(f"points has {shape[1]} columns. Give it from 1 to {most} features.")
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import dask
 import numpy as np
+import scipy.sparse
 
 from kmeans.reading import read
 
@@ -11,7 +12,12 @@ POINTS = np.random.default_rng(0).normal(size=(40, 3)).round(4) * [1, 8, 1024]
 
 
 def rows_of(source, **options):
-    return read(source, **options).array.compute()
+    return values_of(read(source, **options))
+
+
+def values_of(points):
+    rows = points.array.compute()
+    return rows.toarray() if scipy.sparse.issparse(rows) else rows
 
 
 def write(content, name="table.csv"):

@@ -302,10 +302,8 @@ def test_a_column_is_not_taken_for_a_record():
     ("points", "message"),
     [
         (FRAME.to_dict("list"), r"dict of 'a', 'b', 'c', 'd'.*pandas\.DataFrame"),
-        (scipy.sparse.dok_array(X), "(?i)sparse.*toarray"),
         (VECTORS.assign(emb=[dict(enumerate(row)) for row in X]), "'emb' looks like vectors"),
         (VECTORS.assign(emb=[list(enumerate(row)) for row in X]), "'emb' looks like vectors"),
-        (list(scipy.sparse.csr_matrix(X)), "sparse.*toarray"),
         (pd.Series(objects(scipy.sparse.eye(2, 20_000, format="csr"))), "sparse rows of 20,000"),
         (objects([X[0], X[1, :3]]), "3 numbers at row 1"),
         (objects(X[0]), "2-D"),

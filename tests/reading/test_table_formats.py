@@ -16,8 +16,9 @@ import scipy.sparse
 from numpy.testing import assert_array_equal
 from sklearn.datasets import dump_svmlight_file
 
+from kmeans import Model
 from kmeans.reading import read, read_as
-from tests.reading.common import POINTS, rows_of, table_for, write
+from tests.reading.common import POINTS, rows_of, table_for, values_of, write
 
 IDS = [f"doc-{row}" for row in range(40)]
 TABLE = pa.table({"id": IDS, "e": POINTS.tolist()})
@@ -204,14 +205,15 @@ def test_libsvm(name, options, small_chunks):
     save_libsvm(name, **options)
     assert_array_equal(rows_of(name), SPARSE)
     assert "'label' (the label)" in read(name).summary
-    assert labelled(name, keep="label")["label"].tolist() == [row % 3 - 1 for row in range(40)]
+    table = Model.from_centroids(SPARSE[:2]).assign(read(name, keep="label"))
+    assert table["label"].compute().tolist() == [row % 3 - 1 for row in range(40)]
 
 
 @pytest.mark.parametrize("zero_based", [True, False])
 def test_new_libsvm_rows_count_as_the_model_did(zero_based):
     schema = read(save_libsvm("a.svm", zero_based=zero_based)).schema
     middle = save_libsvm("b.svm", SPARSE * [0, 1, 0], zero_based=zero_based)
-    assert_array_equal(read_as(middle, schema).array.compute(), SPARSE * [0, 1, 0])
+    assert_array_equal(values_of(read_as(middle, schema)), SPARSE * [0, 1, 0])
     with pytest.raises(ValueError, match="count from 0 or from 1"):
         read_as(middle, read(POINTS).schema)
 
@@ -220,7 +222,7 @@ def test_new_libsvm_rows_count_as_the_model_did(zero_based):
     ("text", "message"),
     [
         ("1 1:0.5 2:1\n" * 30 + "1 2:0.5 1:1\n", r"Line 31 of a.txt, .* rising order"),
-        ("1 1:0.5 99999:1\n", r"a.txt has sparse rows of 99,999 features"),
+        (f"1 1:0.5 {2**31}:1\n", "Line 1 of a.txt, .* below 2³¹"),
     ],
 )
 def test_libsvm_that_is_refused(text, message, small_chunks):
@@ -245,8 +247,8 @@ def test_scipy_npz(form, small_chunks):
     scipy.sparse.save_npz("a.npz", scipy.sparse.coo_array(SPARSE.astype("f4")).asformat(form))
     assert_array_equal(rows_of("a.npz"), SPARSE.astype("f4"), strict=True)
     scipy.sparse.save_npz("a.npz", scipy.sparse.coo_array((5, 2**20)).asformat(form))
-    with pytest.raises(ValueError, match="sparse rows of 1,048,576 features"):
-        read("a.npz")
+    rows = read("a.npz").array.compute()
+    assert (rows.shape, rows.nnz) == ((5, 2**20), 0)
 
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])

@@ -178,7 +178,6 @@ UNREADABLE = {
     "not closed": [str(row.tolist())[:120] for row in X],
     "has 19 numbers at row 5": [str(row[: 20 - (i == 5)].tolist()) for i, row in enumerate(X)],
     "'oops' at row 23": [*map(str, X[1:].tolist()), "[1.5, oops]"],
-    "of 262,144 features": [{**spark(row, True), "size": 2**18} for row in X],
     "do not fit its size": [{**spark(row, True), "size": 3} for row in X],
     "bytes that": [row[:4].astype("f4").tobytes() for row in X],
     "holds bytes": [np.tile(row, 4).astype("i1").tobytes() for row in X],

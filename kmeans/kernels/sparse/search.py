@@ -33,14 +33,14 @@ _CANCELLED = 1 / 16  # of N; a smaller distance has lost too many of its score's
 _LEAST_NORMAL = 2.0**-900
 
 
-class _Scratch(NamedTuple):
+class _Workspace(NamedTuple):
     scores: np.ndarray  # one for each padded centroid
     candidates: np.ndarray  # likewise, int32
     keys: np.ndarray  # one for each rank
     sums: np.ndarray  # the canonical distance's
 
     @classmethod
-    def of(cls, table: Transposed, n: int) -> _Scratch:
+    def of(cls, table: Transposed, n: int) -> _Workspace:
         size = len(table.norms)
         return cls(np.empty(size), np.empty(size, np.int32), np.empty(n), np.empty(LANES))
 
@@ -49,7 +49,7 @@ def ranked(block: Block, table: Transposed, n: int) -> np.ndarray:
     """The `(rows, n)` nearest centroids by canonical distance, the lowest first on a tie."""
     labels = np.empty((len(block.rows), n), np.int32)
     for start, stop in block.slabs(_slab_rows(block, table)):
-        _rank(block.rows[start:stop].stored, table, _Scratch.of(table, n), labels[start:stop])
+        _rank(block.rows[start:stop].stored, table, _Workspace.of(table, n), labels[start:stop])
     return labels
 
 
@@ -57,7 +57,7 @@ def all_distances(block: Block, table: Transposed) -> np.ndarray:
     """The `(n, k)` distances, to 13 digits or more."""
     result = np.empty((len(block.rows), len(table.centroids.starts) - 1))
     for start, stop in block.slabs(_slab_rows(block, table)):
-        _measure(block.rows[start:stop].stored, table, _Scratch.of(table, 1), result[start:stop])
+        _measure(block.rows[start:stop].stored, table, _Workspace.of(table, 1), result[start:stop])
     return result
 
 
@@ -88,7 +88,7 @@ def _score(rows: Csr, row: int, table: Transposed, scores: np.ndarray) -> Any:
 
 
 @kernel
-def _rank(rows: Csr, table: Transposed, scratch: _Scratch, labels: np.ndarray) -> None:
+def _rank(rows: Csr, table: Transposed, scratch: _Workspace, labels: np.ndarray) -> None:
     scores, norms = scratch.scores, table.norms
     for row in range(len(labels)):
         norm, m = _score(rows, row, table, scores), rows.starts[row + 1] - rows.starts[row]
@@ -109,7 +109,7 @@ def _rank(rows: Csr, table: Transposed, scratch: _Scratch, labels: np.ndarray) -
 
 
 @inlined
-def _nth_limit(table: Transposed, error: float, scratch: _Scratch, labels: np.ndarray) -> Any:
+def _nth_limit(table: Transposed, error: float, scratch: _Workspace, labels: np.ndarray) -> Any:
     """The upper limit on the score of the last of the ranks."""
     scores, keys = scratch.scores, scratch.keys
     if len(keys) == 1:
@@ -129,7 +129,7 @@ def _settle(
     rows: Csr,
     row: int,
     table: Transposed,
-    scratch: _Scratch,
+    scratch: _Workspace,
     count: int,
     figures: tuple[float, float, float],
     labels: np.ndarray,
@@ -148,7 +148,7 @@ def _settle(
 
 
 @kernel
-def _measure(rows: Csr, table: Transposed, scratch: _Scratch, out: np.ndarray) -> None:
+def _measure(rows: Csr, table: Transposed, scratch: _Workspace, out: np.ndarray) -> None:
     for row in range(len(out)):
         norm = _score(rows, row, table, scratch.scores)
         for label in range(out.shape[1]):

@@ -18,7 +18,7 @@ from kmeans.kernels.sparse.rows import Csr, SparseRows
 _LIST_COST = 6  # of an entry in a list, in entries of a full line
 
 
-class Lines(NamedTuple):
+class Postings(NamedTuple):
     """A line for each feature: a value for each of the padded centroids, or a shorter list."""
 
     starts: np.ndarray  # (d + 1,) int64
@@ -30,7 +30,7 @@ class Transposed(NamedTuple):
     """k centroids, by row and by feature."""
 
     centroids: Csr
-    lines: Lines
+    lines: Postings
     norms: np.ndarray  # the squared lengths, padded with zeros
     rests: np.ndarray  # what rounding them has lost
     origins: np.ndarray  # the norms, padded with infinity: the scores of an empty row
@@ -42,7 +42,7 @@ class Transposed(NamedTuple):
         (k, d), size = rows.shape, padded(len(rows))
         starts, (norms, rests) = np.zeros(d + 1, np.int64), np.zeros((2, size))
         _lay_out(rows.stored, starts, norms, rests)
-        lines = Lines(starts, np.empty(starts[-1], np.uint32), np.zeros(starts[-1]))
+        lines = Postings(starts, np.empty(starts[-1], np.uint32), np.zeros(starts[-1]))
         _fill(rows.stored, size, lines, np.zeros(d, np.uint32))
         origins = np.where(np.arange(size) < k, norms, np.inf)
         return cls(rows.stored, lines, norms, rests, origins, int(rows.lengths.max()))
@@ -84,7 +84,7 @@ def _lay_out(centroids: Csr, starts: np.ndarray, norms: np.ndarray, rests: np.nd
 
 
 @kernel
-def _fill(centroids: Csr, size: int, lines: Lines, listed: np.ndarray) -> None:
+def _fill(centroids: Csr, size: int, lines: Postings, listed: np.ndarray) -> None:
     for label in range(len(centroids.starts) - 1):
         for at in range(centroids.starts[label], centroids.starts[label + 1]):
             column = centroids.columns[at]

@@ -80,7 +80,7 @@ def _table(
 def _parse(file: InputFile, span: range) -> tuple[Any, list[str]]:
     """A block's rows, whose indices are as written, and each row's labels as text."""
     if (loaded := _load(blocks.read(file, span))) is None:
-        fault = "a label and index:value pairs in rising order. Correct or delete it."
+        fault = "a label and index:value pairs in rising order, below 2³¹. Correct or delete it."
         blocks.refuse_first(file, span, lambda line: _load(line) is not None, fault)
     rows, labels = loaded
     return rows, [",".join(str(label).removesuffix(".0") for label in own) for own in labels]
