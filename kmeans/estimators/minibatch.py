@@ -10,7 +10,7 @@ from kmeans.kernels.preparation import Metric, Missing
 from kmeans.preprocessing import checks
 
 _ROWS_PER_CLUSTER, _LEAST_BATCHES = 256, 32  # in the sample
-_MOST_EPOCHS, _TOL = 30, 1e-4
+_MOST_EPOCHS, _TOL = 15, 1e-4
 
 
 class MiniBatchKMeans(KMeans):
@@ -24,7 +24,7 @@ class MiniBatchKMeans(KMeans):
     n_clusters, init, n_init, verbose, random_state
         As in `KMeans`, but `n_init="auto"` is 3 for a random or callable `init`.
     max_iter : int
-        The most epochs on the sample, which gets no more than 30.
+        The most epochs on the sample, which gets no more than 15.
     batch_size, init_size : int
         The sample has at least 32 batches, `init_size` rows, and 256 rows for each cluster.
     compute_labels : bool

@@ -17,6 +17,7 @@ from kmeans.kernels.interface import Assignment, Block
 
 _NARROW = 17  # up to this many features, even the least bounds are a large share of a row
 _MIDDLING = 5  # from so many features, groups beat balls
+_MOST_IN_FULL, _LITTLE_WORK = 128, 2**23  # scoring so much takes less than setting up to prune
 _SPARE_BYTES = 2**26  # in all blocks together, for narrow rows' bounds
 
 
@@ -62,7 +63,7 @@ def assign(block: Block, centroids: np.ndarray, hint: Assignment | None) -> Assi
 
 def _kind_of_search(block: Block, k: int) -> type[Search]:
     n, d = block.rows.shape
-    if k <= _few_centroids(d):
+    if k <= _few_centroids(d) or (k <= _MOST_IN_FULL and n * k * (d + 4) <= _LITTLE_WORK):
         return FullSearch
     has_room = keeps_bounds(block) and (block.first_row + n) * LEAST_BOUNDS <= _SPARE_BYTES
     return GroupSearch if d > _NARROW or (d >= _MIDDLING and has_room) else BallSearch
@@ -70,4 +71,4 @@ def _kind_of_search(block: Block, k: int) -> type[Search]:
 
 def _few_centroids(d: int) -> int:
     """The largest k at which scoring all centroids was measured to beat choosing among them."""
-    return min(128, 12 + 2700 // d, 28 * d)
+    return min(_MOST_IN_FULL, 12 + 2700 // d, 28 * d)

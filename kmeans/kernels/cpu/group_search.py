@@ -26,6 +26,7 @@ from kmeans.kernels.interface import BOUNDS_SHARE, Block
 LEAST_BOUNDS = 4 * LANES  # bytes a row: one vector
 
 MAX_GROUPS = 256  # limits a tile's scratch, and keeps a group's number within 16 bits
+_LEAST_SLAB = 2**10  # rows
 _SLAB_BOUNDS = 2**20  # limits the memory of the bounds that a slab needs where none are kept
 
 _COARSE = 16  # from this many features, 16-bit integers pay for their rounding
@@ -66,7 +67,7 @@ class GroupSearch:
         packed = self._packed(n, centroids, frame, shifts)
         if shifts is None:
             self._guess(block, packed)
-            if self.screens != (FINE,):
+            if self.screens != (FINE,) and n > _LEAST_SLAB:
                 self._try_on_sample(block, packed)
         else:
             self.bounds = self.bounds.with_new_labels()
@@ -77,7 +78,7 @@ class GroupSearch:
                 packed = self._packed(n, centroids, frame, shifts)
 
         width, self.screened = padded(self.grouping.n_groups), 0.0
-        slab = max(2**10, min(SLAB_WORK // (k * padded(d, 32)), _SLAB_BOUNDS // width))
+        slab = max(_LEAST_SLAB, min(SLAB_WORK // (k * padded(d, 32)), _SLAB_BOUNDS // width))
         for start, stop in block.slabs(slab):
             bounds = self.bounds.between(start, stop)
             share = self._search(block.rows[start:stop], bounds, packed)

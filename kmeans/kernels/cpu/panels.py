@@ -7,7 +7,7 @@ share a lower bound, and so are pruned together. The layout never changes a labe
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -45,7 +45,7 @@ class Grouping(NamedTuple):
             order = np.argsort(np.einsum("ij,ij->i", centred, centred))
         else:
             group_size = _group_size(len(centroids), max_groups)
-            order = _order_by_nearness((centred * 2.0**-40).astype(np.float32), group_size)
+            order = _order_by_nearness(centred * 2.0**-40, group_size)
         return cls.in_order(order, max_groups, by_length)
 
     @classmethod
@@ -63,17 +63,61 @@ def _group_size(k: int, max_groups: int) -> int:
 
 def _order_by_nearness(points: np.ndarray, group_size: int) -> np.ndarray:
     """Order `points` by splitting them in two, along their widest spread, down to groups."""
-    if len(points) <= group_size:
-        return np.arange(len(points))
-    points = points - points.mean(axis=0)
-    heights = np.einsum("ij,ij->i", points, points)
-    heights = heights == heights.max()
-    for _ in range(3):  # power iteration, from the farthest point
-        direction = np.einsum("i,ij->j", heights, points)
-        heights = np.einsum("ij,j->i", points, direction)
-        heights /= np.abs(heights).max() or 1
-    halves = np.split(np.argsort(heights), [padded(len(points) // 2, group_size)])
-    return np.concatenate([half[_order_by_nearness(points[half], group_size)] for half in halves])
+    (k, d), ends = points.shape, np.array([0, len(points)])
+    lines, order, heights = np.zeros((k + 1, padded(d)), np.float32), np.arange(k), np.zeros(k)
+    lines[:k, :d] = points
+    while (sizes := np.diff(ends)).max() > group_size:
+        _measure_heights(lines, order, ends, heights)
+        order = order[np.lexsort((heights, np.repeat(ends[1:], sizes)))]
+        halves = -(sizes // 2) // group_size * -group_size
+        ends = np.union1d(ends, (ends[:-1] + halves)[sizes > group_size])
+    return order
+
+
+@kernel
+def _measure_heights(
+    lines: np.ndarray, order: np.ndarray, ends: np.ndarray, heights: np.ndarray
+) -> None:
+    """Centre each part of the `order`, and measure its points along its widest spread.
+
+    The last of the `lines` is scratch.
+    """
+    direction = lines[-1]
+    for part in range(len(ends) - 1):
+        own, measured = order[ends[part] : ends[part + 1]], heights[ends[part] : ends[part + 1]]
+        direction[:] = 0
+        for point in own:
+            _add(direction, -1 / len(own), lines[point])
+        farthest = 0
+        for i, point in enumerate(own):
+            _add(lines[point], 1.0, direction)
+            measured[i] = _dot(lines[point], lines[point])
+            farthest = i if measured[i] > measured[farthest] else farthest
+        measured[:] = 0
+        measured[farthest], highest = 1, 1.0
+        for _ in range(3):  # power iteration
+            direction[:] = 0
+            for i, point in enumerate(own):
+                _add(direction, measured[i] / highest, lines[point])
+            highest = 2.0**-100
+            for i, point in enumerate(own):
+                measured[i] = _dot(lines[point], direction)
+                highest = max(highest, abs(measured[i]))
+
+
+@inlined
+def _add(total: np.ndarray, factor: float, line: np.ndarray) -> None:
+    for column in range(0, len(line), LANES):
+        values, before = simd.load(line, column), simd.load(total, column)
+        simd.store(total, column, simd.multiply_add(values, np.float32(factor), before))
+
+
+@inlined
+def _dot(one: np.ndarray, other: np.ndarray) -> Any:
+    total = simd.splat(np.float32(0))
+    for column in range(0, len(one), LANES):
+        total = simd.multiply_add(simd.load(one, column), simd.load(other, column), total)
+    return simd.lane_sum(total)
 
 
 class Panels(NamedTuple):
