@@ -13,6 +13,7 @@ from benchmarks.workloads import Generated, Workload, english_tokens, patches, s
 WORKLOADS = {"tokens": Workload(tokens, 4096), "patches": Workload(patches, 4096)}
 HUGE = Generated(1_000_000, 128, 65_536)
 CAPPED = Workload(english_tokens, 512)
+PROBES = 1, 8, 16, 32, 64
 
 
 def _ours(points, k, **keywords):
@@ -137,12 +138,12 @@ def recall(options):
             lists.add(isolated(train, points, k))
             ivf, cells = faiss.IndexIVFFlat(lists, points.shape[1], k), []
             ivf.add(points)
-            for ivf.nprobe in (1, 8, 32):
+            for ivf.nprobe in PROBES:
                 faiss.cvar.indexIVF_stats.reset()
                 found = ivf.search(queries, 10)[1]
                 share = (found[:, :, None] == truth[:, None]).any(axis=1).mean()
                 cells.append(f"{share:.3f} in {faiss.cvar.indexIVF_stats.ndis // 1000:,}")
             yield name, *cells
 
-    header = ["", "nprobe=1", "nprobe=8", "nprobe=32"]
+    header = ["", *(f"nprobe={count}" for count in PROBES)]
     table("Recall of the 10 nearest rows, and the rows that a query scans", header, rows())

@@ -99,7 +99,9 @@ class Job:
         """`settings` for the placed rows: `init` in their space, and their share of the cap."""
         if settings.cap and self._points.n < len(self._prepared.rows):
             share = settings.cap * self._points.n / len(self._prepared.rows)
-            settings = replace(settings, cap=max(1, int(share - 3 * math.sqrt(share))))  # chance
+            # Leave room for chance, but stay well above the mean size.
+            cap = max(share - 3 * math.sqrt(share), (share + self._points.n / settings.k) / 2)
+            settings = replace(settings, cap=max(1, int(cap)))
         init = self._prepared.start(settings.init)
         if not isinstance(init, str):
             check_magnitude("init", float(np.abs(init).max()), self._points.n, self._points.d)

@@ -2,6 +2,7 @@
 
 import json
 import tracemalloc
+from functools import partial
 from pathlib import Path
 
 import dask.array as da
@@ -13,11 +14,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import dump_svmlight_file
+from sklearn.preprocessing import normalize
 
 import kmeans
 from kmeans.algorithms.seeding import starts
 from kmeans.command import main
 from kmeans.kernels.arrays import working_dtype
+from kmeans.kernels.devices import kernels_for
+from kmeans.kernels.exact.integer_sums import COUNTING
+from kmeans.kernels.interface import Block
+from kmeans.kernels.passes import BlockPasses
+from kmeans.kernels.sparse.rows import SparseRows
 from tests import reference, shapes, strategies
 
 INITS = ["auto", "k-means||", "k-means++", "random"]
@@ -227,3 +234,32 @@ def test_the_command_reads_files_and_reports_the_heaviest_features(
     assert len(report) < 300_000
     assert all(f"&lt;w{column}&gt;" in report for column in model.centroids.argmax(axis=1))
     assert json.loads(Path("kmeans-out/summary.json").read_text())["n_features"] == 10**6
+
+
+def test_seeding_candidates_are_covered_alike_with_and_without_a_hint():
+    """Rows of unit length that share no word with any candidate are nearly as far from all."""
+    counts = np.random.default_rng(0).random((400, 2000))
+    rows = SparseRows.of(normalize(counts * (counts < 0.002)))
+    passes = partial(BlockPasses, kernels_for("cpu", rows), Block(rows, 1.0))
+    hinted = passes()
+    hinted.weigh(rows[:10], COUNTING)
+    covers = [each.weigh(rows[:30], COUNTING) for each in (hinted, passes())]
+    assert_array_equal(covers[0].weights, covers[1].weights)
+    assert covers[0].inertia == covers[1].inertia
+
+
+def test_another_vocabulary_is_refused():
+    names = [f"word{i}" for i in range(300)]
+    model = kmeans.fit(kmeans.read(ROWS, feature_names=names), 3, effort=0)
+    assert_array_equal(model.predict(kmeans.read(ROWS, feature_names=names)), model.predict(ROWS))
+    for method in model.predict, model.update:
+        with pytest.raises(ValueError, match="has 'word299' where the model has 'word0'"):
+            method(kmeans.read(ROWS, feature_names=names[::-1]))
+
+
+@pytest.mark.parametrize("k", [1, 8, 9, 24, 32, 33])
+def test_any_number_of_centroids_gives_the_dense_labels(k):
+    rows = ROWS.toarray()
+    centroids = np.concatenate([rows[: k // 2], rows[: k - k // 2] * np.float32(1 + 2**-23)])
+    labels = kmeans.Model.from_centroids(centroids).predict(scipy.sparse.vstack([ROWS] * 3))
+    assert_array_equal(labels, np.tile(reference.labels(rows, centroids), 3))

@@ -23,6 +23,7 @@ from kmeans.kernels.sparse.rows import dense
 
 _STREAMS = 2**36  # one for each epoch
 _MOST_SPLITTING_EPOCHS = 150  # then the cap is out of reach, and the clusters are left to settle
+_LEAST_TRIED = 2048  # centroids, among which the spare ones are sought
 _DRAWN = 32  # rows for each new centroid, as some may be equal
 _OFFSET = 0.05  # of the way to a row, where the parts begin
 _NEGLIGIBLE = 1e-5  # of the inertia, times the epoch's number squared, so that every fit ends
@@ -66,7 +67,7 @@ class Capping:
         if not spare:
             return []
         least = np.where(wanted > 0, totals.weights / (_DRAWN * np.maximum(wanted, 1)), np.inf)
-        hands, splits = self.points.deal(old, np.ones(len(counts)), least, stream), []
+        hands, splits = self.points.deal(np.asarray(old), np.ones(len(counts)), least, stream), []
         for cluster in sorted(hands.parts, key=lambda cluster: (-counts[cluster], cluster)):
             rows = to_host(hands.sample(cluster).rows)
             rows = rows[first_occurrences(rows)]
@@ -78,15 +79,17 @@ class Capping:
 
     def _spare(self, totals: Totals, means: np.ndarray, most: int) -> list[int]:
         """The centroids of small clusters, whose rows a neighbour could take at least cost."""
-        if len(means) == 1:
-            return []
-        neighbours = nearest_others(self.points.kernels, means, 1)[:, 0]
-        costs = totals.weights * paired_distances(means, means[neighbours])
         is_free, spare = 2 * totals.counts <= self.cap, list[int]()
-        for centroid in np.argsort(costs, kind="stable").tolist():
-            if is_free[centroid] and len(spare) < most:
-                spare.append(centroid)
-                is_free[neighbours[centroid]] = False
+        if len(means) == 1 or not is_free.any():
+            return []
+        lightest = np.flatnonzero(is_free)[np.argsort(totals.weights[is_free], kind="stable")]
+        tried = np.sort(lightest[: max(4 * most, _LEAST_TRIED)])  # all would take k² distances
+        neighbours = nearest_others(self.points.kernels, means, 1, tried)[:, 0]
+        costs = totals.weights[tried] * paired_distances(means[tried], means[neighbours])
+        for place in np.argsort(costs, kind="stable").tolist():
+            if is_free[tried[place]] and len(spare) < most:
+                spare.append(int(tried[place]))
+                is_free[neighbours[place]] = False
         return spare
 
     def _split(

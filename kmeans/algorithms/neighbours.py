@@ -17,9 +17,11 @@ def nearest_few(
     return to_host(numbers), to_host(squares)
 
 
-def nearest_others(kernels: Kernels, centroids: np.ndarray, count: int) -> np.ndarray:
-    """Each centroid's `count` nearest others, nearest first."""
-    numbers, _ = nearest_few(kernels, centroids, centroids, count + 1)
-    is_own = numbers == np.arange(len(centroids))[:, np.newaxis]
+def nearest_others(
+    kernels: Kernels, centroids: np.ndarray, count: int, chosen: np.ndarray | slice = slice(None)
+) -> np.ndarray:
+    """Each `chosen` centroid's `count` nearest others, nearest first."""
+    numbers, _ = nearest_few(kernels, centroids[chosen], centroids, count + 1)
+    is_own = numbers == np.arange(len(centroids))[chosen, np.newaxis]
     is_own[:, -1] |= ~is_own.any(axis=1)  # equal centroids have taken its place
-    return numbers[~is_own].reshape(len(centroids), count)
+    return numbers[~is_own].reshape(len(numbers), count)

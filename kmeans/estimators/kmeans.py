@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 from dataclasses import replace
 from typing import Any, Self
@@ -226,7 +227,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         state = np.random.RandomState(seed % 2**32)
         starts = (init(_as_given(points), k, random_state=state) for _ in range(n_init))
         models = (fit(points, k, init=start, **keywords) for start in starts)
-        return min(models, key=lambda model: model.inertia)
+        cap = self.max_cluster_size or math.inf
+        return min(models, key=lambda model: (max(model.counts.max(), cap), model.inertia))
 
     def _points(self, X: Any, sample_weight: Any, schema: Schema | None) -> Points:
         """`X` as `fit` or a model reads it, but by scikit-learn's rules where those apply."""

@@ -24,7 +24,7 @@ class MiniBatchKMeans(KMeans):
     n_clusters, init, n_init, verbose, random_state
         As in `KMeans`, but `n_init="auto"` is 3 for a random or callable `init`.
     max_iter : int
-        The most epochs on the sample, which gets no more than 15.
+        The most epochs on the sample, which gets no more than 15 unless sizes are capped.
     batch_size, init_size : int
         The sample has at least 32 batches, `init_size` rows, and 256 rows for each cluster.
     compute_labels : bool
@@ -88,8 +88,9 @@ class MiniBatchKMeans(KMeans):
             0 if self.init_size is None else checks.whole_number("init_size", self.init_size, 1),
             _ROWS_PER_CLUSTER * self.n_clusters,
         )
+        max_iter = checks.whole_number("max_iter", self.max_iter, 1)
         return super()._keywords() | {
-            "max_iter": min(checks.whole_number("max_iter", self.max_iter, 1), _MOST_EPOCHS),
+            "max_iter": max_iter if self.max_cluster_size else min(max_iter, _MOST_EPOCHS),
             "tol": max(checks.non_negative("tol", self.tol), _TOL),
             "max_samples": max(sizes) if self.max_samples is None else self.max_samples,
         }

@@ -24,13 +24,19 @@ unsaved: list[str] = []  # the kernels that this process has found no place in t
 
 
 class _MayBeReadOnly:
-    """Lets one of Numba's cache folders be read-only, if it has these kernels already."""
+    """Lets one of Numba's cache folders be read-only, if it has a kernel of this `pattern`."""
+
+    pattern: str
+
+    def __init__(self, function: Any, file: str) -> None:
+        super().__init__(function, file)  # type: ignore[call-arg]
+        self._index = self.pattern.format(function.__qualname__) + "-*.nbi"
 
     def get_source_stamp(self) -> str:
         return _DIGEST  # an image's layers do not keep files' exact times
 
     def ensure_cache_path(self: Any) -> None:
-        if not any(Path(self.get_cache_path()).glob(f"*_{_DIGEST}-*.nbi")):
+        if not any(Path(self.get_cache_path()).glob(self._index)):
             super().ensure_cache_path()  # type: ignore[misc]
 
 
@@ -42,7 +48,12 @@ _LOCATORS = (
 
 
 class _Folders(caching.CompileResultCacheImpl):
-    _locator_classes = tuple(type("Locator", (_MayBeReadOnly, each), {}) for each in _LOCATORS)
+    # With no folder to write to, a kernel that is never called needs none.
+    _locator_classes = tuple(
+        type("Locator", (_MayBeReadOnly, each), {"pattern": pattern})
+        for pattern in ("*.{}", f"*_{_DIGEST}")
+        for each in _LOCATORS
+    )
 
 
 class _Cache(caching.FunctionCache):

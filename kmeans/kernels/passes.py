@@ -198,6 +198,8 @@ class BlockPasses:
         n_known = len(known.candidates) if known else 0
         if known and n_known == len(candidates):
             return known
+        if isinstance(self.kernels, RoughKernels):  # its distances could not settle a near tie
+            known, n_known = None, 0
         labels = self.kernels.assign(self.block, candidates[n_known:], None).labels
         distances = self.kernels.distances(self.block, candidates[n_known:], labels)
         if known:

@@ -110,6 +110,12 @@ def read_as(source: Any, schema: Schema, **keywords: Any) -> Points:
             f"points has {d} columns, but the model was fitted on {schema.n_features}. "
             "Give it the same features, in the same order."
         )
+    if (names := points.options.feature_names) and schema.columns:
+        for name, fitted in zip(names, schema.columns, strict=True):
+            if name != fitted:
+                fault = f" has {name!r} where the model has {fitted!r}. "
+                remedy = "Make the rows with the fit's own vocabulary, in its order."
+                raise ValueError(mention("{feature_names}") + fault + remedy)
     return points
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -129,7 +130,9 @@ class Seeding:
         self.on_stage("Seeding: sampling", 0, 1)
         if points.n <= _NEARLY_ALL * size:
             size = points.n
-        sample = importance_sample(points, k, size, self._stream(_SAMPLE), self._stream(_ROUND))
+        n_centres = k if k < LEAST_K else math.isqrt(k)  # k would cost as much as an epoch
+        streams = self._stream(_SAMPLE), self._stream(_ROUND)
+        sample = importance_sample(points, n_centres, size, *streams)
         if state is None:
             state = self._choosing(
                 sample, _unrefined, self._stream(_SAMPLE + 1), sample_size(k, points.width)

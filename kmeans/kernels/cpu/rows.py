@@ -74,11 +74,13 @@ def read_floats(_: Any, address: Any) -> Any:
 @inlined
 def prefetch(rows: Rows, row: int, column: int) -> None:
     """Start fetching a value that will be read soon. It need not exist."""
-    _prefetch(address_of(rows, row, column))
+    fetch(address_of(rows, row, column))
 
 
 @intrinsic
-def _prefetch(_: Any, address: Any) -> Any:
+def fetch(_: Any, address: Any) -> Any:
+    """The same for any `address`."""
+
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         emit_prefetch(builder, builder.inttoptr(values[0], cgutils.voidptr_t))
 

@@ -7,7 +7,7 @@ sums and the distances.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 
 import cupy
@@ -47,14 +47,15 @@ class GpuSparseKernels(SparseKernels):
         return f"gpu ({card().name})"
 
     def assign(self, block: Block, centroids: np.ndarray, hint: Assignment | None) -> Assignment:
+        if isinstance(centroids, SparseRows):  # seeding's many candidates must not become dense
+            return super().assign(block, centroids, None)
         _require_a_sound_screen(cupy.cuda.Device().id)
         table, rows = self.table(centroids), getattr(hint, "rows", None)
         with memory.sharing():
             may_stay = rows is not None or (block.hint_bytes == math.inf and memory.has_room())
             rows = rows or _uploaded(block.rows.stored)
             labels = screened(block, rows, centroids, table)
-        if len(unsure := np.flatnonzero(labels < 0)):
-            labels[unsure] = search.ranked(replace(block, rows=block.rows[unsure]), table, 1)[:, 0]
+        labels = self.settled(block, centroids, labels)
         return ResidentAssignment(centroids, labels, rows if may_stay else None)
 
 
@@ -67,10 +68,7 @@ def screened(block: Block, rows: Csr, centroids: DeviceArray, table: Transposed)
         kernel("transpose_centroids", SPARSE, k * WARP_SIZE)(*_uploaded(table.centroids), k, lines)
         return lines, upload(table.norms, np.float64)
 
-    is_dense = isinstance(centroids, np.ndarray)
-    lines = (
-        remembered(centroids, ("lines", current_stream()), transposed) if is_dense else transposed()
-    )
+    lines = remembered(centroids, ("lines", current_stream()), transposed)
     for start, stop in slabs_reading(block, k * math.ceil(block.rows.filled + 1)):
         slab, team = (rows.starts[start : stop + 1], rows.columns, rows.values), team_size(k)
         kernel("screen_sparse_rows", SPARSE, (stop - start) * team)(

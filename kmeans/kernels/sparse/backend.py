@@ -13,7 +13,7 @@ from kmeans.kernels.cpu.sums import Moves
 from kmeans.kernels.exact.integer_sums import Extent, Grid
 from kmeans.kernels.interface import Assignment, Block, Means
 from kmeans.kernels.memo import remembered
-from kmeans.kernels.sparse import distance, search
+from kmeans.kernels.sparse import distance, few, search
 from kmeans.kernels.sparse.means import SparseMeans
 from kmeans.kernels.sparse.rows import SparseRows
 from kmeans.kernels.sparse.sums import SparseSums
@@ -37,7 +37,17 @@ class SparseKernels(CpuKernels):
         return super().extent(rows)
 
     def assign(self, block: Block, centroids: np.ndarray, hint: Assignment | None) -> Assignment:
-        return Assignment(centroids, search.ranked(block, self.table(centroids), 1).ravel())
+        if not few.FewCentroids.suits(centroids):
+            return Assignment(centroids, search.ranked(block, self.table(centroids), 1).ravel())
+        lines = remembered(centroids, "few", lambda: few.FewCentroids.of(centroids))
+        return Assignment(centroids, self.settled(block, centroids, few.screened(block, lines)))
+
+    def settled(self, block: Block, centroids: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """A screen's `labels`, once the near ties that it has left at -1 are filled in."""
+        if len(unsure := np.flatnonzero(labels < 0)):
+            ties = replace(block, rows=block.rows[unsure])
+            labels[unsure] = search.ranked(ties, self.table(centroids), 1)[:, 0]
+        return labels
 
     def nearest(self, block: Block, centroids: np.ndarray, n: int) -> Any:
         block, table = _as_sparse(block), self.table(centroids)

@@ -66,6 +66,14 @@ def _slab_rows(block: Block, table: Transposed) -> int:
 
 
 @inlined
+def allowances(m: int, w: int, norm: float) -> Any:
+    """The proof's e, and what two scores may differ by besides their own norms' share."""
+    error = (5 * m + 2 * w + 32) * 2.0**-53
+    # Larger than t, as arithmetic on subnormal numbers is slow.
+    return error, 2 * error * norm + (m + w + 4) * 2.0**-1020
+
+
+@inlined
 def _score(rows: Csr, row: int, table: Transposed, scores: np.ndarray) -> Any:
     """Fill in the row's `scores`, and return its squared length."""
     lines, size, norm = table.lines, len(scores), 0.0
@@ -92,9 +100,7 @@ def _rank(rows: Csr, table: Transposed, scratch: _Workspace, labels: np.ndarray)
     scores, norms = scratch.scores, table.norms
     for row in range(len(labels)):
         norm, m = _score(rows, row, table, scores), rows.starts[row + 1] - rows.starts[row]
-        error = (5 * m + 2 * table.longest + 32) * 2.0**-53
-        # Larger than t, as arithmetic on subnormal numbers is slow.
-        margin = 2 * error * norm + (m + table.longest + 4) * 2.0**-1020
+        error, margin = allowances(m, table.longest, norm)
         reach, count = _nth_limit(table, error, scratch, labels[row]) + margin, 0
         for first in range(0, len(scores), LANES):
             lower = simd.fma(load(norms, first), -error, load(scores, first))

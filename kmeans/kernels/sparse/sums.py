@@ -8,10 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kmeans.kernels.compiling import inlined, kernel
+from kmeans.kernels.cpu.rows import fetch
+from kmeans.kernels.cpu.simd import keep_loop_rolled
 from kmeans.kernels.cpu.sums import Moves
 from kmeans.kernels.exact.integer_sums import Grid
 from kmeans.kernels.exact.quotients import fma
 from kmeans.kernels.sparse.rows import Csr, SparseRows
+
+_AHEAD = 8  # rows, whose values are on their way
 
 
 class Entries(NamedTuple):
@@ -23,7 +27,7 @@ class Entries(NamedTuple):
 
     @classmethod
     def with_room(cls, m: int, most: int, n_limbs: int) -> Entries:
-        limbs = np.empty((most, n_limbs), np.int64)
+        limbs = np.zeros((most, n_limbs), np.int64)
         return cls(np.zeros(m + 1, np.int64), np.empty(most, np.uint32), limbs)
 
     def trimmed(self) -> Entries:
@@ -46,9 +50,10 @@ class SparseSums:
         d, moved = rows.shape[1], rows.starts[1:][moves.rows] - rows.starts[moves.rows]
         most = min(int(moved.sum() + moved[moves.sources >= 0].sum()), moves.n_sums * d)
         out = Entries.with_room(moves.n_sums, most, grid.n_limbs)
-        lists = np.full(moves.n_sums, -1), np.empty(2 * len(moves.rows), np.int64)
+        lists = np.zeros(moves.n_sums + 1, np.int64), np.empty(2 * len(moves.rows), np.int64)
+        _sort_moves(moves, *lists)
         weights = np.empty(0) if weights is None else weights
-        _move(rows.stored, weights, moves, grid.rounders, *lists, np.full(d, -1), out)
+        _move(rows.stored, weights, grid.rounders, *lists, np.full(d, -1), out)
         return cls(out.trimmed(), d)
 
     def merged(
@@ -63,13 +68,6 @@ class SparseSums:
         _merge(left, right, origins, np.full(self.d, -1), out)
         return SparseSums(out.trimmed(), self.d)
 
-    def total(self) -> np.ndarray:
-        """The `(1, limbs, d)` sum of them all."""
-        total = np.zeros((1, self.entries.limbs.shape[1], self.d), np.int64)
-        for limb, counts in zip(total[0], self.entries.limbs.T, strict=True):
-            np.add.at(limb, self.entries.columns, counts)
-        return total
-
     def __reduce__(self) -> tuple[Any, ...]:
         return _received, (tuple(self.entries), self.d)
 
@@ -80,52 +78,63 @@ def _received(arrays: tuple[np.ndarray, ...], d: int) -> SparseSums:
 
 
 @inlined
-def _slot(column: int, place: int, slots: np.ndarray, out: Entries) -> Any:
-    """The entry for `column` in the last sum so far, which is at `place`. It may be a new one."""
-    if slots[column] < out.starts[place]:
-        slots[column] = slot = out.starts[place + 1]
-        out.starts[place + 1], out.columns[slot] = slot + 1, column
-        for limb in range(out.limbs.shape[1]):
-            out.limbs[slot, limb] = 0
-    return slots[column]
+def _slot(column: int, first: int, used: int, slots: np.ndarray, out: Entries) -> Any:
+    """The entry for `column` in the sum that begins at `first`, and how many are then `used`."""
+    is_new = slots[column] < first
+    slots[column] = slot = used if is_new else slots[column]
+    out.columns[slot] = column
+    return np.uint64(slot), used + is_new
+
+
+@kernel
+def _sort_moves(moves: Moves, ends: np.ndarray, order: np.ndarray) -> None:
+    """List each sum's rows, with ~row for one that leaves, and find where each list ends."""
+    for i in range(len(moves.rows)):
+        ends[moves.targets[i]] += 1
+        ends[moves.sources[i]] += 1  # no source is -1, which has the last list
+    total = 0
+    for place, count in enumerate(ends):
+        ends[place], total = total, total + count
+    for i, row in enumerate(moves.rows):
+        for place, entry in (moves.targets[i], np.int64(row)), (moves.sources[i], ~np.int64(row)):
+            order[ends[place]] = entry
+            ends[place] += 1
 
 
 @kernel
 def _move(
     rows: Csr,
     weights: np.ndarray,
-    moves: Moves,
     rounders: np.ndarray,
-    heads: np.ndarray,
-    links: np.ndarray,
+    ends: np.ndarray,
+    order: np.ndarray,
     slots: np.ndarray,
     out: Entries,
 ) -> None:
-    """Chain each sum's moves, the odd links being rows that leave, and carry them out by sum."""
-    for link in range(len(links)):
-        place = moves.sources[link >> 1] if link & 1 else moves.targets[link >> 1]
-        if place >= 0:
-            links[link], heads[place] = heads[place], link
-    for place, link in enumerate(heads):
-        out.starts[place + 1] = out.starts[place]
-        while link >= 0:
-            row, sign = moves.rows[link >> 1], 1 - 2 * (link & 1)
-            for at in range(rows.starts[row], rows.starts[row + 1]):
-                limbs, value = (
-                    out.limbs[_slot(rows.columns[at], place, slots, out)],
-                    rows.values[at],
-                )
+    used = 0
+    for place in range(len(ends) - 1):
+        first = used
+        for i in range(ends[place - 1] if place else 0, ends[place]):
+            coming = order[min(i + _AHEAD, len(order) - 1)]
+            at = rows.starts[max(coming, ~coming)]
+            fetch(np.int64(rows.columns.ctypes.data) + 4 * at)
+            fetch(np.int64(rows.values.ctypes.data) + 8 * at)
+            row, sign = max(order[i], ~order[i]), 1 if order[i] >= 0 else -1
+            for at in range(np.uint64(rows.starts[row]), np.uint64(rows.starts[row + 1])):
+                slot, used = _slot(rows.columns[at], first, used, slots, out)
+                limbs, value = out.limbs[slot], rows.values[at]
                 if len(weights):
                     product = value * weights[row]
                     _add_digits(fma(value, weights[row], -product), sign, rounders, limbs)
                     value = product
                 _add_digits(value, sign, rounders, limbs)
-            link = links[link]
+        out.starts[place + 1] = used
 
 
 @inlined
 def _add_digits(value: float, sign: int, rounders: np.ndarray, limbs: np.ndarray) -> None:
     for limb in range(len(rounders) - 1, -1, -1):
+        keep_loop_rolled()
         rounder: Any = np.float64(rounders[limb])
         rounded: Any = np.float64(value + rounder)
         limbs[limb] += sign * (rounded.view(np.int64) - rounder.view(np.int64))
@@ -145,7 +154,10 @@ def _merge(
 @inlined
 def _add_sum(part: Entries, origin: int, place: int, slots: np.ndarray, out: Entries) -> None:
     if origin >= 0:
-        for at in range(part.starts[origin], part.starts[origin + 1]):
-            slot = _slot(part.columns[at], place, slots, out)
+        first, used = out.starts[place], out.starts[place + 1]
+        for at in range(np.uint64(part.starts[origin]), np.uint64(part.starts[origin + 1])):
+            slot, used = _slot(part.columns[at], first, used, slots, out)
             for limb in range(out.limbs.shape[1]):
+                keep_loop_rolled()
                 out.limbs[slot, limb] += part.limbs[at, limb]
+        out.starts[place + 1] = used

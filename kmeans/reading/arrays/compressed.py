@@ -72,8 +72,9 @@ def sparse_rows(given: Any, name: str = "points") -> SparseRows:
         used = matrix.indptr[-1]
         parts = matrix.data[:used], matrix.indices[:used], matrix.indptr
         matrix = _checked(scipy.sparse.csr_array, parts, matrix.shape, subject)
-        if matrix.has_canonical_format:
-            parts = matrix.indptr, matrix.indices, matrix.data
+        tidy = matrix if matrix.has_sorted_indices else matrix.sorted_indices()
+        if tidy.has_canonical_format:  # else the order of the repeats decides their sum
+            parts = tidy.indptr, tidy.indices, tidy.data
             return SparseRows(*parts, matrix.shape[1], matrix.dtype).without_zeros()
     elif matrix.format in ("csc", "bsr"):
         parts = matrix.data, matrix.indices, matrix.indptr
