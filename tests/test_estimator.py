@@ -139,3 +139,11 @@ def test_it_pickles_after_its_cluster_has_closed():
     assert list(fitted.model_.profile.workers) == [worker]
     copy = pickle.loads(pickle.dumps(fitted))
     assert np.array_equal(copy.labels_.compute(), copy.predict(POINTS))
+
+
+def test_it_reports_and_warns_as_scikit_learn_does(capsys):
+    with pytest.warns(RuntimeWarning, match="only one init, not n_init=3"):
+        estimator = quick(init=POINTS[:4], n_init=3, tol=0, verbose=1).fit(POINTS)
+    _, first, *_, last = capsys.readouterr().out.splitlines()
+    assert first == f"Iteration 0, inertia {estimator.model_.history[0].inertia}."
+    assert last == f"Converged at iteration {estimator.n_iter_ - 1}: strict convergence."

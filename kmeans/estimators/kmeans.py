@@ -40,6 +40,8 @@ from kmeans.reading.validation import real_array
 from kmeans.wording import counted, warn
 
 _ALGORITHMS = ("lloyd", "elkan", "full", "auto")
+# It begins as scikit-learn's does, as programs filter it by that.
+_ONE_START = "Explicit initial center position passed: performing only one init, not n_init={}."
 _PASSED_ON = (
     "max_iter",
     "tol",
@@ -222,11 +224,21 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         keywords = self._keywords()
         keywords |= {"sample_weight": weights, "random_state": seed, "progress": False}
         keywords["callback"] = _print_epoch if self.verbose else None
+
+        def fitted(init: Any, n_init: int) -> Model:
+            model = fit(points, k, init=init, n_init=n_init, **keywords)
+            if self.verbose and model.converged:
+                _print_convergence(model.history[-1])
+            return model
+
+        if n_init > 1 and hasattr(init, "__len__") and not isinstance(init, str) and len(init) == k:
+            warn(_ONE_START.format(n_init), RuntimeWarning)
+            n_init = 1
         if not callable(init):
-            return fit(points, k, init=init, n_init=n_init, **keywords)
+            return fitted(init, n_init)
         state = np.random.RandomState(seed % 2**32)
         starts = (init(_as_given(points), k, random_state=state) for _ in range(n_init))
-        models = (fit(points, k, init=start, **keywords) for start in starts)
+        models = (fitted(start, 1) for start in starts)
         cap = self.max_cluster_size or math.inf
         return min(models, key=lambda model: (max(model.counts.max(), cap), model.inertia))
 
@@ -356,6 +368,11 @@ def _print_epoch(epoch: Epoch) -> None:
     if epoch.index == 1:
         print("Initialization complete")
     print(f"Iteration {epoch.index - 1}, inertia {epoch.inertia}.")
+
+
+def _print_convergence(last: Epoch) -> None:
+    reason = f"center shift {last.shift} within tolerance" if last.shift else "strict convergence"
+    print(f"Converged at iteration {last.index - 1}: {reason}.")
 
 
 def _seed(given: Any) -> int:
