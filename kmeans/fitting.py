@@ -152,7 +152,7 @@ def fit(
 
 def _over_the_cap(model: Model, largest: int, cap: int, max_samples: object) -> str:
     n, k = int(model.counts.sum()), len(model.counts)
-    remedy: str = "Equal rows cannot be parted, and a cap near the mean size is seldom reached."
+    remedy: str = "Equal rows cannot be parted. For others, raise k or the cap."
     if n > cap * k:
         remedy = f"{n:,} rows need k of at least {-(-n // cap):,} for that."
     elif not model.converged:

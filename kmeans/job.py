@@ -175,6 +175,7 @@ class Job:
             "profile": self.profile,
             "n_skipped": prepared.n_skipped,
             "summary": self._summary,
+            "_is_weighted": is_weighted,
             "_schema": self._schema,
             "_preparation": prepared.preparation,
             "_prepared_centroids": state.centroids,

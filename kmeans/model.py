@@ -75,6 +75,8 @@ class Model:
     # The inertia for each unit of weight: the fit's, and that of the last update's rows before it.
     _fitted_error: float = None  # type: ignore[assignment]  # by default the model's own
     _recent_error: float = math.nan
+    _is_weighted: bool = False
+    _remainders: np.ndarray | None = None  # of the prepared centroids, as `RunningMean` has them
     _schema: Schema
     _preparation: Preparation
     _prepared_centroids: np.ndarray  # in the space in which distances are measured
@@ -222,7 +224,7 @@ class Model:
         client: Client | None = None,
         progress: bool | Literal["auto"] = "auto",
     ) -> Model:
-        """A new model that has taken in new rows, of any number, without the old ones.
+        """A new model that has taken in one or more new rows, without the old ones.
 
         Each centroid becomes the mean of its new rows and of itself, at `decay` times its weight.
         It keeps its number, and stays if it gets no row. `decay` is from 0, which forgets the old

@@ -144,6 +144,13 @@ def test_a_cap_holds_in_few_dimensions_and_beyond_a_sample():
     assert kmeans.fit(points, 40, max_cluster_size=1500, max_samples=0.3).counts.max() <= 1500
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_cap_holds_for_a_dense_core_in_a_wide_halo(seed):
+    points = np.random.default_rng(0).normal(size=(5000, 5))
+    points[:3000] /= 100
+    assert kmeans.fit(points, 50, max_cluster_size=200, random_state=seed).counts.max() <= 200
+
+
 def test_a_cap_that_never_binds_changes_nothing():
     capped = kmeans.fit(POINTS, 30, max_cluster_size=6000, tol=0)
     assert reference.bits(capped) == reference.bits(kmeans.fit(POINTS, 30, tol=0))

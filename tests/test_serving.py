@@ -55,6 +55,17 @@ def test_a_record_in_any_form_is_its_row(model):
         model.predict(row.drop("c").to_dict())
 
 
+def test_lists_of_records_are_matched_by_name(model):
+    expected, turned = answers(model, POINTS[:9]), FRAME.iloc[:9, ::-1]
+    for records in list(turned.itertuples()), [row for _, row in turned.iterrows()]:
+        assert answers(model, records) == expected
+    with pytest.raises(ValueError, match="'a'"):
+        model.predict(list(FRAME.drop(columns="a").itertuples()))
+    spaced = FRAME.rename(columns={"b": "b 2"})
+    other = kmeans.Model.from_centroids(spaced[:9])
+    assert other.predict(list(spaced[:9].itertuples(index=False))).tolist() == list(range(9))
+
+
 def test_many_threads_get_their_own_answers(model):
     other = kmeans.Model.from_centroids(POINTS[:200])
     calls = [(each, POINTS[i : i + 1 + i % 40]) for i in range(200) for each in (model, other)]
@@ -101,6 +112,23 @@ SHAPES = [
     (384, 100, "f4", "cosine"),
     (140, 300, "f8", "euclidean"),
 ]
+
+
+@pytest.mark.slow
+def test_warming_uses_every_kernel():
+    script = """
+import sys, warnings
+from kmeans.command.warm import use_every_kernel
+warnings.simplefilter("error", UserWarning)
+use_every_kernel()
+for module in [module for name, module in sys.modules.items() if name.startswith("kmeans.")]:
+    for name, value in vars(module).items():
+        if type(value).__name__ == "CPUDispatcher" and value.targetoptions.get("nogil"):
+            print(name, bool(value.signatures))
+"""
+    lines = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()
+    assert len(lines) > 20
+    assert [line for line in lines if line.endswith("False")] == []
 
 
 @pytest.mark.slow

@@ -22,6 +22,7 @@ from tests import reference, shapes, strategies
 POINTS = reference.blobs(3000, 4, 5, dtype=np.float64)
 OLD, NEW, NAMES = POINTS[:2000], POINTS[2000:], list("abcd")
 WEIGHTS = np.random.default_rng(0).integers(5, size=3000) / 3
+pytestmark = pytest.mark.filterwarnings("ignore:The model's rows had weights")
 ESTIMATORS = pytest.mark.parametrize("kind", [kmeans.KMeans, kmeans.MiniBatchKMeans])
 
 
@@ -106,6 +107,33 @@ def test_drift_compares_with_the_fit_through_any_updates_and_files(model, tmp_pa
         assert bits(copy) == bits(same)
         assert bits(copy.update(NEW + 5)) == bits(same.update(NEW + 5))
     assert same.update(NEW + 5).drift > 3
+
+
+def test_many_small_updates_move_a_heavy_float32_centroid():
+    model = kmeans.Model.from_centroids(np.float32([[1000]]), counts=[10**6])
+    for _ in range(100):
+        model = pickle.loads(pickle.dumps(model.update(np.float32([[1020]]))))
+    assert model.centroids[0, 0] == np.float32(1000 + 20 * 100 / (10**6 + 100)) > 1000
+
+
+def test_rows_without_the_fits_weights_are_warned_of(model):
+    with pytest.warns(UserWarning, match="had weights, but these have none"):
+        pickle.loads(pickle.dumps(model)).update(NEW)
+
+
+def test_a_batch_that_is_all_skipped_moves_nothing():
+    old = kmeans.fit(OLD, 5, missing="skip", effort=0)
+    new = old.update(NEW[:3] * np.nan, decay=0.5)
+    assert_array_equal(new.centroids, old.centroids)
+    assert_array_equal(new.weights, old.weights / 2)
+    assert (new.n_skipped, new.inertia, new.n_iter) == (3, 0, 0)
+
+
+def test_counts_go_by_their_index():
+    counts = pd.Series([0, 2, 2, 2]).value_counts()
+    assert kmeans.Model.from_centroids(OLD[:3], counts=counts).counts.tolist() == [1, 0, 3]
+    with pytest.raises(ValueError, match="indexed by the clusters' numbers, 0 to 1"):
+        kmeans.Model.from_centroids(OLD[:2], counts=counts)
 
 
 def test_stored_models_have_weights():

@@ -24,6 +24,7 @@ from kmeans.kernels.sparse.rows import dense
 _STREAMS = 2**36  # one for each epoch
 _MOST_SPLITTING_EPOCHS = 150  # then the cap is out of reach, and the clusters are left to settle
 _LEAST_TRIED = 2048  # centroids, among which the spare ones are sought
+_AROUND = 4  # neighbours, which would share a spare centroid's rows
 _DRAWN = 32  # rows for each new centroid, as some may be equal
 _OFFSET = 0.05  # of the way to a row, where the parts begin
 _NEGLIGIBLE = 1e-5  # of the inertia, times the epoch's number squared, so that every fit ends
@@ -84,9 +85,12 @@ class Capping:
             return []
         lightest = np.flatnonzero(is_free)[np.argsort(totals.weights[is_free], kind="stable")]
         tried = np.sort(lightest[: max(4 * most, _LEAST_TRIED)])  # all would take k² distances
-        neighbours = nearest_others(self.points.kernels, means, 1, tried)[:, 0]
+        around = nearest_others(self.points.kernels, means, min(_AROUND, len(means) - 1), tried)
+        neighbours = around[:, 0]
         costs = totals.weights[tried] * paired_distances(means[tried], means[neighbours])
-        for place in np.argsort(costs, kind="stable").tolist():
+        # Where rows are dense a centroid is cheap to lose, but its neighbours would overflow.
+        is_crowded = 2 * totals.counts[around].mean(axis=1) > self.cap
+        for place in np.lexsort((costs, is_crowded)).tolist():
             if is_free[tried[place]] and len(spare) < most:
                 spare.append(int(tried[place]))
                 is_free[neighbours[place]] = False

@@ -19,6 +19,7 @@ class RunningMean:
 
     points: PointSet
     weights: np.ndarray  # in the user's units
+    remainders: np.ndarray | None  # what rounding to float32 has taken from the centroids
     added: float = 0.0  # the new rows' weight
 
     def __call__(self, totals: Totals, old: np.ndarray) -> Update:
@@ -28,9 +29,16 @@ class RunningMean:
         new, moved = np.array(old), np.flatnonzero(gained)
         shares, means = (gained[moved] / self.weights[moved])[:, np.newaxis], totals.means[moved]
         # A step from the nearer end, so that a mean of equal values is that value.
-        ways = means - old[moved]
-        means = np.where(shares < 0.5, old[moved] + shares * ways, means - (1 - shares) * ways)
-        new[moved] = directions(means, old[moved]) if points.on_sphere else means
+        before = old[moved].astype(np.float64)
+        if self.remainders is not None:
+            before += self.remainders[moved]
+        ways = means - before
+        means = np.where(shares < 0.5, before + shares * ways, means - (1 - shares) * ways)
+        new[moved] = means = directions(means, before) if points.on_sphere else means
+        if new.dtype == np.float32:  # or a heavy centroid would never move by a few rows
+            kept = self.remainders
+            self.remainders = np.zeros_like(new) if kept is None else kept.copy()
+            self.remainders[moved] = means - new[moved]
         new.flags.writeable = False
         inertia = as_float(points.score(old).inertia) * points.inertia_unit
         return Update(new, inertia, totals.shift(old, new))

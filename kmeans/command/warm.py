@@ -25,6 +25,8 @@ def run(options: argparse.Namespace) -> int:
 
 def use_every_kernel() -> None:
     """Small jobs of every shape that has a search, or a type of argument, of its own."""
+    import dask
+    import dask.array as da
     import numpy as np
     import scipy.sparse
 
@@ -32,7 +34,7 @@ def use_every_kernel() -> None:
     here: dict[str, Any] = {"device": "cpu", "progress": False}
     for d, k, dtype in (2, 5, "f8"), (2, 200, "f4"), (16, 20, "u1"), (200, 200, "f4"):
         rows = (rng.random((5000, d)) * 99).astype(dtype)
-        for points in rows, scipy.sparse.csr_array(rows[:500] * (rows[:500] > 80)):
+        for points in rows, scipy.sparse.csr_array(rows[:500] * (rows[:500] > 40)):
             model = kmeans.fit(points, min(k, points.shape[0] // 99), max_iter=3, **here)
             model = kmeans.fit(points, k, init=rows[:k], max_iter=3, standardize=True, **here)
             weights = rng.random(points.shape[0])
@@ -41,4 +43,8 @@ def use_every_kernel() -> None:
                 model.predict(some, device="cpu")
                 model.nearest(some, 2, device="cpu")
                 model.transform(some, device="cpu")
+    # Lazy rows are fingerprinted, and the sums of several blocks are merged.
+    for points in rows, scipy.sparse.csr_matrix(rows):
+        with dask.config.set(num_workers=2):
+            kmeans.fit(da.from_array(points, asarray=False), k, init=rows[:k], max_iter=2, **here)
     kmeans.sweep(rows[:200], [2, 3], metric="cosine", **here)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
@@ -20,6 +21,8 @@ from kmeans.kernels.devices import Device, kernels_for
 from kmeans.kernels.partials import Hands, Sample
 
 MOST_DEALT = 2**25  # values that a worker gets at a time, unless one cell has more
+# Progress and checkpoints come between deals, so many cells take several even if there is room.
+_STEPS, _LEAST_CELLS, _CELLS_A_THREAD = 8, 32, 4
 
 CellWork = Callable[[int, Sample, Threads], Any]
 
@@ -36,7 +39,10 @@ def in_deals(
     """
     left = dict(sizes)
     while left:
-        results = placement.despite_losses(partial(_next_deal, placement, left, deal, work))
+        n_threads = sum(placement.scheduler.threads().values())
+        most = max(len(sizes) // _STEPS, _LEAST_CELLS, _CELLS_A_THREAD * n_threads)
+        some = dict(itertools.islice(left.items(), most))
+        results = placement.despite_losses(partial(_next_deal, placement, some, deal, work))
         left = {cell: size for cell, size in left.items() if cell not in results}
         yield results
 

@@ -329,7 +329,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         prepared = checks.prepared_centroids("cluster_centers_", centres, preparation)
         if not (model and model.centroids.shape == centres.shape):  # else they keep their weights
             model = Model.from_centroids(prepared)
-        changes = {"_preparation": preparation, "_prepared_centroids": prepared}
+        changes = {
+            "_preparation": preparation,
+            "_prepared_centroids": prepared,
+            "_remainders": None,
+        }
         return replace(model, centroids=centres, _schema=points.schema, **changes)
 
     @property

@@ -21,7 +21,7 @@ from kmeans.kernels.preparation import Metric, Missing, Preparation
 from kmeans.kernels.scan import check_magnitude
 from kmeans.reading import Points, read
 from kmeans.reading.arrays.compressed import sparse_rows
-from kmeans.reading.conversion import is_sparse
+from kmeans.reading.conversion import is_a, is_sparse
 from kmeans.reading.objects import open_frame
 from kmeans.reading.options import listing
 from kmeans.reading.validation import real_array
@@ -61,13 +61,21 @@ def same_index(weights: Any, frame: Any) -> None:
         )
 
 
+class TooFewLeftError(ValueError):
+    """Skipping has left too few rows."""
+
+    n_skipped: int
+
+
 def row_count(n: int, k: int, n_weights: int | None, n_skipped: int = 0) -> None:
     if n_skipped and k > n:
-        raise ValueError(
+        error = TooFewLeftError(
             mention("{missing='skip'} leaves {} of the {} rows of points, ", n, n + n_skipped)
             + f"fewer than k={k}. Leave out the columns with most gaps, choose a smaller k, "
             + mention("or use {missing='mean'}.")
         )
+        error.n_skipped = n_skipped
+        raise error
     if n == 0:
         raise ValueError(f"points has no rows. Give it at least {f'k={k}' if k > 1 else 'one'}.")
     if k > n:
@@ -152,13 +160,16 @@ def prepared_centroids(
 
 def counts(given: Any, k: int) -> np.ndarray:
     """The rows of k clusters, as a private copy."""
+    if is_a(given, "pandas", "Series"):  # such as `value_counts` gives, in its own order
+        if not (given.index.isin(range(k)).all() and given.index.is_unique):
+            raise ValueError(f"counts must be indexed by the clusters' numbers, 0 to {k - 1}.")
+        given = given.reindex(range(k), fill_value=0)
     values = np.zeros(k) if given is None else np.asarray(to_host(real_array("counts", given)))
     if values.shape != (k,):
         raise ValueError(f"counts has shape {values.shape}. Give one for each of {k} centroids.")
     values = values.astype(np.float64) if values.dtype.kind in "bf" else values
-    for place in np.flatnonzero(~((values >= 0) & (values < 2**62) & (values == np.floor(values))))[
-        :1
-    ]:
+    is_count = (values >= 0) & (values < 2**62) & (values == np.floor(values))
+    for place in np.flatnonzero(~is_count)[:1]:
         raise ValueError(f"counts has {values[place]} at {place}. Give whole numbers, 0 or more.")
     return values.astype(np.int64)
 

@@ -52,11 +52,34 @@ def open_object(given: Any, options: ReadOptions) -> tuple[Source, ReadOptions]:
     return open_array(values, annotated.dimensions(given), markers), options
 
 
+def _as_dicts(given: Any, schema: Schema | None) -> Any:
+    """Named tuples, or a frame's rows, as dicts if they name any of a model's features."""
+    if not (schema and isinstance(given, list | tuple) and given):
+        return given
+    wanted, names = schema.columns or (schema.list_column,), _names_in(given[0])
+    if set(names).isdisjoint(wanted):
+        return given
+    # A named tuple has numbered any field whose name Python would not allow.
+    if names == [name if name in names else f"_{i}" for i, name in enumerate(wanted)]:
+        renamed = dict(zip(names, wanted, strict=True))
+    else:
+        renamed = {}
+    fields = (zip(_names_in(row), row, strict=False) for row in given)
+    return [{renamed.get(name, name): value for name, value in row} for row in fields]
+
+
+def _names_in(row: Any) -> list[str]:
+    return list(
+        map(str, row.index if is_a(row, "pandas", "Series") else getattr(row, "_fields", ()))
+    )
+
+
 def open_frame(given: Any, schema: Schema | None) -> ObjectTable | None:
     """`given` as a table, if it is one. Only a model, with its `schema`, takes a lone record."""
     is_matrix = hasattr(type(given), "dtype") and getattr(given, "ndim", 0) > 1
     if isinstance(given, np.ndarray) and given.dtype == object:  # its cells may be vectors
         is_matrix = False
+    given = _as_dicts(given, schema)
     is_rows = isinstance(given, list) and not (given and isinstance(given[0], Mapping))
     if is_matrix or is_rows or is_sparse(given) or is_a(given, "xarray", "DataArray", "Dataset"):
         return None

@@ -29,6 +29,7 @@ def encode(fields: Mapping[str, Any]) -> bytes:
         "centroids": fields["centroids"],
         "counts": fields["counts"],
         "weights": fields["weights"],
+        "weighted": fields["_is_weighted"],
         "inertia": fields["inertia"],
         "fitted_error": fields["_fitted_error"],
         "recent_error": fields["_recent_error"],
@@ -42,6 +43,8 @@ def encode(fields: Mapping[str, Any]) -> bytes:
         "metric": preparation.metric,
         "missing": preparation.missing,
     }
+    if fields["_remainders"] is not None:
+        arrays["remainders"] = fields["_remainders"]
     if preparation.fill is not None:
         arrays["fill"] = preparation.fill
     if preparation.scale is not None:
@@ -97,6 +100,10 @@ def _fields(
         "counts": counts,
         "weights": _floats(stored, "weights", counts.shape) if "weights" in stored else None,
         **{f"_{key}": float(stored[key]) for key in _ERRORS if key in stored},
+        "_is_weighted": "weighted" in stored and bool(stored["weighted"]),
+        "_remainders": _floats(stored, "remainders", prepared.shape)
+        if "remainders" in stored
+        else None,
         "inertia": float(stored["inertia"]),
         "converged": bool(stored["converged"]),
         "random_state": int(stored["random_state"]),

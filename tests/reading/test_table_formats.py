@@ -230,6 +230,15 @@ def test_libsvm_that_is_refused(text, message, small_chunks):
         read(write(text, "a.txt"))
 
 
+def test_libsvm_features_never_shift():
+    schema = read(write("0 1:9\n0 3:9\n", "a.svm")).schema
+    with pytest.raises(ValueError, match="has the index 0, but the model's file counted from 1"):
+        read_as(write("0 0:1 1:9\n", "b.svm"), schema)
+    assert rows_of("b.svm", feature_names=list("abcd")).tolist() == [[1, 9, 0, 0]]
+    with pytest.raises(ValueError, match="count from 0 or from 1"):
+        read("a.svm", feature_names=list("abcd"))
+
+
 def test_libsvm_is_never_clustered_by_its_labels(small_chunks):
     expected = rows_of(read(save_libsvm("a.txt")))
     with pytest.raises(ValueError, match="looks like libsvm lines"):

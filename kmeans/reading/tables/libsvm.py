@@ -33,7 +33,8 @@ def open_table(found: Sequence[InputFile], name: str, options: ReadOptions) -> S
     by_file = blocks.scan(found, (partial(_look, file) for file in found))
     every = [block for scans in by_file for block in scans.values()]
     indices = [index for block in every for index in block.indices]
-    base, width = _numbering(indices, options.schema, name)
+    named = Schema(len(options.feature_names)) if options.feature_names else None
+    base, width = _numbering(indices, options.schema or named, name)
     check_shape((0, width), is_sparse=True)
     label_type = pa.int64() if all(block.has_integer_labels for block in every) else pa.string()
     schema = pa.schema({"label": label_type, _COLUMNS[base]: sparse.SPARK})
@@ -53,11 +54,16 @@ def _numbering(indices: list[int], model: Schema | None, name: str) -> tuple[int
     lowest, highest = min(indices, default=1), max(indices, default=0)
     if model is None:
         return min(lowest, 1), highest + (lowest == 0)
+    if lowest == 0 and model.list_column == _COLUMNS[1]:
+        raise ValueError(
+            f"{name} has the index 0, but the model's file counted from 1. Number the features as "
+            "that file did, or if it only lacked feature 0, fit again with that in one line."
+        )
     base = 0 if lowest == 0 or model.list_column == _COLUMNS[0] else 1
     if base and highest < model.n_features and model.list_column != _COLUMNS[1]:
         raise ValueError(
             f"{name} does not show whether its indices count from 0 or from 1. Write the first "
-            f"feature, or the last of the model's {model.n_features}, in one line, even if it is 0."
+            f"feature, or the last of the {model.n_features}, in one line, even if it is 0."
         )
     return base, max(highest + 1 - base, model.n_features)
 
