@@ -220,6 +220,15 @@ def test_the_command_writes_the_model_and_labels_and_says_what_changed(update, m
     assert f"{expected.drift:.2f} times as far" in out
 
 
+def test_the_command_says_when_every_row_was_skipped(update, capsys):
+    old = kmeans.fit(OLD, 5, missing="skip", effort=0)
+    old.save("old.npz")
+    np.save("gaps.npy", NEW[:3] * np.nan)
+    assert main(["update", "old.npz", "gaps.npy", "--out", "new"]) == 0
+    assert "Every row was skipped" in capsys.readouterr().out
+    assert_array_equal(kmeans.load("new/model.npz").centroids, old.centroids)
+
+
 def test_the_command_never_harms_a_model(update, monkeypatch):
     stored = Path("monday/model.npz").read_bytes()
     assert update("--out", "monday", "--overwrite") == 2

@@ -55,7 +55,18 @@ def run(options: argparse.Namespace) -> int:
     if options.json:
         print(json.dumps(result))
         return 0
-    print(f"{summary.headline('Took in', result)}: k={result['k']}, inertia {model.inertia:.6g}.")
+    if result["n_rows"] == model.n_skipped:
+        print("Every row was skipped, so the centroids are where they were.")
+    else:
+        print(
+            f"{summary.headline('Took in', result)}: k={result['k']}, inertia {model.inertia:.6g}."
+        )
+        _print_changes(result, model.drift)
+    print(summary.wrote(folder, folder.names))
+    return 0
+
+
+def _print_changes(result: dict[str, Any], drift: float) -> None:
     print(
         f"The centroids moved by {result['mean_shift']:.3g} on average, and by at most "
         f"{result['largest_shift']:.3g} (cluster {result['most_shifted']})."
@@ -64,9 +75,7 @@ def run(options: argparse.Namespace) -> int:
     if (fitted := result["fitted_mean_distance"]) is None:
         print(f"{mean}. The model has no fit to compare that with.")
     else:
-        print(f"{mean}, against the fit's {fitted:.3g}: {model.drift:.2f} times as far.")
-    print(summary.wrote(folder, folder.names))
-    return 0
+        print(f"{mean}, against the fit's {fitted:.3g}: {drift:.2f} times as far.")
 
 
 def _changes(old: Model, new: Model) -> dict[str, Any]:
