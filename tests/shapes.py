@@ -29,7 +29,7 @@ class Shape:
 
 FULL, BALLS, GROUPS = SHAPES = [
     Shape("FullSearch", 9, 11),
-    Shape("BallSearch", 3, 100),
+    Shape("BallSearch", 3, 130),
     Shape("GroupSearch", 160, 130),
 ]
 
