@@ -47,8 +47,9 @@ def parts_for(folder: Path) -> list[Part]:
         Part("cluster tests", [*PYTEST, "tests/test_layouts.py"], 60),
         Part("spilling", [*PYTEST, SPILLING], 30),
         Part("benchmark on a worker", ["-m", "benchmarks.gpu.cluster"], 45),
+        Part("benchmark of whole calls", ["-m", "benchmarks.gpu.calls"], 50),
         *(
-            Part(f"benchmark of {name}", [*timing, name, str(folder)], 52, package)
+            Part(f"benchmark of {name}", [*timing, name, str(folder)], 42, package)
             for name, (package, _) in CONTENDERS.items()
         ),
     ]

@@ -1,7 +1,4 @@
-"""Time our fits on a dask-cuda worker that holds the points: ``python -m benchmarks.gpu.cluster``.
-
-The client has the centroids and the totals, so each epoch's sums cross a socket.
-"""
+"""Time our fits on a dask-cuda worker that has the points: ``python -m benchmarks.gpu.cluster``."""
 
 from __future__ import annotations
 

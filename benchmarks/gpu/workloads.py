@@ -1,9 +1,11 @@
-"""Overlapping clusters, generated on the device. Every process draws the same ones."""
+"""The points, made on the device. Every process makes the same ones."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from typing import Any
+
+from benchmarks.workloads import patches, start_for
 
 EPOCHS = 20
 SLAB_VALUES = 2**26
@@ -11,6 +13,8 @@ SLAB_VALUES = 2**26
 
 @dataclass(frozen=True)
 class Workload:
+    """Overlapping clusters."""
+
     n: int
     d: int
     k: int
@@ -33,6 +37,21 @@ class Workload:
         return points, points[: self.k].copy()
 
 
+@dataclass(frozen=True)
+class Windows(Workload):
+    """Real data: the `patches` workload, scaled to [0, 1] and repeated up to n rows."""
+
+    def __str__(self) -> str:
+        return f"{self.n:,} photo windows, k={self.k:,}"
+
+    def generate(self) -> tuple[Any, Any]:
+        import cupy
+
+        windows = (patches() / 255).astype(self.dtype)
+        points = cupy.asarray(windows)[cupy.arange(self.n) % len(windows)]
+        return points, cupy.asarray(start_for(windows, self.k).astype(self.dtype))
+
+
 SHAPES = [
     (10_000_000, 3, 256),
     (10_000_000, 128, 1024),
@@ -40,3 +59,4 @@ SHAPES = [
     (10_000_000, 64, 16),
 ]
 WORKLOADS = [Workload(*shape, dtype) for dtype in ("float32", "float16") for shape in SHAPES]
+WORKLOADS.insert(len(SHAPES), Windows(10_000_000, 36, 256, "float32"))

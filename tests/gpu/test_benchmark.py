@@ -10,7 +10,7 @@ import pytest
 from benchmarks.gpu import __main__ as command
 from benchmarks.gpu.__main__ import Part
 from benchmarks.gpu.contenders import CONTENDERS, dask_kmeans
-from benchmarks.gpu.workloads import Workload
+from benchmarks.gpu.workloads import Windows, Workload
 
 TOYS = [Workload(200, 3, 5, "float32"), Workload(100, 16, 3, "float16")]
 
@@ -69,6 +69,20 @@ def test_the_baseline_runs_the_same_algorithm(stand_in):
     points, start = TOYS[0].generate()
     ours, plain = (CONTENDERS[name][1](points, start, 3) for name in ("dask-kmeans", "cuBLAS"))
     assert plain.centroids.get() == pytest.approx(ours.centroids.get(), abs=1e-4)
+
+
+def test_whole_calls_are_timed(timing):
+    from benchmarks.gpu.calls import HEADER, measure
+
+    name, *figures = measure(TOYS[0])
+    assert (name, len(figures)) == (str(TOYS[0]), len(HEADER) - 1)
+    assert min(figures) > 0
+
+
+def test_photo_windows_are_repeated_to_any_length(stand_in):
+    points, start = Windows(535_942, 36, 4, "float32").generate()
+    assert (points.shape, start.shape) == ((535_942, 36), (4, 36))
+    assert points[-2:].get().tolist() == points[:2].get().tolist()
 
 
 def test_wrong_labels_are_counted(timing):
