@@ -150,14 +150,17 @@ def test_workers_that_cannot_reach_each_other(client, hosts, undisturbed, caplog
 
     monkeypatch.setattr("kmeans.engine.links.CHECK_SECONDS", 1)
     peers = list(client.nthreads())
-    lopsided = client.persist(da.from_array(POINTS, (5000, -1)) + 0, workers=peers[:1])
+    # Each holds some, so the input is out of reach whichever of them is left out.
+    halves = zip(np.array_split(POINTS, 2), peers, strict=True)
+    held = [client.persist(da.from_array(half) + 0, workers=[peer]) for half, peer in halves]
+    client.gather(client.futures_of(held))
     client.run(connect_within, "3s")
     try:
         with hosts["worker1"].ignoring(hosts["worker2"]):
             client.run(lambda dask_worker: [dask_worker.rpc.remove(w) for w in peers] and None)
             model = kmeans.fit(POINTS, **SETTINGS, client=client)
             with pytest.raises(ConnectionError, match="holds some of the input"):
-                kmeans.fit(lopsided, **SETTINGS, client=client)
+                kmeans.fit(da.concatenate(held), **SETTINGS, client=client)
     finally:
         client.run(connect_within, "30s")
     assert reference.bits(model) == reference.bits(undisturbed)
