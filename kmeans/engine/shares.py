@@ -97,6 +97,9 @@ class Share:
         if self.n_threads == 1 or len(visits) == 1:
             return reduce(operator.add, map(operator.call, visits))
         pool = lease.pool(worker, self.n_threads)
+        if len(visits) <= min(self.n_threads, FAN_IN):  # a thread that sleeps is slow to wake
+            others = pool.map(operator.call, visits[1:])
+            return reduce(operator.add, others, visits[0]())
         if len(visits) <= FAN_IN:  # Dask's loop would be a sixth of a small fit
             return reduce(operator.add, pool.map(operator.call, visits))
         tasks = {("visit", i): Task(("visit", i), visit) for i, visit in enumerate(visits)}

@@ -19,6 +19,7 @@ from kmeans.kernels.sparse.rows import SparseRows
 from kmeans.kernels.sparse.sums import SparseSums
 
 ERROR_GRID = Grid.covering(-120, 6, 2**40)  # a centre may lie a little beyond the rows
+_SMALL_SUMS = 2**19  # bytes; larger ones are worth huge pages
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,15 @@ class Changes:
 
     def __add__(self, addend: Changes | QueuedChanges) -> Changes:
         other = fetched(addend)
+        n_changed, (a, b) = self.n_changed + other.n_changed, (self.sums, other.sums)
+        are_dense = isinstance(a, np.ndarray) and isinstance(b, np.ndarray)
+        if (
+            are_dense
+            and a.nbytes <= _SMALL_SUMS
+            and self.clusters.tobytes() == other.clusters.tobytes()
+        ):
+            counts, weights = self.counts + other.counts, self.weights + other.weights
+            return Changes(n_changed, self.clusters, counts, weights, a + b)
         clusters = np.flatnonzero(np.bincount(np.concatenate([self.clusters, other.clusters])))
         places = clusters.searchsorted(self.clusters), clusters.searchsorted(other.clusters)
 
@@ -52,7 +62,7 @@ class Changes:
             return result
 
         return Changes(
-            self.n_changed + other.n_changed,
+            n_changed,
             clusters,
             merged(self.counts, other.counts),
             merged(self.weights, other.weights),

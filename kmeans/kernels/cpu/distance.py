@@ -56,6 +56,12 @@ def distances(rows: Rows, centroids: Rows, labels: np.ndarray, out: np.ndarray) 
 
 
 @kernel
+def _paired(rows: Rows, others: Rows, step: int, out: np.ndarray) -> None:
+    for row in range(len(out)):
+        out[row] = distance(rows, row, others, row * step, row + 1)
+
+
+@kernel
 def all_distances(rows: Rows, centroids: np.ndarray, out: np.ndarray) -> None:
     """Fill the `(n, k)` `out`. Four centroids share each read of a row, so the last may repeat."""
     n, k = out.shape
@@ -76,6 +82,10 @@ def all_distances(rows: Rows, centroids: np.ndarray, out: np.ndarray) -> None:
 
 def paired_distances(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
     """The canonical distance from each row to its counterpart, or to a lone other."""
-    labels, result = np.arange(len(rows), dtype=np.int32) % len(others), np.empty(len(rows))
-    distances(*(Rows.of(np.ascontiguousarray(x)) for x in (rows, others)), labels, result)
+    rows, others, result = (
+        np.ascontiguousarray(rows),
+        np.ascontiguousarray(others),
+        np.empty(len(rows)),
+    )
+    _paired(Rows.of(rows), Rows.of(others), int(len(others) > 1), result)
     return result

@@ -11,8 +11,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from kmeans.kernels.arrays import aligned_copy
-from kmeans.kernels.compiling import kernel
+from kmeans.kernels.arrays import aligned_empty
+from kmeans.kernels.compiling import called, kernel
 from kmeans.kernels.cpu import simd
 from kmeans.kernels.cpu.bounds import DOWN, SLAB_WORK, UP
 from kmeans.kernels.cpu.gathers import BATCH
@@ -33,16 +33,16 @@ class FullSearch:
     def update(
         self, block: Block, centroids: np.ndarray, frame: Frame, shifts: np.ndarray | None
     ) -> np.ndarray:
-        (k, d), falls = centroids.shape, np.zeros(len(centroids), np.float32)
-        if shifts is not None:
-            second, largest = np.sort(shifts)[-2:] if k > 1 else (0, 0)
-            falls[:] = (shifts + np.where(shifts < largest, largest, second)) * UP
-            self._labels = aligned_copy(self._labels)
+        (k, d), earlier = centroids.shape, self._labels
+        if shifts is None:
+            shifts = np.zeros(k, np.float32)
+        else:  # the last search's caller still needs its labels
+            self._labels = aligned_empty(earlier.shape, np.int32)
         lanes = Lanes.of(block.rows, centroids, frame)
-        scratch = np.zeros(WINDOW + 2 * BATCH, np.uint32), np.arange(k + 3, dtype=np.uint32) % k
+        scratch = np.empty(k, np.float32), np.empty(WINDOW + 2 * BATCH + k + 3, np.uint32)
         # Slabs are whole vectors, or the rows after a slab's end would fall twice.
         for start, stop in block.slabs(padded(SLAB_WORK // ((k + 4) * (d + 4)))):
-            _search(start, stop, falls, self._labels, self.leads, *scratch, lanes)
+            _search(start, stop, shifts, earlier, self._labels, self.leads, *scratch, lanes)
         return self._labels[: len(block.rows)]
 
     def truncate(self, n: int) -> None:
@@ -53,18 +53,22 @@ class FullSearch:
 def _search(
     row: int,
     stop: int,
-    falls: np.ndarray,
+    shifts: np.ndarray,
+    earlier: np.ndarray,
     labels: np.ndarray,
     leads: np.ndarray,
-    doubtful: np.ndarray,
-    everyone: np.ndarray,
+    falls: np.ndarray,
+    lists: np.ndarray,
     lanes: Lanes,
 ) -> None:
-    """Update the labels and leads of rows `row` to `stop`. Both arrays go on for a vector."""
+    """Update the labels and leads of rows `row` to `stop`. Their arrays go on for a vector."""
+    doubtful, everyone = lists[: WINDOW + 2 * BATCH], lists[WINDOW + 2 * BATCH :]
+    _set_up(shifts, falls, doubtful, everyone)
     while row < stop:
         count = 0
         while row < stop and count <= WINDOW - LANES:
-            lead = simd.load(leads, row) * DOWN - simd.take(falls, labels, row)
+            lead = simd.load(leads, row) * DOWN - simd.take(falls, earlier, row)
+            simd.store(labels, row, simd.load(earlier, row))
             simd.store(leads, row, lead)
             chosen = simd.lanes_at_most(lead, 0) & (1 << min(stop - row, LANES)) - 1
             count, row = append_chosen(doubtful, count, chosen, row), row + LANES
@@ -74,3 +78,19 @@ def _search(
             simd.keep_loop_rolled()
             labels[doubtful[i]] = lanes.labels[i]
             leads[doubtful[i]] = lanes.lower[i] - lanes.upper[i]
+
+
+@called
+def _set_up(
+    shifts: np.ndarray, falls: np.ndarray, doubtful: np.ndarray, everyone: np.ndarray
+) -> None:
+    """Each call to NumPy would take as long as searching a thousand rows, and hold the GIL."""
+    largest = second = np.float32(0)
+    for shift in shifts:
+        largest, second = max(largest, shift), max(second, min(largest, shift))
+    for label, shift in enumerate(shifts):
+        falls[label] = (shift + (largest if shift < largest else second)) * UP
+    for place in range(len(doubtful)):
+        doubtful[place] = 0
+    for place in range(len(everyone)):
+        everyone[place] = place % len(shifts)

@@ -51,7 +51,8 @@ class Lanes(NamedTuple):
         (k, d), size = centroids.shape, WINDOW + BATCH
         vectors = aligned_empty((k + BATCH, padded(d)))
         lines = aligned_empty((k + 3 + min(padded(d), _WIDE_ROW), BATCH))
-        vectors[:k, d:], vectors[:k, :d] = 0, frame.centred(centroids)
+        vectors[:k, d:] = 0
+        vectors[:k, :d] = centroids if frame.is_identity else frame.centred(centroids)
         return cls(
             rows=Rows.of(rows),
             frame=frame,

@@ -21,6 +21,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -69,12 +70,12 @@ class Grid:
         width = min(50, 61 - n_rows.bit_length())
         return cls(low, width, max(1, math.ceil((high - low) / width)))
 
-    @property
+    @cached_property
     def units(self) -> np.ndarray:
         """The value of 1 in each limb, lowest first."""
         return np.ldexp(1.0, self.low + self.width * np.arange(self.n_limbs))
 
-    @property
+    @cached_property
     def rounders(self) -> np.ndarray:
         """For each limb, the number whose addition rounds a value to the limb's unit."""
         return self.units * (1.5 * 2.0**52)
