@@ -4,6 +4,7 @@ import math
 import pickle
 from fractions import Fraction
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -53,6 +54,29 @@ def test_chunks_slabs_and_streaming_change_no_bit(way, monkeypatch):
         assert bits(model) == bits(expected)
     for method in (expected.predict, expected.transform):
         np.testing.assert_array_equal(method(unknown).compute(), method(POINTS))
+
+
+@pytest.mark.parametrize(
+    "way", [*WAYS, {"metric": "cosine"}, {"standardize": True}], ids=lambda way: "+".join(way)
+)
+def test_an_array_is_prepared_on_every_thread_to_the_same_bits(way, monkeypatch):
+    points = POINTS if "missing" in way else CLEAN
+    expected, parts, write = fit(points, **way), [], preparation.Preparation.write
+    monkeypatch.setattr("kmeans.engine.schedulers._LEAST_PART", 1)
+    monkeypatch.setattr(
+        preparation.Preparation, "write", lambda *args: parts.append(len(args[1])) or write(*args)
+    )
+    with dask.config.set(num_workers=9):  # one part is all holes
+        assert bits(fit(points, **way)) == bits(expected)
+    assert parts == [100] * 9
+
+
+def test_threads_name_the_first_defect(monkeypatch):
+    points = CLEAN.copy()
+    points[[450, 800], [2, 1]] = np.inf
+    monkeypatch.setattr("kmeans.engine.schedulers._LEAST_PART", 1)
+    with dask.config.set(num_workers=9), pytest.raises(ValueError, match="row 450, column 2"):
+        fit(points, standardize=True)
 
 
 @pytest.mark.parametrize("way", [WAYS[1], WAYS[3]])

@@ -81,6 +81,11 @@ def following(scheduler: Scheduler, *arrays: Any) -> Iterator[Scheduler]:
             yield scheduler_for(client)
 
 
+def threads_here(scheduler: Scheduler) -> Threads:
+    """The threads for work on an array in this process's memory, even beside a cluster."""
+    return scheduler if isinstance(scheduler, Threads) else Threads()
+
+
 def is_inherited(client: Client) -> bool:
     """Whether a fork has left the client without its threads. Its id holds its process's number."""
     return uuid.UUID(client.id[-36:]).clock_seq != os.getpid() % 2**14
@@ -101,12 +106,12 @@ class Threads(Scheduler):
         # Its threads end with it.
         self._pool = dask.threaded.ContextAwareThreadPoolExecutor(self._n_threads, "kmeans")
 
-    def in_parts(self, function: Callable[[slice], None], n: int, work: int) -> None:
+    def in_parts(self, function: Callable[[slice], Any], n: int, work: int) -> list[Any]:
         """Call `function` on slices of `n` rows, on as many threads as their `work` repays."""
         self._raise_if_cancelled()
         count = max(1, min(self._n_threads, work // _LEAST_PART))
         parts = [slice(n * i // count, n * (i + 1) // count) for i in range(count)]
-        list((map if count == 1 else self._pool.map)(function, parts))
+        return list((map if count == 1 else self._pool.map)(function, parts))
 
     def threads(self) -> dict[str, int]:
         return {THIS_PROCESS: self._n_threads}

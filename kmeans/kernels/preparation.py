@@ -112,14 +112,20 @@ class Preparation:
 
     def rows_and_kept(self, given: DeviceArray, dtype: np.dtype) -> tuple[DeviceArray, np.ndarray]:
         """The canonical rows, and which of the given ones they are. A defect stays not finite."""
-        rows, kept, n = self.xp.empty(given.shape, dtype), np.empty(len(given), bool), 0
+        rows = self.xp.empty(given.shape, dtype)
+        n = np.count_nonzero(kept := self.write(given, rows))
+        return (rows if 2 * n > len(rows) else rows[:n].copy())[:n], kept
+
+    def write(self, given: DeviceArray, out: DeviceArray) -> np.ndarray:
+        """Put the canonical rows at the start of `out`. Return which of the given ones they are."""
+        kept, n = np.empty(len(given), bool), 0
         for slab in self.slabs(given):
             kept[slab.span] = keep = self.kept(slab)
             values = self._filled(slab) if keep.all() else slab.values[keep]
             if len(values):
-                self.convert(values, rows[n : n + len(values)])
+                self.convert(values, out[n : n + len(values)])
                 n += len(values)
-        return (rows if 2 * n > len(rows) else rows[:n].copy())[:n], kept
+        return kept
 
     def convert(self, values: np.ndarray, out: np.ndarray) -> np.ndarray:
         """Write `values`, in the original units, to `out` in the space that is clustered."""
@@ -137,7 +143,7 @@ class Preparation:
     ) -> tuple[DeviceArray, np.ndarray]:
         """A float64 copy of `values`, with zeros in its `holes`, and each column's largest size."""
         wide = np.array(values if holes is None else np.where(holes, 0, values), np.float64)
-        return wide, np.abs(wide).max(axis=0)
+        return wide, np.maximum(wide.max(axis=0), -wide.min(axis=0))
 
     def restored(self, centroids: np.ndarray) -> np.ndarray:
         """`centroids` in the original units, read-only."""

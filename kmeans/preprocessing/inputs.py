@@ -14,11 +14,12 @@ import numpy as np
 import toolz
 from dask.array.utils import meta_from_array
 
-from kmeans.engine.arrays import fresh_name, has_unknown_rows, sparse_meta
+from kmeans.engine.arrays import first_rows, fresh_name, has_unknown_rows, sparse_meta
 from kmeans.engine.interface import Scheduler
 from kmeans.engine.layout import STREAMED_BLOCK_BYTES
 from kmeans.engine.placement import Persist
 from kmeans.engine.points import with_known_fill, with_known_rows
+from kmeans.engine.schedulers import threads_here
 from kmeans.kernels.arrays import DeviceArray, is_cupy, working_dtype
 from kmeans.kernels.devices import Device
 from kmeans.kernels.preparation import Preparation
@@ -181,7 +182,7 @@ class Prepared:
         if found.moments:
             self.preparation = self._measured(found.moments)
         if found.has_holes or self.n_skipped or self.preparation.changes_space:
-            self.rows = self._converted(found.kept_sizes)
+            self.rows = self._converted(found)
         elif has_unknown_rows(rows):
             self.rows = da.Array(rows.dask, rows.name, (found.sizes, rows.chunks[1]), meta=rows)
         if self.n_skipped:
@@ -208,19 +209,34 @@ class Prepared:
             scale = np.where(deviations > 0, deviations, 1.0)
         return replace(self.preparation, fill=fill, scale=scale)
 
-    def _converted(self, sizes: tuple[int, ...] | None = None) -> DeviceArray:
+    def _converted(self, found: Findings | None = None) -> DeviceArray:
         rows, dtype = self.rows, self.preparation.dtype(self.rows.dtype)
         if self.preparation.changes_values:
             dtype = self._given.dtype
+        if isinstance(rows, np.ndarray):
+            return self._converted_here(dtype, found)
         convert = partial(prepared, self.preparation, self._device, dtype)
         if not isinstance(rows, da.Array):
             return convert(rows)
-        chunks, meta = (sizes or rows.chunks[0], rows.chunks[1]), np.empty((0, 0), dtype)
+        chunks = found.kept_sizes if found else rows.chunks[0], rows.chunks[1]
+        meta = np.empty((0, 0), dtype)
         if (is_cupy(meta_from_array(rows)) and self._device != "cpu") or sparse_meta(
             rows
         ) is not None:
             meta = meta_from_array(rows, dtype=dtype)
         return da.map_blocks(convert, rows, name=fresh_name("prepare"), chunks=chunks, meta=meta)
+
+    def _converted_here(self, dtype: np.dtype, found: Findings | None) -> np.ndarray:
+        """An array in this process, on its threads, which take the same parts as they inspected."""
+        rows, (n, d) = self.rows, self.rows.shape
+        out = np.empty((n - self.n_skipped, d), dtype)
+        places = found and dict(zip(*map(first_rows, (found.sizes, found.kept_sizes)), strict=True))
+
+        def write(part: slice) -> None:
+            self.preparation.write(rows[part], out[places[part.start] if places else part.start :])
+
+        threads_here(self._scheduler).in_parts(write, n, rows.size)
+        return out
 
 
 def _in_small_chunks(rows: DeviceArray) -> da.Array:

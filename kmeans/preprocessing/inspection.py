@@ -8,6 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import call
+from typing import cast
 
 import dask
 import dask.array as da
@@ -19,6 +20,7 @@ from kmeans.engine.arrays import fresh_name, row_count, views
 from kmeans.engine.interface import Scheduler
 from kmeans.engine.recovery import gathered
 from kmeans.engine.reduction import FAN_IN, Graph, combine
+from kmeans.engine.schedulers import threads_here
 from kmeans.kernels.arrays import DeviceArray, to_host
 from kmeans.kernels.devices import Device
 from kmeans.kernels.preparation import Defect, Preparation
@@ -73,7 +75,14 @@ class Inspection:
         if not isinstance(rows, da.Array):
             if isinstance(weights, da.Array):
                 weights = weights.compute(scheduler=scheduler.client or "threads")
-            return self.of_chunk(rows, weights)
+            if not isinstance(rows, np.ndarray):
+                return self.of_chunk(rows, weights)
+
+            def of_part(part: slice) -> Findings:
+                return self.of_chunk(rows[part], None if weights is None else weights[part])
+
+            parts = threads_here(scheduler).in_parts(of_part, len(rows), rows.size)
+            return cast(Findings, combine(*parts))
         arrays = [rows]
         if isinstance(weights, da.Array):
             arrays.append(weights.rechunk(rows.chunks[:1]))

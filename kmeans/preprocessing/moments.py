@@ -126,9 +126,12 @@ def _lowest_bit(extent: Extent) -> int:
 
 
 def _squares(values: DeviceArray, are_short: bool) -> Iterator[DeviceArray]:
-    """Arrays that add up to the exact squares (Dekker). Up to 26 bits, one is enough."""
-    yield (rounded := values * values)
-    if not are_short:
+    """Arrays that add up to the exact squares (Dekker). Up to 26 bits, `values` become the one."""
+    if are_short:
+        values *= values  # fresh memory for each slab would take longer than the sums
+        yield values
+    else:
+        yield (rounded := values * values)
         spread = values * (2.0**27 + 1)
         high = spread - (spread - values)
         low = values - high
