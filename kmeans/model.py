@@ -40,7 +40,7 @@ class Model:
     Attributes
     ----------
     centroids : ndarray of shape (k, d)
-        In the points' own units. float32 for float32, float16, boolean, and 8- or 16-bit integer
+        In the points' own units. float32 for float32, 16-bit float, boolean, 8- and 16-bit integer
         points; else float64.
     counts : ndarray of shape (k,)
         The rows nearest each centroid, unweighted. An update adds its rows.

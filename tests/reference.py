@@ -2,7 +2,13 @@
 
 from fractions import Fraction
 
+import ml_dtypes
 import numpy as np
+
+from kmeans.kernels.arrays import STORAGE_TYPES
+
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+STORAGE_DTYPES = tuple(map(np.dtype, STORAGE_TYPES))
 
 
 def _fma_square(difference, partial_sum):

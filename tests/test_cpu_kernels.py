@@ -14,7 +14,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kmeans.kernels.arrays import STORAGE_DTYPES, working_dtype
+from kmeans.kernels.arrays import working_dtype
 from kmeans.kernels.cpu import assignment, group_kernel
 from kmeans.kernels.cpu.backend import CpuKernels
 from kmeans.kernels.cpu.ball_search import BallSearch, Scratch
@@ -366,7 +366,7 @@ def test_a_total_is_exact(values):
     assert kernels.total(np.array(values)) == sum(map(Fraction, values)) * 2**1074
 
 
-@pytest.mark.parametrize("dtype", STORAGE_DTYPES)
+@pytest.mark.parametrize("dtype", reference.STORAGE_DTYPES)
 def test_extent_and_that_storage_dtypes_are_not_copied(dtype):
     rows = np.array([[0, 12, 64], [96, 8, 0], [0, 0, 20]], dtype)
     assert kernels.adopt(rows) is rows
@@ -374,7 +374,7 @@ def test_extent_and_that_storage_dtypes_are_not_copied(dtype):
     assert kernels.extent(rows[:1, 2:]) == Extent(64, 64)
 
 
-@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("dtype", [np.float16, reference.BFLOAT16, np.float32, np.float64])
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
 def test_extent_sees_a_bad_value_anywhere(dtype, value):
     for position in range(19):
@@ -383,8 +383,10 @@ def test_extent_sees_a_bad_value_anywhere(dtype, value):
         assert kernels.extent(rows).largest == math.inf
 
 
-def test_every_finite_float16_is_read_exactly():
-    halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
-    halves = halves[np.isfinite(halves)].reshape(-1, 1)
-    found = kernels.all_distances(block_of(halves), np.array([[1.0]]))
-    assert np.array_equal(found, (halves.astype(np.float64) - 1) ** 2)
+@pytest.mark.parametrize("dtype", [np.float16, reference.BFLOAT16])
+@pytest.mark.parametrize("centre", [0.0, 1.0])
+def test_every_finite_16_bit_float_is_read_exactly(dtype, centre):
+    halves = np.arange(2**16, dtype=np.uint16).view(dtype)
+    halves = halves[np.isfinite(halves.astype("f4"))].reshape(-1, 1)
+    found = kernels.all_distances(block_of(halves), np.array([[centre]]))
+    assert np.array_equal(found, (halves.astype(np.float64) - centre) ** 2)

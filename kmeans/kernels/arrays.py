@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,15 +12,35 @@ import numpy as np
 DeviceArray: TypeAlias = Any  # a NumPy array on the CPU, a CuPy array on a GPU
 
 # Kernels read these as they are. A position in this tuple is the type's code in compiled code.
-STORAGE_DTYPES = tuple(map(np.dtype, ("f4", "f8", "f2", "u1", "i1", "u2", "i2", "u4", "i4")))
+# They go by name, as NumPy has bfloat16 only from ml_dtypes, which takes a second to import.
+STORAGE_TYPES = (
+    *("float32", "float64", "float16"),
+    *("uint8", "int8", "uint16", "int16", "uint32", "int32"),
+    "bfloat16",
+)
 
 _HUGE_PAGE = 2**21
 
 
+@cache
+def storage_code(dtype: np.dtype) -> int:
+    assert dtype.isnative
+    return STORAGE_TYPES.index(dtype.name)
+
+
+def is_bfloat16(dtype: np.dtype) -> bool:
+    return bool(dtype.type.__name__ == "bfloat16")
+
+
+def is_float(dtype: np.dtype) -> bool:
+    return dtype.kind == "f" or is_bfloat16(dtype)
+
+
+@cache
 def storage_dtype(dtype: np.dtype) -> np.dtype:
     """The dtype in which a device holds rows of `dtype`."""
     native = np.dtype(np.uint8 if dtype.kind == "b" else dtype.type)
-    return native if native in STORAGE_DTYPES else np.dtype(np.float64)
+    return native if native.name in STORAGE_TYPES else np.dtype(np.float64)
 
 
 def working_dtype(dtype: np.dtype) -> np.dtype:

@@ -15,7 +15,7 @@ from typing import ClassVar, Literal, TypeAlias
 
 import numpy as np
 
-from kmeans.kernels.arrays import DeviceArray, storage_dtype, to_host, working_dtype
+from kmeans.kernels.arrays import DeviceArray, is_float, storage_dtype, to_host, working_dtype
 from kmeans.kernels.norms import unit_rows
 from kmeans.wording import mention
 
@@ -52,7 +52,7 @@ class Slab:
     def holes(self) -> DeviceArray | None:
         """Where a value is NaN or masked; None if there is no such place."""
         holes = self.mask
-        if self.values.dtype.kind == "f":
+        if is_float(self.values.dtype):
             holes = (
                 np.isnan(self.values) if holes is np.ma.nomask else np.isnan(self.values) | holes
             )

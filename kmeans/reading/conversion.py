@@ -8,7 +8,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from kmeans.kernels.arrays import DeviceArray, finished, is_cupy
+from kmeans.kernels.arrays import DeviceArray, finished, is_bfloat16, is_cupy
 from kmeans.reading.failures import require
 
 _HOST_PROTOCOLS = ("__array__", "__array_interface__")
@@ -32,9 +32,15 @@ def is_sparse(given: Any) -> bool:
     return hasattr(type(given), "nnz") or hasattr(type(given), "nse")  # the latter is JAX's
 
 
-def as_array(given: Any) -> DeviceArray | da.Array:
+def as_array(given: Any, keeps_bfloat16: bool = False) -> DeviceArray | da.Array:
     """A dense array of any library, or a list of its rows, as one that kernels or Dask take."""
     if is_a(given, "torch", "Tensor"):
+        torch = sys.modules["torch"]
+        if keeps_bfloat16 and given.dtype == torch.bfloat16:
+            from ml_dtypes import bfloat16
+
+            # NumPy cannot import that type, but can import its bits.
+            return as_array(given.detach().resolve_neg().view(torch.int16)).view(bfloat16)
         given = _plain_tensor(given)
     if isinstance(given, da.Array) or is_cupy(given):
         array = given
@@ -48,7 +54,11 @@ def as_array(given: Any) -> DeviceArray | da.Array:
     else:
         is_cuda = given.__dlpack_device__()[0] in _DLPACK_CUDA
         array = _on_gpu(given) if is_cuda else np.from_dlpack(given)
-    # float32 holds every value of bfloat16 and of the other narrow types.
+    return array if keeps_bfloat16 and is_bfloat16(array.dtype) else widened(array)
+
+
+def widened(array: DeviceArray | da.Array) -> DeviceArray | da.Array:
+    """`array` as float32, if NumPy lacks its narrow type. That loses no value."""
     return array.astype(np.float32) if array.dtype.type.__module__ == "ml_dtypes" else array
 
 

@@ -11,7 +11,7 @@ from kmeans.reading.arrays import annotated
 from kmeans.reading.arrays.compressed import SparseArray, holds_sparse_rows
 from kmeans.reading.arrays.formats import open_handle
 from kmeans.reading.arrays.plain import Array
-from kmeans.reading.conversion import is_a, is_sparse
+from kmeans.reading.conversion import is_a, is_sparse, widened
 from kmeans.reading.failures import require
 from kmeans.reading.options import ReadOptions, listing
 from kmeans.reading.points import Source
@@ -49,7 +49,7 @@ def open_object(given: Any, options: ReadOptions) -> tuple[Source, ReadOptions]:
     require("xarray", "xarray", "An array of more than two dimensions")
     from kmeans.reading.arrays.rasters import open_array
 
-    return open_array(values, annotated.dimensions(given), markers), options
+    return open_array(widened(values), annotated.dimensions(given), markers), options
 
 
 def _as_dicts(given: Any, schema: Schema | None) -> Any:

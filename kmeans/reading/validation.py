@@ -10,7 +10,7 @@ import dask.array as da
 import numpy as np
 
 from kmeans.engine.arrays import check_task_graphs
-from kmeans.kernels.arrays import DeviceArray
+from kmeans.kernels.arrays import DeviceArray, is_float
 from kmeans.kernels.exact.screen import MAX_FEATURES
 from kmeans.kernels.sparse.rows import MOST_SPARSE_FEATURES
 from kmeans.reading.conversion import as_array, is_array, is_sparse
@@ -21,7 +21,7 @@ _CONVERSIONS = ("to_dask_array", "to_table", "to_pandas", "toPandas", "to_numpy"
 
 def checked_rows(given: Any) -> DeviceArray | da.Array:
     """`given` as a 2-D array of real numbers with a known number of columns."""
-    array = real_array("points", given)
+    array = real_array("points", given, keeps_bfloat16=True)
     check_shape(array.shape)
     return array
 
@@ -40,7 +40,7 @@ def check_shape(shape: tuple[Any, ...], is_sparse: bool = False) -> None:
         raise ValueError(f"points has {shape[1]} columns. Give it from 1 to {most} features.")
 
 
-def real_array(name: str, given: Any) -> DeviceArray | da.Array:
+def real_array(name: str, given: Any, keeps_bfloat16: bool = False) -> DeviceArray | da.Array:
     """The argument `name` as a dense NumPy, CuPy or Dask array of real numbers."""
     subject, is_list = Message(Argument(name)), isinstance(given, list | tuple)
     if is_sparse(given[0] if is_list and given else given):
@@ -58,14 +58,14 @@ def real_array(name: str, given: Any) -> DeviceArray | da.Array:
             subject + f" must be an array{others}, not {type(given).__name__}. {remedy}"
         )
     try:
-        array = as_array(given)
+        array = as_array(given, keeps_bfloat16)
     except ValueError as error:
         if not is_list:
             raise
         raise ValueError(subject + " has rows of different lengths. Make them equal.") from error
     if isinstance(array, np.ndarray) and array.dtype == object:
         array = _from_objects(array, subject)
-    if array.dtype.kind not in "biuf":
+    if array.dtype.kind not in "biu" and not is_float(array.dtype):
         raise TypeError(
             subject + f" has dtype {array.dtype}, but must hold real numbers. "
             "Keep only the numeric values, and convert them with astype(float)."

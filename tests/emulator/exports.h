@@ -19,11 +19,14 @@ template <typename... Parameters> void call(void (*kernel)(Parameters...)) {
     call(kernel, std::index_sequence_for<Parameters...>());
 }
 
-// NumPy's kind and size, after "*" for a pointer and "=" for a value. The only struct is a half.
+struct BFloat;
+
+// NumPy's kind and size, after "*" for a pointer and "=" for a value. Any other struct is a half.
 template <typename Parameter> void describe(char*& text) {
     using Number = std::remove_pointer_t<Parameter>;
     *text++ = std::is_pointer_v<Parameter> ? '*' : '=';
-    *text++ = !std::is_integral_v<Number> ? 'f' : std::is_signed_v<Number> ? 'i' : 'u';
+    const char inexact = std::is_same_v<std::remove_const_t<Number>, BFloat> ? 'V' : 'f';
+    *text++ = !std::is_integral_v<Number> ? inexact : std::is_signed_v<Number> ? 'i' : 'u';
     *text++ = '0' + sizeof(Number);
     *text++ = ' ';
 }

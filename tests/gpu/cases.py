@@ -4,16 +4,17 @@ import dataclasses
 
 import numpy as np
 
-from kmeans.kernels.arrays import STORAGE_DTYPES, to_host, working_dtype
+from kmeans.kernels.arrays import is_float, to_host, working_dtype
 from kmeans.kernels.exact.integer_sums import Grid
 from kmeans.kernels.interface import Block
 from kmeans.kernels.partials import fetched
+from tests.reference import STORAGE_DTYPES
 
 
 def random_rows(dtype, n, d, seed=0):
     """Integers fill their whole range, and floats span several exponents."""
     rng, dtype = np.random.default_rng(seed), np.dtype(dtype)
-    if dtype.kind == "f":
+    if is_float(dtype):
         return (rng.normal(size=(n, d)) * 4.0 ** rng.integers(-3, 3, (n, d))).astype(dtype)
     return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, (n, d), dtype, endpoint=True)
 

@@ -8,8 +8,8 @@ from itertools import cycle, product
 import numpy as np
 import pytest
 
-from kmeans.kernels.arrays import STORAGE_DTYPES
 from kmeans.kernels.gpu import compiler, nvrtc
+from tests.reference import STORAGE_DTYPES
 
 FLOAT32 = compiler.reading(np.dtype(np.float32))
 ARCHITECTURES = ("sm_80", "sm_90a", "sm_100")

@@ -13,6 +13,7 @@ from kmeans.kernels.exact.integer_sums import COUNTING, Extent, Grid
 from kmeans.kernels.exact.quotients import pairs
 from kmeans.kernels.interface import Block
 from tests.gpu.cases import CASES, assert_same_bits, block_on, grid_for, random_rows, random_weights
+from tests.reference import BFLOAT16
 
 every_case = pytest.mark.parametrize(("rows", "centroids"), CASES.values(), ids=CASES)
 every_rows = pytest.mark.parametrize("rows", [rows for rows, _ in CASES.values()], ids=CASES)
@@ -130,9 +131,10 @@ def test_extent_at_the_ends_of_float64(gpu):
     assert gpu.extent(gpu.adopt(np.empty((0, 3)))) == Extent()
 
 
-def test_every_finite_float16_is_read_exactly(gpu):
-    values = np.arange(2**16, dtype=np.uint16).view(np.float16)
-    rows = values[np.isfinite(values)].reshape(1, -1)
+@pytest.mark.parametrize("dtype", [np.float16, BFLOAT16])
+def test_every_finite_16_bit_float_is_read_exactly(gpu, dtype):
+    values = np.arange(2**16, dtype=np.uint16).view(dtype)
+    rows = values[np.isfinite(values.astype("f4"))].reshape(1, -1)
     block, centroid = block_on(gpu, rows), rows.astype(np.float32)
     assert gpu.all_distances(block, centroid).get() == 0
 

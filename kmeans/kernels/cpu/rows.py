@@ -13,12 +13,11 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
-from kmeans.kernels.arrays import STORAGE_DTYPES
+from kmeans.kernels.arrays import STORAGE_TYPES, storage_code
 from kmeans.kernels.compiling import inlined
 from kmeans.kernels.cpu.simd import LANES, Vector, call, first_lanes, read_vector
 
-_CODES = {dtype: code for code, dtype in enumerate(STORAGE_DTYPES)}
-FLOAT32 = _CODES[np.dtype(np.float32)]
+FLOAT32 = STORAGE_TYPES.index("float32")
 
 _DOUBLES, _FLOATS = ir.VectorType(ir.DoubleType(), LANES), ir.VectorType(ir.FloatType(), LANES)
 _WORDS = ir.VectorType(ir.IntType(32), LANES)
@@ -35,9 +34,10 @@ class Rows(NamedTuple):
 
     @classmethod
     def of(cls, array: np.ndarray) -> Rows:
-        memory, size = np.frombuffer(array.data.toreadonly(), np.uint8), LANES * array.itemsize
+        data = array.view(np.uint8).data  # no buffer can describe bfloat16
+        memory, size = np.frombuffer(data.toreadonly(), np.uint8), LANES * array.itemsize
         tail = np.frombuffer(memory[-size:].tobytes().rjust(size, b"\0") + bytes(size), np.uint8)
-        return cls(memory, tail, _CODES[array.dtype], array.itemsize, array.shape[1])
+        return cls(memory, tail, storage_code(array.dtype), array.itemsize, array.shape[1])
 
 
 @inlined
@@ -99,12 +99,12 @@ def _widen(_: Any, address: Any, code: Any) -> Any:
         pointer = builder.inttoptr(values[0], cgutils.voidptr_t)
         result = cgutils.alloca_once(builder, _DOUBLES)
         done = builder.append_basic_block()
-        cases = [builder.append_basic_block() for _ in STORAGE_DTYPES]
+        cases = [builder.append_basic_block() for _ in STORAGE_TYPES]
         switch = builder.switch(values[1], cases[-1])
-        for number, (dtype, case) in enumerate(zip(STORAGE_DTYPES, cases, strict=True)):
+        for number, (name, case) in enumerate(zip(STORAGE_TYPES, cases, strict=True)):
             switch.add_case(number, case)
             builder.position_at_end(case)
-            builder.store(_read_as_doubles(builder, pointer, dtype), result)
+            builder.store(_read_as_doubles(builder, pointer, name), result)
             builder.branch(done)
         switch.set_weights([1, 1000, *[1] * (len(cases) - 1)])  # test for float32 first
         builder.position_at_end(done)
@@ -113,12 +113,16 @@ def _widen(_: Any, address: Any, code: Any) -> Any:
     return Vector(types.float64)(types.intp, types.intp), generate
 
 
-def _read_as_doubles(builder: Any, pointer: Any, dtype: np.dtype) -> Any:
+def _read_as_doubles(builder: Any, pointer: Any, name: str) -> Any:
+    dtype = np.dtype("uint16" if name == "bfloat16" else name)
     if dtype == np.float64:
         return read_vector(builder, pointer, _DOUBLES)
     if dtype == np.float32:
         return builder.fpext(read_vector(builder, pointer, _FLOATS), _DOUBLES)
     integers = read_vector(builder, pointer, ir.VectorType(ir.IntType(8 * dtype.itemsize), LANES))
+    if name == "bfloat16":  # the upper half of a float32
+        words = builder.shl(builder.zext(integers, _WORDS), _WORDS(16))
+        return builder.fpext(builder.bitcast(words, _FLOATS), _DOUBLES)
     if dtype == np.float16:
         return builder.fpext(_halves_to_floats(builder, integers), _DOUBLES)
     return (builder.sitofp if dtype.kind == "i" else builder.uitofp)(integers, _DOUBLES)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmeans.kernels.arrays import STORAGE_DTYPES
+from kmeans.kernels.arrays import storage_code
 from kmeans.kernels.gpu.nvrtc import Binary, compiled
 from kmeans.wording import mention
 
@@ -29,7 +29,7 @@ class Unit(NamedTuple):
 
 def reading(storage: np.dtype) -> Unit:
     """The kernels that read rows of this dtype."""
-    return Unit(ROW_FILES, f"STORAGE_CODE {STORAGE_DTYPES.index(storage)}")
+    return Unit(ROW_FILES, f"STORAGE_CODE {storage_code(storage)}")
 
 
 def preparing(storage: np.dtype) -> Unit:

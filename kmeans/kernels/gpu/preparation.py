@@ -12,7 +12,7 @@ from functools import cache, cached_property
 import cupy
 import numpy as np
 
-from kmeans.kernels.arrays import DeviceArray, finished, storage_dtype
+from kmeans.kernels.arrays import DeviceArray, finished, is_float, storage_dtype
 from kmeans.kernels.gpu import memory
 from kmeans.kernels.gpu.compiler import preparing
 from kmeans.kernels.gpu.launch import PARTIAL_SUMS, kernel, team_size
@@ -137,7 +137,7 @@ def _self_test(device: int, storage: np.dtype) -> None:
     rows, fill = rng.integers(1, 100, (70, 37)).astype(_FLOAT64), np.arange(37.0)
     scale, marks = rng.uniform(1, 2, 37) * 2.0**130, np.full(70, HAS_DIRECTION)  # to subnormals
     rows[1], marks[1] = 0, 0
-    if storage.kind == "f":
+    if is_float(storage):
         rows[2, 35], marks[2] = np.nan, HAS_DIRECTION | HAS_HOLE
         rows[0, 36], marks[0] = np.inf, HAS_DIRECTION | HAS_INFINITY
     given, on_device = upload(rows, storage), (upload(fill, _FLOAT64), upload(scale, _FLOAT64))

@@ -18,7 +18,7 @@ def with_markers(given: Any) -> tuple[Any, Markers]:
     if isinstance(given, list | tuple) and given and _attributes(given[0]):
         given = list(map(_true_values, given))  # each row has its own
     if (attributes := _attributes(given)) is None:
-        return real_array("points", given), Markers()
+        return real_array("points", given, keeps_bfloat16=True), Markers()
     values = real_array("points", _stored_values(given))
     is_netcdf = hasattr(given, "dimensions")
     unwritten = unwritten_value(values.dtype) if is_netcdf else None

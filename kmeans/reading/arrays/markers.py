@@ -14,6 +14,7 @@ import numpy as np
 from kmeans.engine.arrays import fresh_name
 from kmeans.kernels.arrays import DeviceArray, is_cupy, working_dtype
 from kmeans.reading.chunks import masked
+from kmeans.reading.conversion import widened
 from kmeans.reading.failures import require
 from kmeans.reading.options import ReadOptions
 from kmeans.reading.schema import Schema
@@ -128,6 +129,7 @@ class RowDecoder:
         is_packed = any(each.packing for each in self.markers)
         if self.nodata is None and not (is_packed or any(each.fills for each in self.markers)):
             return rows
+        rows = widened(rows)
         if is_cupy(getattr(rows, "_meta", rows)) and rows.dtype.kind != "f":
             rows = rows.astype(working_dtype(rows.dtype))  # CuPy has no masked arrays
         if isinstance(rows, da.Array):

@@ -4,7 +4,12 @@
 #include "instructions.cuh"
 #include "team.cuh"
 
-// In the order of STORAGE_DTYPES. `Real` is the narrowest float that holds each value exactly.
+// The upper half of a float.
+struct BFloat {
+    unsigned short bits;
+};
+
+// In the order of STORAGE_TYPES. `Real` is the narrowest float that holds each value exactly.
 template <typename Stored, typename Exact> struct Types {
     using Value = Stored;
     using Real = Exact;
@@ -19,6 +24,7 @@ template <> struct Storage<5> : Types<unsigned short, float> {};
 template <> struct Storage<6> : Types<short, float> {};
 template <> struct Storage<7> : Types<unsigned int, double> {};
 template <> struct Storage<8> : Types<int, double> {};
+template <> struct Storage<9> : Types<BFloat, float> {};
 
 using Value = Storage<STORAGE_CODE>::Value;
 using Real = Storage<STORAGE_CODE>::Real;
@@ -27,6 +33,9 @@ template <typename To = double, typename Number> __device__ inline To widen(Numb
     return value;
 }
 template <typename To = double> __device__ inline To widen(Half value) { return to_float(value); }
+template <typename To = double> __device__ inline To widen(BFloat value) {
+    return __int_as_float(int(unsigned(value.bits) << 16));
+}
 
 // Eight consecutive values. They are read in as few accesses as their alignment allows.
 template <typename Number> struct Run {

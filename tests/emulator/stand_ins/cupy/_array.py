@@ -43,7 +43,7 @@ class ndarray(NDArrayOperatorsMixin):
         self._hold(np.ndarray(shape, dtype, buffer, strides=strides, order=order), Device())
 
     def _hold(self, memory, device):
-        if memory.dtype.char not in "?bhilqBHILQefdFD" or not memory.dtype.isnative:
+        if memory.dtype.char not in "?bhilqBHILQeEfdFD" or not memory.dtype.isnative:
             raise ValueError(f"Unsupported dtype {memory.dtype}")
         self._memory, self.device = memory, device
         return self

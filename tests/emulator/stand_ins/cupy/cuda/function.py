@@ -55,6 +55,6 @@ class Function:
         if is_pointer and isinstance(argument, np.uintp) and argument == 0:
             return np.array(0, np.uintp)
         kind = cupy.ndarray if is_pointer else np.generic
-        if not isinstance(argument, kind) or argument.dtype != dtype:
+        if not isinstance(argument, kind) or argument.dtype.str[1:] != dtype.str[1:]:
             raise TypeError(f"{self._name} takes {parameter}, not {argument!r}")
         return np.array(argument.data.ptr, np.uintp) if is_pointer else np.array(argument)
