@@ -66,6 +66,15 @@ def test_an_emulated_gpu_keeps_them_narrow(rows, way):
         assert bits(fit(on_card, device="gpu", **way)) == bits(expected)
 
 
+def test_subnormal_numbers_survive_on_an_emulated_gpu():
+    rows = (ROWS.astype("f4") * 1e-39).astype(BFLOAT16)
+    with emulator.emulated_gpu() as cupy:
+        lazy = kmeans.read(da.from_array(cupy.asarray(rows), 100, "rows", asarray=False)).data
+        assert_array_equal(lazy.compute().get(), rows.astype("f4"), strict=True)
+        found = kmeans.sweep(cupy.asarray(rows), [2], effort=0, device="gpu").scores
+    assert found.equals(kmeans.sweep(rows.astype("f4"), [2], effort=0, device="cpu").scores)
+
+
 def test_they_reach_workers_and_resume_as_float32(client, tmp_path):
     fit(ROWS, client=client, max_iter=1, tol=0, checkpoint=tmp_path)
     lazy = client.persist(da.from_array(ROWS, 100))

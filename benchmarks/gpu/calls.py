@@ -35,8 +35,8 @@ def measure(workload: Workload) -> tuple[Any, ...]:
     default, seeded = best(fit)
     seeding = sum(seeded.profile.phases[step].seconds for step in ("seed", "refine"))
     # Either may converge before its 20th epoch.
-    dearer = (cosine / on_sphere.n_iter) / (plain / model.n_iter)
-    return str(workload), plain, predict, default, seeding / plain, dearer
+    plain, cosine = plain * EPOCHS / model.n_iter, cosine * EPOCHS / on_sphere.n_iter
+    return str(workload), plain, predict, default, seeding / plain, cosine / plain
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ def measure(client: Client, workload: Workload) -> tuple[str, float, str]:
     meta = cupy.empty((0, 0), workload.dtype)
     points = client.persist(da.from_delayed(generated, (workload.n, workload.d), meta=meta))
     wait(points)
-    start = client.submit(lambda rows: rows[: workload.k].get(), *client.futures_of(points))
+    start = client.submit(lambda: workload.generate()[1].get(), pure=False)
     options = {"init": start.result(), "tol": 0, "device": "gpu", "progress": False}
     kmeans.fit(points, workload.k, max_iter=2, **options)  # compiling is not timed
     seconds, model = timed(lambda: kmeans.fit(points, workload.k, max_iter=EPOCHS, **options))

@@ -18,7 +18,7 @@ from dask.system import CPU_COUNT
 from dask.task_spec import DataNode
 
 from kmeans.engine import leases
-from kmeans.engine.arrays import is_computed
+from kmeans.engine.arrays import is_computed, row_spans
 from kmeans.engine.interface import THIS_PROCESS, Memory, Scheduler
 from kmeans.kernels.arrays import DeviceArray
 
@@ -108,10 +108,16 @@ class Threads(Scheduler):
 
     def in_parts(self, function: Callable[[slice], Any], n: int, work: int) -> list[Any]:
         """Call `function` on slices of `n` rows, on as many threads as their `work` repays."""
-        self._raise_if_cancelled()
+        spans = row_spans(self.part_sizes(n, work))
+        return self.map(function, [slice(span.start, span.stop) for span in spans])
+
+    def part_sizes(self, n: int, work: int) -> tuple[int, ...]:
         count = max(1, min(self._n_threads, work // _LEAST_PART))
-        parts = [slice(n * i // count, n * (i + 1) // count) for i in range(count)]
-        return list((map if count == 1 else self._pool.map)(function, parts))
+        return tuple(n * (i + 1) // count - n * i // count for i in range(count))
+
+    def map(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> list[Any]:
+        self._raise_if_cancelled()
+        return list((map if len(arguments[0]) == 1 else self._pool.map)(function, *arguments))
 
     def threads(self) -> dict[str, int]:
         return {THIS_PROCESS: self._n_threads}

@@ -23,7 +23,7 @@ from kmeans.engine.probes import probed
 from kmeans.engine.reduction import FAN_IN, Graph
 from kmeans.engine.timing import Load, Work
 from kmeans.kernels.arrays import DeviceArray
-from kmeans.kernels.devices import Device, kernels_for, sharing_memory
+from kmeans.kernels.devices import Device, kernels_for, on_this_gpu, sharing_memory
 from kmeans.kernels.interface import Block, Kernels
 
 
@@ -93,10 +93,12 @@ class Share:
                 lease.raise_if_ended()
                 return self._visit_block(lasting, worker, operation, span, block)
 
+        visits: list[Callable[[], Report]]
         visits = [partial(in_turn, *each) for each in zip(self.spans, self.blocks, strict=True)]
         if self.n_threads == 1 or len(visits) == 1:
             return reduce(operator.add, map(operator.call, visits))
         pool = lease.pool(worker, self.n_threads)
+        visits = [on_this_gpu(self.terms.device, visit) for visit in visits]
         if len(visits) <= min(self.n_threads, FAN_IN):  # a thread that sleeps is slow to wake
             others = pool.map(operator.call, visits[1:])
             return reduce(operator.add, others, visits[0]())

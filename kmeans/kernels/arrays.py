@@ -49,6 +49,13 @@ def working_dtype(dtype: np.dtype) -> np.dtype:
     return np.dtype(np.float32 if fits_float32 else np.float64)
 
 
+def widened(array: DeviceArray) -> DeviceArray:
+    """`array` as float32, if NumPy lacks its narrow type. That loses no value."""
+    if is_cupy(array) and is_bfloat16(array.dtype):  # CuPy's cast would flush subnormal numbers
+        return (array.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+    return array.astype(np.float32) if array.dtype.type.__module__ == "ml_dtypes" else array
+
+
 def is_cupy(array: object) -> bool:
     """Whether `array` lives on a GPU. Asking does not import CuPy."""
     return type(array).__module__.partition(".")[0] == "cupy"

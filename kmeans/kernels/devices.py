@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -49,6 +50,19 @@ def sharing_memory(kernels: Kernels) -> AbstractContextManager[None]:
     from kmeans.kernels.gpu import memory
 
     return memory.sharing()
+
+
+def on_this_gpu(device: Device, function: Callable[[], Any]) -> Callable[[], Any]:
+    """`function`, to run on this thread's GPU in any thread. Each would take the first GPU."""
+    if (xp := kernels_for(device).xp) is np:
+        return function
+    number = xp.cuda.Device().id
+
+    def there() -> Any:
+        with xp.cuda.Device(number):
+            return function()
+
+    return there
 
 
 def give_back_memory() -> None:

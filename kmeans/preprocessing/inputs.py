@@ -14,7 +14,7 @@ import numpy as np
 import toolz
 from dask.array.utils import meta_from_array
 
-from kmeans.engine.arrays import first_rows, fresh_name, has_unknown_rows, sparse_meta
+from kmeans.engine.arrays import fresh_name, has_unknown_rows, sparse_meta, views
 from kmeans.engine.interface import Scheduler
 from kmeans.engine.layout import STREAMED_BLOCK_BYTES
 from kmeans.engine.placement import Persist
@@ -227,15 +227,12 @@ class Prepared:
         return da.map_blocks(convert, rows, name=fresh_name("prepare"), chunks=chunks, meta=meta)
 
     def _converted_here(self, dtype: np.dtype, found: Findings | None) -> np.ndarray:
-        """An array in this process, on its threads, which take the same parts as they inspected."""
+        """An array in this process, on its threads. It takes the parts that `found` has."""
         rows, (n, d) = self.rows, self.rows.shape
         out = np.empty((n - self.n_skipped, d), dtype)
-        places = found and dict(zip(*map(first_rows, (found.sizes, found.kept_sizes)), strict=True))
-
-        def write(part: slice) -> None:
-            self.preparation.write(rows[part], out[places[part.start] if places else part.start :])
-
-        threads_here(self._scheduler).in_parts(write, n, rows.size)
+        threads, write = threads_here(self._scheduler), self.preparation.write
+        sizes = found.sizes if found else threads.part_sizes(n, rows.size)
+        threads.map(write, views(rows, sizes), views(out, found.kept_sizes if found else sizes))
         return out
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from kmeans.kernels.arrays import DeviceArray, finished, is_bfloat16, is_cupy
+from kmeans.kernels.arrays import DeviceArray, finished, is_bfloat16, is_cupy, widened
 from kmeans.reading.failures import require
 
 _HOST_PROTOCOLS = ("__array__", "__array_interface__")
@@ -54,12 +54,10 @@ def as_array(given: Any, keeps_bfloat16: bool = False) -> DeviceArray | da.Array
     else:
         is_cuda = given.__dlpack_device__()[0] in _DLPACK_CUDA
         array = _on_gpu(given) if is_cuda else np.from_dlpack(given)
+    if is_bfloat16(array.dtype) and isinstance(array, da.Array) and is_cupy(array._meta):
+        # distributed loses this dtype when it moves or spills a CuPy chunk.
+        return array.map_blocks(widened, meta=widened(array._meta))
     return array if keeps_bfloat16 and is_bfloat16(array.dtype) else widened(array)
-
-
-def widened(array: DeviceArray | da.Array) -> DeviceArray | da.Array:
-    """`array` as float32, if NumPy lacks its narrow type. That loses no value."""
-    return array.astype(np.float32) if array.dtype.type.__module__ == "ml_dtypes" else array
 
 
 def _plain_tensor(tensor: Any) -> Any:

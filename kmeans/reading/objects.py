@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from kmeans.kernels.arrays import widened
 from kmeans.reading.arrays import annotated
 from kmeans.reading.arrays.compressed import SparseArray, holds_sparse_rows
 from kmeans.reading.arrays.formats import open_handle
 from kmeans.reading.arrays.plain import Array
-from kmeans.reading.conversion import is_a, is_sparse, widened
+from kmeans.reading.conversion import is_a, is_sparse
 from kmeans.reading.failures import require
 from kmeans.reading.options import ReadOptions, listing
 from kmeans.reading.points import Source

@@ -84,11 +84,26 @@ def test_a_gather_that_does_nothing(stand_in):
         assert_refused(30, "the screen of kept rows")
 
 
-def test_a_step_that_does_nothing(stand_in):
+@pytest.mark.parametrize(
+    "name", ["step_means", "add_to_means", "paired_distances", "to_float32", "to_float64"]
+)
+def test_a_step_that_does_nothing(stand_in, name):
     from kmeans.kernels.gpu.step_check import require_sound_means
 
-    with without_kernel(stand_in, "step_means"), pytest.raises(RuntimeError, match="step_means"):
+    with without_kernel(stand_in, name), pytest.raises(RuntimeError, match="failed the self-test"):
         require_sound_means.__wrapped__(0)
+
+
+@pytest.mark.parametrize(
+    "name", ["measure_extent", "label_distances", "all_distances", "bin_values", "move_sums"]
+)
+def test_a_measure_that_does_nothing_stops_even_a_small_prediction(stand_in, monkeypatch, name):
+    from kmeans.kernels.gpu import measures
+
+    monkeypatch.setattr(measures, "_check", cache(measures._check.__wrapped__))
+    model = kmeans.Model.from_centroids(np.eye(3))
+    with without_kernel(stand_in, name), pytest.raises(RuntimeError, match=f"test: {name} gave"):
+        model.predict(np.eye(3), device="gpu")
 
 
 def test_fits_and_predictions_fail_every_time_and_the_cpu_still_works(monkeypatch):

@@ -4,8 +4,10 @@ import gc
 import logging
 import sys
 import weakref
+from functools import partial
 from unittest import mock
 
+import dask
 import numpy as np
 import pytest
 
@@ -105,3 +107,21 @@ def test_the_command_uses_the_gpu_without_dask_cuda(stand_in, monkeypatch, tmp_p
     flags = ["-k", "4", "--max-iter", "2", "--dashboard-address", "127.0.0.1:0"]
     assert main(["fit", *flags, *map(str, files)]) == 0
     assert "gpu (emulated" in (tmp_path / "out/summary.json").read_text()
+
+
+def test_every_thread_takes_the_callers_gpu(stand_in, monkeypatch):
+    from kmeans.kernels.gpu import backend
+
+    rows, used, assign = reference.blobs(900, 3, 3), set(), backend.assign
+    fit = partial(kmeans.fit, rows, 3, init=rows[:3], max_iter=2)
+
+    def watched(block, *arguments):
+        used.add((block.first_row, stand_in.cuda.Device().id))
+        return assign(block, *arguments)
+
+    monkeypatch.setattr(backend, "assign", watched)
+    monkeypatch.setattr("kmeans.engine.layout.MAX_BLOCK_ROWS", 300)
+    with dask.config.set(num_workers=3), stand_in.cuda.Device(1):
+        model = fit(device="gpu")
+    assert used == {(0, 1), (300, 1), (600, 1)}
+    assert reference.bits(model) == reference.bits(fit(device="cpu"))

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from itertools import starmap
 
 import cupy
 import numpy as np
 
 from kmeans.kernels.arrays import DeviceArray, is_cupy, storage_dtype
 from kmeans.kernels.exact.integer_sums import Extent, Grid
-from kmeans.kernels.gpu import memory, sums
+from kmeans.kernels.gpu import measures, memory, sums
 from kmeans.kernels.gpu.fingerprint import fingerprint
-from kmeans.kernels.gpu.launch import PARTIAL_SUMS, card, kernel, slabs_reading
+from kmeans.kernels.gpu.launch import card, slabs_reading
 from kmeans.kernels.gpu.means import GpuMeans
+from kmeans.kernels.gpu.measures import require_sound_measures
 from kmeans.kernels.gpu.samples import GpuSamples
 from kmeans.kernels.gpu.search import GpuAssignment, assign
 from kmeans.kernels.gpu.self_test import require_sound_kernels
@@ -42,12 +44,8 @@ class GpuKernels:
         return memory.has_room()
 
     def extent(self, rows: DeviceArray) -> Extent:
-        found = cupy.zeros(2, np.int64)
-        kernel("measure_extent", rows.dtype, rows.size // 8)(rows, rows.size, found)
-        bits = found.get()
-        bits[1] = np.iinfo(np.int64).max - bits[1]
-        largest, finest = bits.view(np.float64).tolist()
-        return Extent(largest, finest) if math.isfinite(largest) else Extent(math.inf)
+        require_sound_measures(rows.dtype)
+        return measures.extent(rows)
 
     fingerprint = staticmethod(fingerprint)
 
@@ -70,25 +68,19 @@ class GpuKernels:
         return labels, squares
 
     def distances(self, block: Block, centroids: np.ndarray, labels: DeviceArray) -> DeviceArray:
-        n, d = block.rows.shape
-        exact_centroids = Centroids.of(centroids).exact
+        require_sound_measures(block.rows.dtype)
+        (n, d), exact = block.rows.shape, Centroids.of(centroids).exact
         result = cupy.empty(n, np.float64)
-        for start, stop in slabs_reading(block, d):
-            rows, size = block.rows[start:stop], stop - start
-            kernel("label_distances", rows.dtype, size * PARTIAL_SUMS)(
-                rows, size, d, exact_centroids, labels[start:stop], result[start:stop]
-            )
+        for span in starmap(slice, slabs_reading(block, d)):
+            measures.to_own(block.rows[span], exact, labels[span], result[span])
         return result
 
     def all_distances(self, block: Block, centroids: np.ndarray) -> DeviceArray:
-        (n, d), k = block.rows.shape, len(centroids)
-        exact_centroids = Centroids.of(centroids).exact
+        require_sound_measures(block.rows.dtype)
+        (n, d), k, exact = block.rows.shape, len(centroids), Centroids.of(centroids).exact
         result = cupy.empty((n, k), np.float64)
-        for start, stop in slabs_reading(block, k * d):
-            rows, size = block.rows[start:stop], stop - start
-            kernel("all_distances", rows.dtype, size * k * PARTIAL_SUMS)(
-                rows, size, d, exact_centroids, k, result[start:stop]
-            )
+        for span in starmap(slice, slabs_reading(block, k * d)):
+            measures.to_all(block.rows[span], exact, result[span])
         return result
 
     def means(self, k: int, d: int, grid: Grid, magnitude: float) -> Means:
@@ -104,15 +96,19 @@ class GpuKernels:
         grid: Grid,
         weight_grid: Grid,
     ) -> Changes:
+        require_sound_measures(block.rows.dtype)
         return sums.queue_changes(block, old, new, k, grid, weight_grid).fetched()
 
     def queue_changes(
         self, block: Block, old: DeviceArray | None, new: Assignment, grid: Grid, weight_grid: Grid
     ) -> Changes | QueuedChanges:
         assert isinstance(new, GpuAssignment)
+        require_sound_measures(block.rows.dtype)
         changes = sums.queue_changes(block, old, new.labels, len(new.centroids), grid, weight_grid)
         changes = replace(changes, along=(new.tally,))
         # Only on the stream that all threads share can nobody reuse the block's memory too soon.
         return changes.fetched() if cupy.cuda.get_current_stream().ptr else changes
 
-    total = staticmethod(sums.total)
+    def total(self, values: DeviceArray) -> int:
+        require_sound_measures(values.dtype)
+        return sums.total(values)

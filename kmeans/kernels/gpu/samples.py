@@ -9,10 +9,11 @@ from typing import cast
 import cupy
 import numpy as np
 
-from kmeans.kernels.arrays import DeviceArray, is_cupy
+from kmeans.kernels.arrays import DeviceArray, is_cupy, widened
 from kmeans.kernels.gpu.compiler import BY_LABEL, MEANS, sampling
 from kmeans.kernels.gpu.greedy import TERMS, GpuChoice, require_sound_choices
 from kmeans.kernels.gpu.launch import BLOCK_SIZE, PARTIAL_SUMS, kernel
+from kmeans.kernels.gpu.measures import require_sound_measures, to_all
 from kmeans.kernels.gpu.targets import Centroids
 from kmeans.kernels.gpu.transfer import converted, upload
 from kmeans.kernels.gpu.verdict import require
@@ -33,12 +34,11 @@ class GpuSamples:
     def distances(
         self, rows: DeviceArray, others: DeviceArray
     ) -> Iterator[tuple[slice, DeviceArray]]:
-        (k, d), exact, size = others.shape, _exact(others), max(1, SLAB_DISTANCES // len(others))
+        require_sound_measures(rows.dtype)
+        k, exact, size = len(others), _exact(others), max(1, SLAB_DISTANCES // len(others))
         for start in range(0, len(rows), size):
             n = len(slab := rows[start : start + size])
-            result = cupy.empty((n, k), _FLOAT64)
-            kernel("all_distances", rows.dtype, n * k * PARTIAL_SUMS)(slab, n, d, exact, k, result)
-            yield slice(start, start + n), result
+            yield slice(start, start + n), to_all(slab, exact, cupy.empty((n, k), _FLOAT64))
 
     def exact(self, centroids: np.ndarray) -> DeviceArray:
         return Centroids.of(centroids).exact
@@ -69,6 +69,7 @@ class GpuSamples:
 def _exact(rows: DeviceArray) -> DeviceArray:
     if not is_cupy(rows):
         return upload(rows, _FLOAT64)
+    rows = widened(rows)
     return converted(rows, _FLOAT64) if rows.dtype == np.float32 else rows.astype(_FLOAT64)
 
 

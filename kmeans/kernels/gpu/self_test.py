@@ -19,8 +19,8 @@ from kmeans.kernels.gpu.slab import GpuBounds
 from kmeans.kernels.gpu.targets import Centroids
 from kmeans.kernels.gpu.tensor_screen import COARSE, PACKED_NORM, SPLIT, TILE
 from kmeans.kernels.gpu.transfer import upload
+from kmeans.kernels.gpu.verdict import failure
 from kmeans.kernels.interface import Block
-from kmeans.wording import mention
 
 N_ROWS, N_HARD_ROWS = 60, 44
 ONE_SWEEP, TWO_SWEEPS = 150, 270  # centroids, on the card that takes most at once
@@ -50,10 +50,9 @@ def _check(device: int, storage: np.dtype, is_fma: bool) -> None:
         ]
     for name, (rows, centroids), n in trials:
         if culprit := _first_failure(name, rows.astype(storage), centroids, n):
-            raise RuntimeError(
-                f"GPU {device} failed the self-test: {culprit} gave wrong labels or bounds for "
-                f"{storage} rows of {rows.shape[1]} features. No row was labelled. Use "
-                + mention("{device='cpu'}, and report this with the output of nvidia-smi.")
+            raise failure(
+                f"{culprit} gave wrong labels or bounds for {storage} rows of {rows.shape[1]} "
+                "features. No row was labelled"
             )
 
 

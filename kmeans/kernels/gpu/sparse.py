@@ -25,13 +25,13 @@ from kmeans.kernels.gpu.launch import (
     team_size,
 )
 from kmeans.kernels.gpu.transfer import upload
+from kmeans.kernels.gpu.verdict import require
 from kmeans.kernels.interface import Assignment, Block
 from kmeans.kernels.memo import remembered
 from kmeans.kernels.sparse import search
 from kmeans.kernels.sparse.backend import SparseKernels
 from kmeans.kernels.sparse.rows import Csr, SparseRows
 from kmeans.kernels.sparse.table import Transposed
-from kmeans.wording import mention
 
 
 @dataclass
@@ -90,8 +90,4 @@ def _require_a_sound_screen(device: int) -> None:
     table = Transposed.of(centroids)
     expected = search.ranked(block, table, 1)[:, 0]
     found = screened(block, _uploaded(block.rows.stored), centroids, table)
-    if not np.array_equal(found, np.where(expected == 0, -1, expected)):
-        raise RuntimeError(
-            f"The kernel for sparse rows gives wrong labels on GPU {device} ({card().name}). "
-            + mention("Use {device='cpu'}, and report this with the output of `kmeans doctor`.")
-        )
+    require("the sparse screen", found, np.where(expected == 0, -1, expected))

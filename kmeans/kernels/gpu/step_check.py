@@ -1,4 +1,4 @@
-"""The self-test of the kernel that ends an epoch, on numbers for which NumPy is exact too."""
+"""The self-test of the kernels that end an epoch, on numbers for which NumPy is exact too."""
 
 from __future__ import annotations
 
@@ -19,13 +19,20 @@ K, D, GRID = 3, BLOCK_SIZE + 5, Grid(0, 4, 2)
 
 @cache  # a failure is not cached, and so is raised on every call
 def require_sound_means(device: int) -> None:
-    """Raise RuntimeError unless `step_means` passes on `device`, the current one."""
+    """Raise RuntimeError unless the means' kernels pass on `device`, the current one."""
     rng = np.random.default_rng(0)
     limbs, old = rng.integers(-9, 9, (2, K, GRID.n_limbs, D)), rng.integers(1, 9, (K, D)) * 1.0
     limbs[:, 0] = 0  # the first cluster's rows cancel out
     moves = np.tile([3, 1], (2, K))  # each of two copies brings each cluster two more rows
     copies = upload(np.concatenate([moves, limbs.reshape(2, -1)], axis=1), np.int64)
     weighed = upload(np.concatenate([moves[0], [8] * K]), np.int64)
+
+    plain, means = GpuMeans(K, D, GRID, 100.0), GRID.units @ limbs[0] / 4
+    plain.add(np.arange(K), limbs[0], np.tile([4.0, 0.0], (K, 1)))
+    require("add_to_means", plain.values, means)
+    require("to_float32", rounded := plain.rounded(np.dtype("f4")), means)
+    require("paired_distances", plain.distances(None, old), np.square(means - old).sum(axis=1))
+    require("to_float64", plain.distances(None, rounded), [0] * K)
 
     for on_sphere in (False, True):  # the second with weights, and rounded to float32
         changes = GpuChanges(K, 2, copies, weighed if on_sphere else None, current_stream())

@@ -46,12 +46,12 @@ class GpuChanges(QueuedChanges):
         with self.copies.device:
             if not is_here:
                 cupy.cuda.runtime.deviceSynchronize()
-            moved = _added_up(self.copies)
-            is_small = moved.size <= MOST_FOR_THE_HOST
+            summed = _added_up(self.copies)
+            is_small = summed.size <= MOST_FOR_THE_HOST
             weighed = [] if self.weighed is None else [self.weighed[2 * k :]]
-            read, *weights = fetch([moved if is_small else moved[: 2 * k], *weighed], self.along)
+            read, *weights = fetch([summed if is_small else summed[: 2 * k], *weighed], self.along)
             changes = tallied(read[: 2 * k].reshape(k, 2), *weights)
-            sums = (read if is_small else moved)[2 * k :].reshape(k, self.n_limbs, -1)
+            sums = (read if is_small else summed)[2 * k :].reshape(k, self.n_limbs, -1)
             if len(changes.clusters) < k:
                 sums = finished(sums[changes.clusters])
         return replace(changes, sums=sums)
@@ -74,9 +74,9 @@ def queue_changes(
     block: Block, old: DeviceArray | None, new: DeviceArray, k: int, grid: Grid, weight_grid: Grid
 ) -> GpuChanges:
     """Queue the work of finding how the clusters' totals change."""
-    weighed, copies = None, _moved(block, old, new, k, grid)
+    weighed, copies = None, moved(block, old, new, k, grid)
     if block.weights is not None:
-        weighed = _added_up(_moved(block.weights_as_rows(), old, new, k, weight_grid))
+        weighed = _added_up(moved(block.weights_as_rows(), old, new, k, weight_grid))
     return GpuChanges(k, grid.n_limbs, copies, weighed, current_stream())
 
 
@@ -87,7 +87,7 @@ def total(values: DeviceArray) -> int:
     return total_of_bins(_added_up(copies).get().reshape(N_BINS, 2))
 
 
-def _moved(
+def moved(
     block: Block, old: DeviceArray | None, new: DeviceArray, k: int, grid: Grid
 ) -> DeviceArray:
     """Each cluster's rows gained and lost, and then the changes to its sums, in flat copies."""

@@ -9,6 +9,7 @@ import weakref
 from functools import cached_property
 from typing import Any
 
+import cupy
 import numpy as np
 
 from kmeans.kernels.arrays import DeviceArray, are_equal
@@ -68,7 +69,10 @@ class Centroids:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if self.on_host is None:
+            is_elsewhere = self._stream != current_stream()
             with self.exact.device:
+                if is_elsewhere:  # that stream may still be writing them
+                    cupy.cuda.runtime.deviceSynchronize()
                 host = converted(self.exact, self.dtype).get()
             host.flags.writeable = False
             self.on_host = host

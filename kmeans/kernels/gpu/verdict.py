@@ -10,10 +10,14 @@ from kmeans.kernels.arrays import DeviceArray, to_host
 from kmeans.wording import mention
 
 
-def require(name: str, result: DeviceArray, expected: ArrayLike) -> None:
+def require(name: str, result: DeviceArray | ArrayLike, expected: ArrayLike) -> None:
     """Raise RuntimeError unless the `result` of the kernel `name` is exactly as `expected`."""
     if not np.array_equal(to_host(result), expected):
-        raise RuntimeError(
-            f"GPU {cupy.cuda.Device().id} failed the self-test: {name} gave wrong values. Use "
-            + mention("{device='cpu'}, and report this with the output of nvidia-smi.")
-        )
+        raise failure(f"{name} gave wrong values")
+
+
+def failure(finding: str) -> RuntimeError:
+    return RuntimeError(
+        f"GPU {cupy.cuda.Device().id} failed the self-test: {finding}. Use "
+        + mention("{device='cpu'}, and report this with the output of nvidia-smi.")
+    )

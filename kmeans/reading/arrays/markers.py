@@ -12,9 +12,8 @@ import dask.array as da
 import numpy as np
 
 from kmeans.engine.arrays import fresh_name
-from kmeans.kernels.arrays import DeviceArray, is_cupy, working_dtype
+from kmeans.kernels.arrays import DeviceArray, is_cupy, widened, working_dtype
 from kmeans.reading.chunks import masked
-from kmeans.reading.conversion import widened
 from kmeans.reading.failures import require
 from kmeans.reading.options import ReadOptions
 from kmeans.reading.schema import Schema

@@ -157,7 +157,7 @@ def call_on_device(function, *args, **kwargs):
 
 def _flushed(values):
     """CuPy compiles its own kernels with -ftz=true, so they take float32 subnormals for zero."""
-    if not isinstance(values, np.ndarray) or values.dtype != np.float32:
+    if not isinstance(values, np.ndarray) or values.dtype.name not in ("float32", "bfloat16"):
         return values
     result = values.copy("K")
     result[np.abs(values) < np.finfo(np.float32).smallest_normal] *= 0
