@@ -1,7 +1,9 @@
 """`metric`, `missing` and `standardize`."""
 
+import gc
 import math
 import pickle
+import threading
 from fractions import Fraction
 
 import dask
@@ -69,6 +71,28 @@ def test_an_array_is_prepared_on_every_thread_to_the_same_bits(way, monkeypatch)
     with dask.config.set(num_workers=9):  # one part is all holes
         assert bits(fit(points, **way)) == bits(expected)
     assert parts == [100] * 9
+
+
+def test_an_interrupt_stops_the_threads_that_prepare(monkeypatch):
+    begun, has_raised = [], threading.Event()
+
+    def write(self, rows, out):
+        begun.append(len(rows))
+        if np.shares_memory(rows, CLEAN[0]):
+            raise KeyboardInterrupt
+        has_raised.wait(60)
+
+    monkeypatch.setattr("kmeans.engine.schedulers._LEAST_PART", 1)
+    monkeypatch.setattr("kmeans.engine.schedulers._MOST_PART", 50)
+    monkeypatch.setattr(preparation.Preparation, "write", write)
+    others = set(threading.enumerate())
+    with dask.config.set(num_workers=2), pytest.raises(KeyboardInterrupt):
+        fit(CLEAN, metric="cosine")
+    has_raised.set()
+    gc.collect()  # the threads end with their pool
+    for thread in set(threading.enumerate()) - others:
+        thread.join(60)
+    assert sum(begun) <= 30
 
 
 def test_threads_name_the_first_defect(monkeypatch):

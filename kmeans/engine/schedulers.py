@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
 _LEAST_PART = 2**20  # float64 multiply-adds that pay for waking a thread
+_MOST_PART = 2**26  # an interrupt cancels only the parts that have not begun
 
 
 def scheduler_for(client: Client | None) -> Scheduler:
@@ -113,11 +114,13 @@ class Threads(Scheduler):
 
     def part_sizes(self, n: int, work: int) -> tuple[int, ...]:
         count = max(1, min(self._n_threads, work // _LEAST_PART))
+        count *= work // (count * _MOST_PART) + 1
         return tuple(n * (i + 1) // count - n * i // count for i in range(count))
 
     def map(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> list[Any]:
         self._raise_if_cancelled()
-        return list((map if len(arguments[0]) == 1 else self._pool.map)(function, *arguments))
+        is_serial = min(len(arguments[0]), self._n_threads) == 1
+        return list((map if is_serial else self._pool.map)(function, *arguments))
 
     def threads(self) -> dict[str, int]:
         return {THIS_PROCESS: self._n_threads}
