@@ -13,12 +13,13 @@ from typing import TYPE_CHECKING, Any
 import dask.array as da
 import dask.config
 import dask.threaded
+import numpy as np
 import psutil
 from dask.system import CPU_COUNT
 from dask.task_spec import DataNode
 
 from kmeans.engine import leases
-from kmeans.engine.arrays import is_computed, row_spans
+from kmeans.engine.arrays import is_computed
 from kmeans.engine.interface import THIS_PROCESS, Memory, Scheduler
 from kmeans.kernels.arrays import DeviceArray
 
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
 _LEAST_PART = 2**20  # float64 multiply-adds that pay for waking a thread
-_MOST_PART = 2**26  # an interrupt cancels only the parts that have not begun
+_MOST_PART = 2**26  # values: an interrupt cancels only the parts that have not begun
 
 
 def scheduler_for(client: Client | None) -> Scheduler:
@@ -92,6 +93,10 @@ def is_inherited(client: Client) -> bool:
     return uuid.UUID(client.id[-36:]).clock_seq != os.getpid() % 2**14
 
 
+def _even_parts(n: int, count: int) -> list[slice]:
+    return [slice(n * i // count, n * (i + 1) // count) for i in range(count)]
+
+
 class Threads(Scheduler):
     """Dask's threaded scheduler, as one worker. Blocks of an array in memory are views of it."""
 
@@ -107,15 +112,17 @@ class Threads(Scheduler):
         # Its threads end with it.
         self._pool = dask.threaded.ContextAwareThreadPoolExecutor(self._n_threads, "kmeans")
 
-    def in_parts(self, function: Callable[[slice], Any], n: int, work: int) -> list[Any]:
+    def in_parts(self, function: Callable[[slice], None], n: int, work: int) -> None:
         """Call `function` on slices of `n` rows, on as many threads as their `work` repays."""
-        spans = row_spans(self.part_sizes(n, work))
-        return self.map(function, [slice(span.start, span.stop) for span in spans])
+        self.map(function, _even_parts(n, self._repaid(work)))
 
-    def part_sizes(self, n: int, work: int) -> tuple[int, ...]:
-        count = max(1, min(self._n_threads, work // _LEAST_PART))
-        count *= work // (count * _MOST_PART) + 1
-        return tuple(n * (i + 1) // count - n * i // count for i in range(count))
+    def parts_of(self, rows: np.ndarray) -> list[slice]:
+        """Slices of all the user's `rows`, for `map`. None takes long."""
+        count = self._repaid(rows.size)
+        return _even_parts(len(rows), count * (rows.size // (count * _MOST_PART) + 1))
+
+    def _repaid(self, work: int) -> int:
+        return max(1, min(self._n_threads, work // _LEAST_PART))
 
     def map(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> list[Any]:
         self._raise_if_cancelled()

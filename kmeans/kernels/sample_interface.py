@@ -26,7 +26,7 @@ class Plan:
     per_step: int  # the most that it keeps
     stream: Stream  # with c centroids, a step draws by the numbers from c * pool_size on
     # Calls a function on slices of n rows, on as many threads as their work repays.
-    in_parts: Callable[[Callable[[slice], None], int, int], object]
+    in_parts: Callable[[Callable[[slice], None], int, int], None]
 
 
 def drawn(masses: np.ndarray, uniform: np.ndarray) -> np.ndarray:

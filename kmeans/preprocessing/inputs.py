@@ -231,7 +231,7 @@ class Prepared:
         rows, (n, d) = self.rows, self.rows.shape
         out = np.empty((n - self.n_skipped, d), dtype)
         threads, write = threads_here(self._scheduler), self.preparation.write
-        sizes = found.sizes if found else threads.part_sizes(n, rows.size)
+        sizes = found.sizes if found else [len(rows[part]) for part in threads.parts_of(rows)]
         threads.map(write, views(rows, sizes), views(out, found.kept_sizes if found else sizes))
         return out
 

@@ -81,8 +81,8 @@ class Inspection:
             def of_part(part: slice) -> Findings:
                 return self.of_chunk(rows[part], None if weights is None else weights[part])
 
-            parts = threads_here(scheduler).in_parts(of_part, len(rows), rows.size)
-            return cast(Findings, combine(*parts))
+            threads = threads_here(scheduler)
+            return cast(Findings, combine(*threads.map(of_part, threads.parts_of(rows))))
         arrays = [rows]
         if isinstance(weights, da.Array):
             arrays.append(weights.rechunk(rows.chunks[:1]))
