@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any
 import dask.array as da
 import dask.config
 import dask.threaded
-import numpy as np
 import psutil
 from dask.system import CPU_COUNT
 from dask.task_spec import DataNode
@@ -116,7 +115,7 @@ class Threads(Scheduler):
         """Call `function` on slices of `n` rows, on as many threads as their `work` repays."""
         self.map(function, _even_parts(n, self._repaid(work)))
 
-    def parts_of(self, rows: np.ndarray) -> list[slice]:
+    def parts_of(self, rows: DeviceArray) -> list[slice]:
         """Slices of all the user's `rows`, for `map`. None takes long."""
         count = self._repaid(rows.size)
         return _even_parts(len(rows), count * (rows.size // (count * _MOST_PART) + 1))
