@@ -201,7 +201,8 @@ class Job:
         self.listener.started(info)
 
     def _place(self, arrays: list[Any], k: int, persist: Any) -> Placement:
-        return Placement(arrays, self._scheduler, self._device, k, persist, self._record)
+        settings = self._scheduler, self._device, k, persist, self._record
+        return Placement(arrays, *settings, preparation=self._prepared.pending)
 
     def _in_span(self, steps: Iterator[Progress], last: Progress | None) -> Progress | None:
         """The next step, whose tasks the dashboard groups under the fit's phase."""

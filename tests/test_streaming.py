@@ -212,10 +212,10 @@ def test_a_mapped_file_that_is_written_during_a_pass_fails_that_pass(tmp_path, m
 
 
 def test_a_held_block_is_hashed_again_in_a_new_placement():
-    first = probes.probed([POINTS], 0, 1, None, "one placement")
-    assert probes.probed([POINTS + 1], 0, 1, first, "one placement") is first
+    first = probes.probed(POINTS, 0, 1, None, "one placement")
+    assert probes.probed(POINTS + 1, 0, 1, first, "one placement") is first
     with pytest.raises(ValueError, match="changed"):
-        probes.probed([POINTS + 1], 0, 1, first, "the next")
+        probes.probed(POINTS + 1, 0, 1, first, "the next")
 
 
 @pytest.mark.parametrize("shape", shapes.SHAPES, ids=str)

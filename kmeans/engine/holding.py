@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import dask
 import dask.array as da
 from dask.task_spec import Task, TaskRef
+from toolz import identity
 
 from kmeans.engine.arrays import fresh_name, row_spans
 from kmeans.engine.interface import BlocksLostError, Scheduler
@@ -56,11 +57,14 @@ class Holding:
         self._locate()
         self._keep([piece for pieces in self._containing() for piece in pieces])
 
-    def read(self) -> list[str | None]:
-        """Compute the lazy blocks that are nowhere yet. Return a holder of each, if it has one."""
+    def read(self, mapped: Callable[[da.Array], da.Array] = identity) -> list[str | None]:
+        """Compute the lazy blocks that are nowhere yet, from their `mapped` array.
+
+        Return a holder of each, if it has one.
+        """
         lacking = [index for index, pieces in enumerate(self._containing()) if not pieces]
         if lacking and isinstance(self._source, da.Array):
-            array = self._source.rechunk((self._sizes, -1))
+            array = mapped(self._source.rechunk((self._sizes, -1)))
             (array,) = dask.optimize(
                 array if len(lacking) == len(self._sizes) else array.blocks[lacking]
             )

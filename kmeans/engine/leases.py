@@ -12,8 +12,8 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
-from concurrent.futures import CancelledError, Executor
-from dataclasses import dataclass
+from concurrent.futures import CancelledError, Executor, Future
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from dask.threaded import ContextAwareThreadPoolExecutor
@@ -39,7 +39,8 @@ class Hints:
     rows: DeviceArray | None = None  # only if the device needed a copy of its own
     weights: DeviceArray | None = None
     labels: Assignment | Coverage | None = None
-    probe: Probe | None = None
+    probes: dict[int, Probe] = field(default_factory=dict)  # of the rows, and of any weights
+    divisors: Any = None  # by which a GPU prepares the rows as it reads them
 
     def for_rows(self, n: int, worker: str) -> Hints:
         """What still holds for a block of `n` rows that begins at the same row."""
@@ -58,6 +59,7 @@ class Lease:
 
     def __init__(self) -> None:
         self.hints: dict[int, Hints] = {}  # by a block's first row
+        self.uploads: dict[tuple[int, int], Future[Hints]] = {}  # by that, and the block's id
         self.values: dict[Any, Any] = {}
         self.renewed = time.monotonic()
         self.ended = threading.Event()
@@ -85,6 +87,7 @@ class Lease:
         """Free everything, and stop the running tasks with `error`."""
         self._error, self.hints, self.values = error, {}, {}
         self.ended.set()
+        self.uploads.clear()  # in place, since each block's finalizer has it
         while self.on_end:
             self.on_end.pop()()
 

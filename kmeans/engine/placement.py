@@ -16,7 +16,6 @@ from dataclasses import replace
 from typing import Any, Literal, Self, TypeAlias
 
 import dask.array as da
-import numpy as np
 from dask.array.utils import meta_from_array
 from dask.utils import format_bytes
 
@@ -39,9 +38,11 @@ from kmeans.engine.reduction import FAN_IN, combine
 from kmeans.engine.revision import revised
 from kmeans.engine.shares import Operation, Share, Terms
 from kmeans.engine.timing import Load, Timing, Work
+from kmeans.engine.uploads import uploading
 from kmeans.kernels.arrays import DeviceArray, is_cupy
-from kmeans.kernels.devices import Device, kernels_for
+from kmeans.kernels.devices import Device, has_gpu, this_card
 from kmeans.kernels.interface import pass_work
+from kmeans.kernels.preparation import Preparation
 
 logger = logging.getLogger("kmeans")
 
@@ -51,8 +52,16 @@ _THREAD_RATE, _GPU_RATE = 2e10, 1e13  # rough multiply-adds a second, for an ada
 _MOST_FRAGMENTS = 8  # further blocks for each thread, before all are cut afresh
 
 
+def gpu_users(scheduler: Scheduler, device: Device) -> list[bool]:
+    """Whether each of the present workers would use a GPU."""
+    return [False] if device == "cpu" else list(scheduler.everywhere(has_gpu, device).values())
+
+
 class Placement:
-    """The blocks of 2-D `sources` with the same, known rows: the points, and perhaps weights."""
+    """The blocks of 2-D `sources` with the same, known rows: the points, and perhaps weights.
+
+    A `preparation` is applied by each block's device: see `Terms`.
+    """
 
     clock = staticmethod(time.perf_counter)
 
@@ -65,9 +74,12 @@ class Placement:
         persist: Persist = "auto",
         on_timing: Callable[[Timing], None] = lambda timing: None,
         is_one_pass: bool = False,
+        preparation: Preparation | None = None,
     ) -> None:
         self.sources, self.scheduler, self.device = sources, scheduler.another(), device
         self.k, self.on_timing, self._persist = k, on_timing, persist
+        self._preparation = preparation
+        self._card = None if scheduler.client else this_card(device)
         self.devices: dict[str, str] = {}  # by worker
         self.sizes: tuple[int, ...] = ()  # of the blocks
         self._owners: list[str] = []
@@ -194,7 +206,8 @@ class Placement:
             size, held = format_bytes(len(points) * row_bytes), f"{n_held} of {len(sizes)} blocks"
             logger.info("Holding %s in memory; the rest of the %s is read in each pass", held, size)
         sublease, held_rows = f"{self._lease}/{fresh_name('cut')}", sum(sizes[:n_held])
-        self._terms = Terms(sublease, self.device, held_rows, budget.hint_bytes, self._stride)
+        lasting = self._stride, self._preparation, self._card
+        self._terms = Terms(sublease, self.device, held_rows, budget.hint_bytes, *lasting)
 
         sources = self._hold(n_held, threads, is_decided)
         if earlier:
@@ -227,10 +240,7 @@ class Placement:
 
     def _fresh_sizes(self, threads: Mapping[str, int], budget: layout.Budget) -> tuple[int, ...]:
         points, n_slots = self.sources[0], sum(threads.values())
-        if (
-            self.scheduler.client is None
-            and kernels_for(self.device, sparse_meta(points)).xp is not np
-        ):
+        if self._card is not None:
             n_slots = 1  # the threads would only share one GPU
         elif least := self.scheduler.least_work:
             n_slots = max(
@@ -276,7 +286,9 @@ class Placement:
             self._drop_blocks()
         for holding in self._holdings:
             holding.cut(self.sizes, n_held)
-        holders, *_ = [holding.read() for holding in self._holdings]
+        holders = self._holdings[0].read(self._uploading)
+        for weights in self._holdings[1:]:
+            weights.read()
         if not is_decided:  # the points decide, and weights follow
             sizes, capacities = self.sizes, self._rebalancer.capacities(threads)
             hinted: Sequence[str | None] = self._owners[n_held:] or [None] * (len(sizes) - n_held)
@@ -285,6 +297,13 @@ class Placement:
                 *layout.owners(sizes[n_held:], hinted, capacities),
             ]
         return [(each.bring(self._owners, threads), each.streamed()) for each in self._holdings]
+
+    def _uploading(self, blocks: da.Array) -> da.Array:
+        assert self._terms is not None
+        if is_cupy(meta_from_array(blocks)) or sparse_meta(blocks) is not None:
+            return blocks
+        has_gpus = any(gpu_users(self.scheduler, self.device))
+        return uploading(self._terms, blocks) if has_gpus else blocks
 
     def _drop_blocks(self) -> None:
         for holding in self._holdings:

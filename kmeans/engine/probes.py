@@ -23,7 +23,7 @@ _FEW_ROWS = 32
 
 
 class Probe(NamedTuple):
-    """A block's hash, which copy it is of, and the state of the files that it is mapped from."""
+    """A block's hash, which copy it is of, and the state of any file that it is mapped from."""
 
     value: int
     stamps: list[Any]
@@ -40,17 +40,17 @@ def stride_for(sources: Sequence[DeviceArray | da.Array]) -> int:
 
 
 def probed(
-    block: Sequence[DeviceArray], first_row: int, stride: int, earlier: Probe | None, copy: object
+    block: DeviceArray, first_row: int, stride: int, earlier: Probe | None, copy: object
 ) -> Probe:
-    """The probe of a block's rows and weights. A `copy` of them is hashed once, unless mapped."""
-    stamps = [copy, *map(_stamp, block)]
+    """The probe of a block's rows or weights. A `copy` of them is hashed once, unless mapped."""
+    stamps = [copy, _stamp(block)]
     if earlier and stamps == earlier.stamps:
         return earlier
     skipped = -first_row % stride
-    first, parts = (first_row + skipped) // stride, [array[skipped::stride] for array in block]
-    value = sum(fingerprint(part, first) for part in parts if len(part))
+    first, part = (first_row + skipped) // stride, block[skipped::stride]
+    value = fingerprint(part, first) if len(part) else 0
     if earlier and value != earlier.value:
-        raise changed(f" in rows {first_row:,} to {first_row + len(block[0]) - 1:,}")
+        raise changed(f" in rows {first_row:,} to {first_row + len(block) - 1:,}")
     return Probe(value, stamps)
 
 

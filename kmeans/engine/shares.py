@@ -14,6 +14,7 @@ from functools import partial, reduce
 from typing import Any, TypeAlias, cast
 
 import dask.threaded
+import numpy as np
 from dask.task_spec import Task
 
 from kmeans.engine.arrays import row_count
@@ -22,9 +23,11 @@ from kmeans.engine.leases import Hints, Lease, lease_named, outer
 from kmeans.engine.probes import probed
 from kmeans.engine.reduction import FAN_IN, Graph
 from kmeans.engine.timing import Load, Work
-from kmeans.kernels.arrays import DeviceArray
-from kmeans.kernels.devices import Device, kernels_for, on_this_gpu, sharing_memory
+from kmeans.kernels.arrays import DeviceArray, working_dtype
+from kmeans.kernels.devices import Device, kernels_for, on_card, sharing_memory
 from kmeans.kernels.interface import Block, Kernels
+from kmeans.kernels.preparation import Preparation
+from kmeans.kernels.preparers import divisors_for
 
 
 @dataclass
@@ -38,12 +41,21 @@ class Visit:
     hints: Hints = field(default_factory=Hints)
     raise_if_cancelled: Callable[[], None] = lambda: None
     hint_bytes: float = math.inf
+    preparation: Preparation | None = None  # as in `Terms`
 
     @property
     def rows(self) -> DeviceArray:
-        if self.hints.rows is None:
-            self.hints.rows = self.kernels.adopt(self.given)
-        return self.hints.rows
+        """The canonical rows, on the device."""
+        hints, given, preparation = self.hints, self.given, self.preparation
+        is_divided = self.kernels.xp is not np
+        if hints.rows is None:
+            if preparation and not is_divided:  # a CPU has joined the GPUs
+                given = preparation.rows(given, working_dtype(given.dtype))
+            hints.rows = self.kernels.adopt(given)
+        if not (preparation and is_divided):
+            return hints.rows
+        hints.divisors = hints.divisors or divisors_for(preparation, hints.rows)
+        return hints.divisors.dividing(hints.rows)
 
     def block(self, magnitude: float, weights: DeviceArray | None = None) -> Block:
         limits = self.raise_if_cancelled, self.hint_bytes
@@ -73,6 +85,8 @@ class Terms:
     held_rows: int  # the first so many stay in memory
     hint_bytes: float  # for each row
     probe_stride: int  # every so many rows are hashed, if they could change; else 0
+    preparation: Preparation | None  # one that the rows still lack, and that `only_divides` them
+    card: int | None  # the caller's GPU, if its own threads do the work
 
 
 @dataclass(frozen=True)
@@ -85,11 +99,11 @@ class Share:
     def visit(self, operation: Operation) -> Report:
         """Apply `operation` to every block, and add up their results in row order."""
         lease, worker = lease_named(self.terms.lease), this_worker()
-        lasting = lease_named(outer(self.terms.lease))
+        lasting, card = lease_named(outer(self.terms.lease)), self.terms.card
 
         def in_turn(span: range, block: Sequence[Any]) -> Report:
             # When the workers change, a visit that has begun goes on, to hand its hints over.
-            with lasting.get_or_make((worker, span.start), threading.Lock):
+            with lasting.get_or_make((worker, span.start), threading.Lock), on_card(card):
                 lease.raise_if_ended()
                 return self._visit_block(lasting, worker, operation, span, block)
 
@@ -98,7 +112,6 @@ class Share:
         if self.n_threads == 1 or len(visits) == 1:
             return reduce(operator.add, map(operator.call, visits))
         pool = lease.pool(worker, self.n_threads)
-        visits = [on_this_gpu(self.terms.device, visit) for visit in visits]
         if len(visits) <= min(self.n_threads, FAN_IN):  # a thread that sleeps is slow to wake
             others = pool.map(operator.call, visits[1:])
             return reduce(operator.add, others, visits[0]())
@@ -123,14 +136,18 @@ class Share:
         copy = terms.lease if is_held else object()  # a new placement may have read it again
 
         def probe() -> int:
-            if not terms.probe_stride:
-                return 0
-            hints.probe = probed(block, span.start, terms.probe_stride, hints.probe, copy)
-            return hints.probe.value
+            for i, array in enumerate(block if terms.probe_stride else ()):
+                earlier = hints.probes.get(i)
+                hints.probes[i] = probed(array, span.start, terms.probe_stride, earlier, copy)
+            return sum(each.value for each in hints.probes.values())
 
+        was_resident = hints.rows is not None
+        if upload := lease.uploads.pop((span.start, id(given)), None):
+            early = upload.result()
+            hints.rows, hints.probes = early.rows, early.probes | hints.probes
         probe()
-        was_resident, limits = hints.rows is not None, (lease.raise_if_ended, terms.hint_bytes)
         own_weights = weights[0] if weights else None
+        limits = lease.raise_if_ended, terms.hint_bytes, terms.preparation
         with sharing_memory(kernels):
             value = operation(Visit(kernels, given, own_weights, span.start, hints, *limits))
         hashed = probe()  # a mapped file may have been written meanwhile
@@ -141,7 +158,7 @@ class Share:
         if lacks_room or not may_stay:
             hints.rows = None
         if lacks_room or not is_held or terms.hint_bytes < math.inf:
-            hints.weights = None
+            hints.weights = hints.divisors = None
         if terms.hint_bytes == 0:
             hints.labels = None
         lease.hints[span.start] = hints

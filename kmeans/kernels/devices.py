@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal, TypeAlias
 
@@ -52,17 +51,19 @@ def sharing_memory(kernels: Kernels) -> AbstractContextManager[None]:
     return memory.sharing()
 
 
-def on_this_gpu(device: Device, function: Callable[[], Any]) -> Callable[[], Any]:
-    """`function`, to run on this thread's GPU in any thread. Each would take the first GPU."""
-    if (xp := kernels_for(device).xp) is np:
-        return function
-    number = xp.cuda.Device().id
+def has_gpu(device: Device) -> bool:
+    """Whether this process would use a GPU."""
+    return device != "cpu" and gpu.unavailable_reason() is None
 
-    def there() -> Any:
-        with xp.cuda.Device(number):
-            return function()
 
-    return there
+def this_card(device: Device) -> int | None:
+    """The number of this thread's GPU, if it would use one. Another thread would take the first."""
+    return int(kernels_for(device).xp.cuda.Device().id) if has_gpu(device) else None
+
+
+def on_card(number: int | None) -> AbstractContextManager[Any]:
+    """The context in which this thread uses the GPU of that `number`, if there is one."""
+    return nullcontext() if number is None else kernels_for("gpu").xp.cuda.Device(number)
 
 
 def give_back_memory() -> None:

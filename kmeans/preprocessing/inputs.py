@@ -17,7 +17,7 @@ from dask.array.utils import meta_from_array
 from kmeans.engine.arrays import fresh_name, has_unknown_rows, sparse_meta, views
 from kmeans.engine.interface import Scheduler
 from kmeans.engine.layout import STREAMED_BLOCK_BYTES
-from kmeans.engine.placement import Persist
+from kmeans.engine.placement import Persist, gpu_users
 from kmeans.engine.points import with_known_fill, with_known_rows
 from kmeans.engine.schedulers import threads_here
 from kmeans.kernels.arrays import DeviceArray, is_cupy, working_dtype
@@ -97,7 +97,8 @@ class Prepared:
     """The canonical rows and their weights, whose number is known.
 
     Skipping, filling and scaling share one pass over the given rows. Cosine needs none.
-    `persist` is how to place the result: a GPU may have to prepare its rows again in every pass.
+    Rows that GPUs can divide as they read them stay as given, with the preparation `pending`.
+    `persist` is how to place the result: a GPU may have to prepare other rows in every pass.
     """
 
     def __init__(
@@ -116,8 +117,10 @@ class Prepared:
         rows = with_known_fill(rows, scheduler)
         if not has_unknown_rows(rows):
             checks.row_count(len(rows), k, None if weights is None else len(weights))
+        self.pending: Preparation | None = None
         self.persist, pieces = persist, rows
-        if (inspects or self.preparation.changes_space) and self._forgoes_a_copy(rows):
+        may_copy = self.preparation.missing != "error" or given.dtype != working_dtype(rows.dtype)
+        if may_copy and not self.preparation.is_plain and self._forgoes_a_copy(rows):
             if scheduler.client is None:
                 self.persist, pieces = False, _in_small_chunks(rows)
             else:  # they reach the workers through the host anyway
@@ -125,9 +128,9 @@ class Prepared:
         self.rows, self.weights = self._as_given = pieces, weights
         if inspects:
             self._skip_fill_and_scale(k)
-        elif self.preparation.changes_space:
+        elif self.preparation.changes_space and not self._leaves_it_to_gpus():
             self.rows = self._converted()
-        if self.rows is pieces:  # nothing was to be done after all
+        if self.rows is pieces:  # no copy was needed after all
             self.rows, self.persist = rows, persist
 
     @property
@@ -156,6 +159,16 @@ class Prepared:
             self._inspect()
             raise
 
+    def _leaves_it_to_gpus(self) -> bool:
+        """Make the preparation of whole rows `pending`, if all the workers can apply it freely."""
+        rows, preparation = self.rows, self.preparation
+        can_wait = sparse_meta(rows) is None and preparation.only_divides(
+            rows.dtype, self._given.dtype
+        )
+        if can_wait and all(gpu_users(self._scheduler, self._device)):
+            self.pending = preparation
+        return self.pending is not None
+
     def _forgoes_a_copy(self, rows: DeviceArray) -> bool:
         """Whether `rows` lie on this process's GPU, which is not to keep them prepared as well."""
         is_remote = self._scheduler.client is not None and isinstance(rows, da.Array)
@@ -181,7 +194,8 @@ class Prepared:
 
         if found.moments:
             self.preparation = self._measured(found.moments)
-        if found.has_holes or self.n_skipped or self.preparation.changes_space:
+        has_changed = found.has_holes or self.n_skipped
+        if has_changed or (self.preparation.changes_space and not self._leaves_it_to_gpus()):
             self.rows = self._converted(found)
         elif has_unknown_rows(rows):
             self.rows = da.Array(rows.dask, rows.name, (found.sizes, rows.chunks[1]), meta=rows)

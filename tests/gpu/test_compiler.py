@@ -3,7 +3,7 @@
 import ctypes
 import re
 import sys
-from itertools import cycle, product
+from itertools import cycle, product, starmap
 
 import numpy as np
 import pytest
@@ -13,6 +13,7 @@ from tests.reference import STORAGE_DTYPES
 
 FLOAT32 = compiler.reading(np.dtype(np.float32))
 ARCHITECTURES = ("sm_80", "sm_90a", "sm_100")
+DIVIDED = product(map(np.dtype, ("f4", "f8", "f2")), compiler.Division)
 BUILDS = [
     *product(compiler.TENSOR_SCREENS.values(), ("sm_75", *ARCHITECTURES)),
     *product((FLOAT32, compiler.MEANS), ARCHITECTURES),
@@ -20,6 +21,7 @@ BUILDS = [
     *zip(map(compiler.reading, STORAGE_DTYPES[1:]), cycle(ARCHITECTURES)),
     *zip(map(compiler.preparing, STORAGE_DTYPES), cycle(ARCHITECTURES)),
     *zip(map(compiler.sampling, STORAGE_DTYPES), cycle(ARCHITECTURES)),
+    *zip(starmap(compiler.dividing, DIVIDED), cycle(ARCHITECTURES)),
     *product([compiler.BY_LABEL, compiler.SPARSE], ARCHITECTURES),
 ]
 MATRIX_INSTRUCTIONS = {"sm_75": set(), "sm_90a": {"wgmma.mma_async", "cp.async.bulk"}}

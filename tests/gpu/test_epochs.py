@@ -148,7 +148,7 @@ def packings(stand_in, monkeypatch):
 
     def counting(packed, name, storage, frame, *source):
         if name == "pack_rows" and packed.n_parts == COARSE:
-            counts.append(source[1] if source[-1] is None else int(source[-1][0]))
+            counts.append(source[2] if source[-1] is None else int(source[-1][0]))
         return fill(packed, name, storage, frame, *source)
 
     monkeypatch.setattr(Tiles, "fill", counting)

@@ -133,13 +133,12 @@ def test_no_row_leaves_the_card_or_is_sent_to_it(stand_in, way, is_lazy):
     assert counts.read + counts.sent < POINTS.nbytes / 3
 
 
-@pytest.mark.parametrize("way", WAYS, ids=str)
 @pytest.mark.parametrize(("persist", "is_full"), [(False, False), ("auto", True), ("auto", False)])
-def test_a_fit_keeps_a_copy_only_if_it_may(stand_in, monkeypatch, way, persist, is_full):
+def test_filled_rows_are_kept_only_if_they_may_be(stand_in, monkeypatch, persist, is_full):
     from kmeans.kernels.gpu import preparation
 
-    fit = partial(kmeans.fit, k=2, init=POINTS[:2], max_iter=2, persist=persist, **way)
-    rows, convert = stand_in.asarray(POINTS), preparation.GpuPreparation.rows
+    fit = partial(kmeans.fit, k=2, init=POINTS[:2], max_iter=2, persist=persist, missing="mean")
+    rows, convert = stand_in.asarray(holed(POINTS)), preparation.GpuPreparation.rows
     alive, sizes = weakref.WeakValueDictionary(), []
 
     def watched(*arguments):
@@ -157,7 +156,7 @@ def test_a_fit_keeps_a_copy_only_if_it_may(stand_in, monkeypatch, way, persist, 
         monkeypatch.setattr(stand_in.cuda.runtime, "memGetInfo", lambda: (free, 2**31))
     with dask.config.set(num_workers=1):
         model = fit(rows)
-    assert reference.bits(model) == reference.bits(fit(POINTS, device="cpu"))
+    assert reference.bits(model) == reference.bits(fit(holed(POINTS), device="cpu"))
     if persist and not is_full:
         assert sizes == [POINTS.nbytes]
     else:
@@ -199,8 +198,8 @@ def test_the_self_test_finds_a_kernel_that_does_nothing(stand_in, monkeypatch, n
     from kmeans.kernels.gpu import preparation
 
     monkeypatch.setattr(preparation, "_self_test", cache(preparation._self_test.__wrapped__))
-    rows = stand_in.asarray(ROWS["f4"])
+    fit = partial(kmeans.fit, stand_in.asarray(holed(ROWS["f4"])), 2, missing="skip", effort=0)
     with without_kernel(stand_in, name):
         with pytest.raises(RuntimeError, match=f"failed the self-test: {name} gave wrong"):
-            kmeans.fit(rows, 2, metric="cosine")
-        assert kmeans.fit(rows, 2, metric="cosine", effort=0, device="cpu").metric == "cosine"
+            fit()
+        assert fit(device="cpu").n_skipped == 2

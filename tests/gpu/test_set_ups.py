@@ -8,6 +8,7 @@ from functools import partial
 from unittest import mock
 
 import dask
+import dask.array as da
 import numpy as np
 import pytest
 
@@ -123,5 +124,8 @@ def test_every_thread_takes_the_callers_gpu(stand_in, monkeypatch):
     monkeypatch.setattr("kmeans.engine.layout.MAX_BLOCK_ROWS", 300)
     with dask.config.set(num_workers=3), stand_in.cuda.Device(1):
         model = fit(device="gpu")
+        for persist in (True, False):
+            lazy = da.from_array(rows, (300, -1)) * 1
+            kmeans.fit(lazy, 3, init=rows[:3], max_iter=1, persist=persist)
     assert used == {(0, 1), (300, 1), (600, 1)}
     assert reference.bits(model) == reference.bits(fit(device="cpu"))

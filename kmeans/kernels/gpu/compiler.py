@@ -5,6 +5,7 @@ CuPy's own compile step always adds ``-ftz=true``, which would read small float3
 
 from __future__ import annotations
 
+from enum import Enum, auto
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -20,16 +21,31 @@ EXACT_ARITHMETIC = ("--fmad=false", "--ftz=false")  # round every operation as i
 ROW_FILES = ("bounds", "distances", "extent", "fma_screen", "pack", "settle", "sums")
 
 
+class Division(Enum):
+    """What rows are divided by as they are read. The names are those of rows.cuh."""
+
+    BY_ROW = auto()
+    BY_COLUMN = auto()
+
+
 class Unit(NamedTuple):
     """CUDA files that are compiled together, on first use."""
 
     files: tuple[str, ...]
     constant: str  # the name and value of a macro
+    division: Division | None = None
 
 
+@cache
 def reading(storage: np.dtype) -> Unit:
     """The kernels that read rows of this dtype."""
     return Unit(ROW_FILES, f"STORAGE_CODE {storage_code(storage)}")
+
+
+def dividing(storage: np.dtype, division: Division) -> Unit:
+    """All the kernels that read a block's rows, for those of this dtype that are divided."""
+    files = (*ROW_FILES[1:], "copy", "distinct", "fingerprint")
+    return reading(storage)._replace(files=files, division=division)
 
 
 def preparing(storage: np.dtype) -> Unit:
@@ -57,7 +73,8 @@ def sources() -> dict[str, str]:
 def program(unit: Unit) -> str:
     """The text that includes a `unit`'s files."""
     includes = "".join(f'#include "{name}.cu"\n' for name in unit.files)
-    return f"#define {unit.constant}\n{includes}"
+    division = f"#define DIVISION {unit.division.name}\n" if unit.division else ""
+    return f"#define {unit.constant}\n{division}{includes}"
 
 
 @cache

@@ -11,6 +11,7 @@ from kmeans.kernels.arrays import DeviceArray
 from kmeans.kernels.cpu import fingerprint as on_host
 from kmeans.kernels.exact.randomness import mixed
 from kmeans.kernels.gpu.compiler import preparing
+from kmeans.kernels.gpu.divided import stored, unit_for
 from kmeans.kernels.gpu.launch import kernel, team_size
 from kmeans.kernels.gpu.transfer import upload
 from kmeans.kernels.gpu.verdict import require
@@ -24,8 +25,8 @@ def fingerprint(rows: DeviceArray, first_row: int) -> int:
 def _fingerprint(rows: DeviceArray, first_row: int) -> int:
     keys, hashes = on_host.keys_and_hashes(rows, first_row, cupy)
     team = team_size(len(keys))
-    kernel("hash_rows", preparing(rows.dtype), len(rows) * team)(
-        team, rows, *rows.shape, keys, len(keys), hashes
+    kernel("hash_rows", unit_for(rows, preparing), len(rows) * team)(
+        team, *stored(rows), *rows.shape, keys, len(keys), hashes
     )
     return int(mixed(hashes).sum())
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from kmeans.kernels.arrays import DeviceArray
 from kmeans.kernels.exact.screen import underflow_allowance
+from kmeans.kernels.gpu.divided import stored, unit_for
 from kmeans.kernels.gpu.frame import GpuFrame, padded
 from kmeans.kernels.gpu.launch import kernel
 from kmeans.kernels.gpu.slab import GpuBounds, Queue
@@ -44,5 +45,5 @@ class FmaScreen:
         kernel("tabulate", like, places * width)(centroids, k, *self._table)
 
     def apply(self, rows: DeviceArray, queue: Queue, bounds: GpuBounds, lists: DeviceArray) -> None:
-        launch = kernel(self._name, rows.dtype, len(rows), BLOCK_SIZE)
-        launch(rows, *self._table, self._k, *queue, *bounds, lists)
+        launch = kernel(self._name, unit_for(rows), len(rows), BLOCK_SIZE)
+        launch(*stored(rows), *self._table, self._k, *queue, *bounds, lists)

@@ -11,6 +11,7 @@ import numpy as np
 from kmeans.kernels.arrays import DeviceArray
 from kmeans.kernels.exact.integer_sums import Extent, Grid, as_float
 from kmeans.kernels.gpu import sums
+from kmeans.kernels.gpu.divided import stored, unit_for
 from kmeans.kernels.gpu.launch import PARTIAL_SUMS, kernel
 from kmeans.kernels.gpu.transfer import upload
 from kmeans.kernels.gpu.verdict import require
@@ -19,7 +20,9 @@ from kmeans.kernels.interface import Block
 
 def extent(rows: DeviceArray) -> Extent:
     found = cupy.zeros(2, np.int64)
-    kernel("measure_extent", rows.dtype, rows.size // 8)(rows, rows.size, found)
+    kernel("measure_extent", unit_for(rows), math.prod(rows.shape) // 8)(
+        *stored(rows), *rows.shape, found
+    )
     bits = found.get()
     bits[1] = np.iinfo(np.int64).max - bits[1]
     largest, finest = bits.view(np.float64).tolist()
@@ -30,15 +33,15 @@ def to_own(
     rows: DeviceArray, centroids: DeviceArray, labels: DeviceArray, out: DeviceArray
 ) -> DeviceArray:
     """Fill `out` with each row's distance to its label's one of the float64 `centroids`."""
-    launch = kernel("label_distances", rows.dtype, len(rows) * PARTIAL_SUMS)
-    launch(rows, *rows.shape, centroids, labels, out)
+    launch = kernel("label_distances", unit_for(rows), len(rows) * PARTIAL_SUMS)
+    launch(*stored(rows), *rows.shape, centroids, labels, out)
     return out
 
 
 def to_all(rows: DeviceArray, centroids: DeviceArray, out: DeviceArray) -> DeviceArray:
     """The same for all of them."""
-    launch = kernel("all_distances", rows.dtype, out.size * PARTIAL_SUMS)
-    launch(rows, *rows.shape, centroids, len(centroids), out)
+    launch = kernel("all_distances", unit_for(rows), out.size * PARTIAL_SUMS)
+    launch(*stored(rows), *rows.shape, centroids, len(centroids), out)
     return out
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from kmeans.kernels.arrays import DeviceArray, is_cupy, widened
 from kmeans.kernels.gpu.compiler import BY_LABEL, MEANS, sampling
+from kmeans.kernels.gpu.divided import stored, unit_for
 from kmeans.kernels.gpu.greedy import TERMS, GpuChoice, require_sound_choices
 from kmeans.kernels.gpu.launch import BLOCK_SIZE, PARTIAL_SUMS, kernel
 from kmeans.kernels.gpu.measures import require_sound_measures, to_all
@@ -112,8 +113,8 @@ def _places(labels: DeviceArray, values: DeviceArray, highest: DeviceArray) -> n
 def _distinct(rows: DeviceArray, positions: DeviceArray) -> DeviceArray:
     m = len(positions)
     table, is_first = cupy.zeros(2 << m.bit_length(), np.uint64), cupy.zeros(m + 1, bool)
-    kernel("enter_rows", sampling(rows.dtype), m)(
-        rows, rows.shape[1], positions, m, table, len(table)
+    kernel("enter_rows", unit_for(rows, sampling), m)(
+        *stored(rows), rows.shape[1], positions, m, table, len(table)
     )
     is_first[table.view(np.int64)] = True
     return positions[cupy.flatnonzero(is_first[:0:-1])]

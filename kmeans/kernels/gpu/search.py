@@ -17,6 +17,7 @@ import numpy as np
 
 from kmeans.kernels.arrays import DeviceArray
 from kmeans.kernels.gpu import fma_screen, launch
+from kmeans.kernels.gpu.divided import stored, unit_for
 from kmeans.kernels.gpu.frame import CHUNK, padded
 from kmeans.kernels.gpu.launch import PARTIAL_SUMS, card, kernel, paced, team_size
 from kmeans.kernels.gpu.memory import free_bytes, has_room
@@ -94,7 +95,9 @@ def pack_to_keep(block: Block, targets: Targets, n_parts: int) -> Tiles | None:
 def packed_rows(block: Block, targets: Targets, n_parts: int) -> Tiles:
     rows = block.rows
     packed = Tiles.empty(len(rows), targets.frame.d, n_parts)
-    return packed.fill("pack_rows", rows.dtype, targets.frame, rows, len(rows), None, None)
+    return packed.fill(
+        "pack_rows", unit_for(rows), targets.frame, *stored(rows), len(rows), None, None
+    )
 
 
 def search(
@@ -127,8 +130,8 @@ def search(
             collect = kernel("collect", storage, size // GATHERED_BY_A_THREAD)
             collect(size, *among, own.labels, *doubtful, *queue)
         if screens:
-            kernel("settle", storage, size * PARTIAL_SUMS)(
-                rows, d, targets.exact, scale, *doubtful, lists, *own
+            kernel("settle", unit_for(rows), size * PARTIAL_SUMS)(
+                *stored(rows), d, targets.exact, scale, *doubtful, lists, *own
             )
         _search_all(rows, targets, queue, own)
     return bounds, sizes[:4]
@@ -140,8 +143,8 @@ def _search_all(rows: DeviceArray, targets: Targets, queue: Queue, bounds: GpuBo
     n_threads = min(padded(k * PARTIAL_SUMS, launch.WARP_SIZE), launch.LARGEST_BLOCK)
     at_once = card().n_multiprocessors * 2 * launch.LARGEST_BLOCK // n_threads
     n_blocks = min(len(rows), launch.MAX_BLOCKS, at_once)
-    launch.kernel_on_grid("search_all", rows.dtype, n_blocks, n_threads)(
-        rows, d, targets.exact, k, targets.frame.scale, *queue, *bounds
+    launch.kernel_on_grid("search_all", unit_for(rows), n_blocks, n_threads)(
+        *stored(rows), d, targets.exact, k, targets.frame.scale, *queue, *bounds
     )
 
 

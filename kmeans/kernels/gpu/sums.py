@@ -10,6 +10,7 @@ import numpy as np
 
 from kmeans.kernels.arrays import DeviceArray, finished
 from kmeans.kernels.exact.integer_sums import N_BINS, Grid, total_of_bins
+from kmeans.kernels.gpu.divided import stored, unit_for
 from kmeans.kernels.gpu.launch import current_stream, kernel, slabs_reading, team_size
 from kmeans.kernels.gpu.transfer import Reading, fetch, upload
 from kmeans.kernels.interface import MOST_FOR_THE_HOST, Block
@@ -99,8 +100,8 @@ def moved(
             None if array is None else array[start:stop]
             for array in (block.rows, block.weights, old, new)
         )
-        kernel("move_sums", block.rows.dtype, stop - start)(
-            team_size(d), rows, stop - start, d, *columns, *sums
+        kernel("move_sums", unit_for(rows), stop - start)(
+            team_size(d), *stored(rows), stop - start, d, *columns, *sums
         )
     return copies
 

@@ -59,7 +59,8 @@ import cupy
 import numpy as np
 
 from kmeans.kernels.arrays import DeviceArray
-from kmeans.kernels.gpu.compiler import TENSOR_SCREENS
+from kmeans.kernels.gpu.compiler import TENSOR_SCREENS, Unit, reading
+from kmeans.kernels.gpu.divided import stored, unit_for
 from kmeans.kernels.gpu.frame import CHUNK, GpuFrame, padded
 from kmeans.kernels.gpu.launch import card, kernel, kernel_on_grid, team_size
 from kmeans.kernels.gpu.slab import GpuBounds, Queue
@@ -117,10 +118,10 @@ class Tiles(NamedTuple):
         assert start % TILE == 0
         return Tiles(*(array[start : padded(stop, TILE)] for array in self))
 
-    def fill(self, name: str, storage: np.dtype, frame: GpuFrame, *source: object) -> Tiles:
-        """Queue the kernel `name` of pack.cu, which is compiled for rows of that `storage`."""
+    def fill(self, name: str, unit: Unit, frame: GpuFrame, *source: object) -> Tiles:
+        """Queue the kernel `name` of pack.cu."""
         team, norm_errors = _team(frame.d), errors(frame.d, self.n_parts)[1:]
-        kernel(name, storage, len(self.pairs) * team)(
+        kernel(name, unit, len(self.pairs) * team)(
             *source, team, *frame.arguments, self.n_parts, *norm_errors, *self
         )
         return self
@@ -130,7 +131,7 @@ def pack_centroids(centroids: DeviceArray, frame: GpuFrame, like: np.dtype) -> T
     """Float64 `centroids` for both screens, by the kernels for rows of dtype `like`."""
     k, d = centroids.shape
     n = padded(k, _launch_shape().n_centroids)
-    return Tiles.empty(n, d, SPLIT).fill("pack_centroids", like, frame, centroids, k, n)
+    return Tiles.empty(n, d, SPLIT).fill("pack_centroids", reading(like), frame, centroids, k, n)
 
 
 class TensorScreen:
@@ -143,7 +144,7 @@ class TensorScreen:
     def apply(self, rows: DeviceArray, queue: Queue, bounds: GpuBounds, lists: DeviceArray) -> None:
         """Pack the queued rows, and score them."""
         packed = Tiles.empty(len(rows), self._frame.d, self.n_parts)
-        packed.fill("pack_rows", rows.dtype, self._frame, rows, len(rows), *queue)
+        packed.fill("pack_rows", unit_for(rows), self._frame, *stored(rows), len(rows), *queue)
         self._score(packed, packed, -1, queue, bounds, lists)
 
     def apply_kept(

@@ -1,6 +1,6 @@
 // The kernel that finds the highest and lowest bits that any value has set.
 
-#include "values.cuh"
+#include "rows.cuh"
 
 constexpr i64 LARGEST_I64 = 0x7fffffffffffffff;
 
@@ -31,7 +31,10 @@ __device__ inline void raise_to_highest(i64* maximum, i64 value) {
 
 // found[0] gets the bits of the largest size: as integers they sort like sizes, with NaN last.
 // found[1] gets LARGEST_I64 less the bits of the lowest set bit's worth. Both start at zero.
-KERNEL measure_extent(const Value* values, i64 count, i64* found) {
+KERNEL_OF(BLOCK_SIZE, ROOMY)
+measure_extent(const Value* values, const double* divisors, i64 n, i64 d, i64* found) {
+    const Rows rows{values, divisors, d};
+    const i64 count = n * d;
     const bool is_aligned = Run<Value>::is_aligned(values, 0);
     Bits largest = 0;
     Real finest = infinity();
@@ -39,9 +42,12 @@ KERNEL measure_extent(const Value* values, i64 count, i64* found) {
         const auto run = is_aligned && i + RUN <= count
                              ? Run<Value>::at<true>(values + i)
                              : Run<Value>::at<false>(values + i, int(min(count - i, i64(RUN))));
+        i64 row = i / d;
+        int column = int(i % d);
 #pragma unroll
-        for (const Value value : run.values) {
-            const Real size = fabs(widen<Real>(value));
+        for (const Value stored : run.values) {
+            const Real size = fabs(widen<Real>(rows[row].canonical(stored, column)));
+            if (++column == d) column = 0, row = min(row + 1, n - 1);
             const auto bits = recast<Bits>(size);
             // Clearing the lowest set bit takes away its worth; from a power of two, at least half.
             const Real taken = size - recast<Real>(bits & (bits - 1));

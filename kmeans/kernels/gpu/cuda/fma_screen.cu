@@ -45,7 +45,7 @@ template <int WIDTH> struct alignas(16) Floats {
 };
 
 struct FmaScreen {
-    const Value* rows;
+    Rows rows;
     Frame frame;
     const float *table, *biases;
     int k;
@@ -69,7 +69,7 @@ struct FmaScreen {
         Real norm = 0;
 #pragma unroll
         for (int j = 0; j < WIDTH - 1; ++j) {
-            const Real value = j < frame.d ? widen<Real>(rows[i64(row) * frame.d + j]) : 0;
+            const Real value = j < frame.d ? widen<Real>(rows[row][j]) : 0;
             const Real a = fused(value, frame.scale, -frame.centre[j]);
             point[j] = float(a);
             norm = fused(a, a, norm);
@@ -104,9 +104,9 @@ struct FmaScreen {
         constexpr int SHARED = 4, WIDTH = SHARED * RUN;
         const Team team = Team::in_step(SHARED);
         const int n_chunks = (frame.d + WIDTH - 1) / WIDTH;
-        const Value* shared[SHARED];
+        int shared[SHARED];
 #pragma unroll
-        for (int r = 0; r < SHARED; ++r) shared[r] = rows + i64(team.from(r, own)) * frame.d;
+        for (int r = 0; r < SHARED; ++r) shared[r] = team.from(r, own);
 
         Ranking ranking;
         Real norm = 0;
@@ -117,12 +117,19 @@ struct FmaScreen {
             Real squares[SHARED] = {};
 #pragma unroll 1
             for (int chunk = 0; chunk < n_chunks; ++chunk, factors += GROUP * SHARED) {
-                Run<Real> runs[SHARED];
+                const int start = chunk * WIDTH + team.member * RUN;
+                Run<Value> stored[SHARED];  // first, as no read can pass a division's branch
 #pragma unroll
                 for (int r = 0; r < SHARED; ++r) {
-                    const int j = chunk * WIDTH + team.member * RUN;
-                    runs[r] = frame.centred<Real, ALIGNED>(shared[r], j);
-                    add_squares(squares[r], runs[r]);
+                    stored[r] = frame.read<ALIGNED>(rows[shared[r]], start);
+                }
+                Run<float> runs[SHARED];
+#pragma unroll
+                for (int r = 0; r < SHARED; ++r) {
+                    const auto run = frame.centred<Real>(rows[shared[r]], start, stored[r]);
+                    add_squares(squares[r], run);
+#pragma unroll
+                    for (int j = 0; j < RUN; ++j) runs[r].values[j] = float(run.values[j]);
                 }
 #pragma unroll
                 for (int c = 0; c < GROUP; ++c) {
@@ -131,8 +138,7 @@ struct FmaScreen {
                     for (int j = 0; j < RUN; ++j) {
 #pragma unroll
                         for (int r = 0; r < SHARED; ++r) {
-                            const float a = float(runs[r].values[j]);
-                            sums[c][r] = fmaf(a, centroid.values[j], sums[c][r]);
+                            sums[c][r] = fmaf(runs[r].values[j], centroid.values[j], sums[c][r]);
                         }
                     }
                 }
@@ -148,10 +154,12 @@ struct FmaScreen {
 };
 
 // `width` is 4, 8 or 16, and above d.
-KERNEL_OF(BLOCK_SIZE, 3)
-screen_short_rows(const Value* rows, i64 d, double scale, const Real* centre, double e, double t,
-                  i64 width, const float* table, const float* biases, i64 k, const int* open_rows,
-                  const int* n_open, int* labels, float* upper, float* lower, int* lists) {
+KERNEL_OF(BLOCK_SIZE, ROOMY ? ROOMY : 3)
+screen_short_rows(const Value* values, const double* divisors, i64 d, double scale,
+                  const Real* centre, double e, double t, i64 width, const float* table,
+                  const float* biases, i64 k, const int* open_rows, const int* n_open, int* labels,
+                  float* upper, float* lower, int* lists) {
+    const Rows rows{values, divisors, d};
     const FmaScreen screen{
         rows, {d, scale, centre}, table, biases, int(k), {e, t}, {labels, upper, lower}, lists};
     for (i64 i = thread_number(); i < *n_open; i += thread_count()) {
@@ -163,12 +171,14 @@ screen_short_rows(const Value* rows, i64 d, double scale, const Real* centre, do
 
 // `width` is 32. Asking for only two blocks a multiprocessor keeps the sums in registers.
 KERNEL_OF(128, 2)
-screen_long_rows(const Value* rows, i64 d, double scale, const Real* centre, double e, double t,
-                 i64, const float* table, const float* biases, i64 k, const int* open_rows,
-                 const int* n_open, int* labels, float* upper, float* lower, int* lists) {
+screen_long_rows(const Value* values, const double* divisors, i64 d, double scale,
+                 const Real* centre, double e, double t, i64, const float* table,
+                 const float* biases, i64 k, const int* open_rows, const int* n_open, int* labels,
+                 float* upper, float* lower, int* lists) {
+    const Rows rows{values, divisors, d};
     const FmaScreen screen{
         rows, {d, scale, centre}, table, biases, int(k), {e, t}, {labels, upper, lower}, lists};
-    const bool is_aligned = Run<Value>::is_aligned(rows, d);
+    const bool is_aligned = Run<Value>::is_aligned(values, d);
     const i64 n = *n_open;
     for (i64 i = thread_number(); i / WARP_SIZE * WARP_SIZE < n; i += thread_count()) {
         const int own = open_rows[min(i, n - 1)];

@@ -16,19 +16,22 @@ struct Packer {
     unsigned* pairs;
     float* terms;
 
-    // The team packs `vector`, or padding if that is null, into place `i`.
-    template <typename Exact, bool ALIGNED, typename Number>
-    __device__ void pack(const Number* vector, i64 i) const {
+    // The team packs `vector` into place `i`.
+    template <typename Exact, bool ALIGNED, typename Features>
+    __device__ void pack(Features vector, i64 i) const {
         const int n_chunks = (frame.d + CHUNK - 1) / CHUNK, n_pieces = n_chunks * PIECES;
+        const auto centred = [&](int j) {
+            return frame.centred<Exact>(vector, j, frame.read<ALIGNED>(vector, j));
+        };
         Exact norm = 0;
 #pragma unroll 2
-        for (int piece = team.member; vector && piece < n_pieces; piece += team.size) {
-            add_squares(norm, frame.centred<Exact, ALIGNED>(vector, piece * RUN));
+        for (int piece = team.member; vector.values && piece < n_pieces; piece += team.size) {
+            add_squares(norm, centred(piece * RUN));
         }
         norm = team.sum(norm);
         const float unit = fmaxf(sqrtf(float(norm)) * (1 / PACKED_NORM), 0x1p-62f);
         if (team.member == 0) {
-            const float bias = vector ? errors.bias(norm) : OUT_OF_REACH;
+            const float bias = vector.values ? errors.bias(norm) : OUT_OF_REACH;
             reinterpret_cast<Terms*>(terms)[i] = {unit, bias};
         }
 
@@ -37,7 +40,7 @@ struct Packer {
 #pragma unroll 1
         for (int piece = team.member; piece < n_pieces; piece += team.size) {
             Run<Exact> run = {};
-            if (vector) run = frame.centred<Exact, ALIGNED>(vector, piece * RUN);
+            if (vector.values) run = centred(piece * RUN);
             Piece* out = tile + i64(piece / PIECES) * PIECES_PER_CHUNK;
             out += place_of(int(i % TILE), piece % PIECES);
             float rest[RUN];
@@ -62,15 +65,17 @@ struct Packer {
 };
 
 // Pack the queued rows or, with no queue, all `n_rows`.
-KERNEL pack_rows(const Value* rows, i64 n_rows, const int* open_rows, const int* n_open,
-                 i64 team_size, i64 d, double scale, const Real* centre, i64 n_parts, double e,
-                 double t, unsigned* pairs, float* terms) {
+KERNEL_OF(BLOCK_SIZE, ROOMY)
+pack_rows(const Value* values, const double* divisors, i64 n_rows, const int* open_rows,
+          const int* n_open, i64 team_size, i64 d, double scale, const Real* centre, i64 n_parts,
+          double e, double t, unsigned* pairs, float* terms) {
+    const Rows rows{values, divisors, d};
     const Team team(team_size);
     const Packer packer{team, {d, scale, centre}, int(n_parts), {e, t}, pairs, terms};
-    const bool is_aligned = Run<Value>::is_aligned(rows, d);
+    const bool is_aligned = Run<Value>::is_aligned(values, d);
     const int n = open_rows ? *n_open : int(n_rows);
     for (i64 i = team.number(); i < (n + TILE - 1) / TILE * TILE; i += team.count()) {
-        const Value* row = i < n ? rows + (open_rows ? open_rows[i] : i) * d : nullptr;
+        const Row row = i < n ? rows[open_rows ? open_rows[i] : i] : Row{};
         if (is_aligned) packer.pack<Real, true>(row, i);
         else packer.pack<Real, false>(row, i);
     }
@@ -113,6 +118,6 @@ KERNEL pack_centroids(const double* centroids, i64 k, i64 n_places, i64 team_siz
     const Team team(team_size);
     const Packer packer{team, {d, scale, centre}, int(n_parts), {e, t}, pairs, terms};
     for (i64 c = team.number(); c < n_places; c += team.count()) {
-        packer.pack<double, false>(c < k ? centroids + c * d : nullptr, c);
+        packer.pack<double, false>(Vector<double>{c < k ? centroids + c * d : nullptr}, c);
     }
 }

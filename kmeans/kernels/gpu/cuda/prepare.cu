@@ -1,5 +1,5 @@
 // Canonical rows from (n, d) given ones. The arithmetic is that of preparation.py, step for step.
-// `fill` stands in for NaN, and `divisors` scale the columns. Each is (d,), or null.
+// `fill` stands in for NaN, and `scale` divides the columns. Each is (d,), or null.
 
 #include "canonical.cuh"
 
@@ -16,45 +16,65 @@ __device__ inline double shrinker(double size) {
     return __longlong_as_double(field > 0 ? field << 52 : 1LL << (51 + field));
 }
 
+// The length of a row whose d features are `value(j)`, once they are multiplied by the factor.
+template <typename Feature>
+__device__ inline DivisorFor<double> length_of(Feature value, int d, bool is_wide) {
+    const Team team(PARTIAL_SUMS);
+    double factor = 1, partial_sum = 0;
+    if (is_wide) {  // narrower values have squares that neither overflow nor vanish
+        double size = 0;
+        for (int j = team.member; j < d; j += PARTIAL_SUMS) size = max(fabs(value(j)), size);
+        factor = shrinker(team.maximum(size));
+    }
+#pragma unroll 4
+    for (int j = team.member; j < d; j += PARTIAL_SUMS) {
+        const double shrunk = value(j) * factor;
+        partial_sum = fma(shrunk, shrunk, partial_sum);
+    }
+    return {sqrt(team.sum(partial_sum)), factor};
+}
+
+KERNEL row_divisors(const Value* rows, i64 n, i64 d, double* divisors) {
+    const Team team(PARTIAL_SUMS);
+    for (i64 i = team.number(); i < n; i += team.count()) {
+        const auto value = [&](int j) { return widen(rows[i * d + j]); };
+        const auto [size, factor] = length_of(value, int(d), sizeof(Value) == 8);
+        if (team.member == 0) reinterpret_cast<Divisor*>(divisors)[i] = Divisor::of(size, factor);
+    }
+}
+
+KERNEL column_divisors(const double* sizes, i64 d, double* divisors) {
+    for (i64 j = thread_number(); j < d; j += thread_count()) {
+        reinterpret_cast<Divisor*>(divisors)[j] = Divisor::of(sizes[j], 1);
+    }
+}
+
 template <typename Result>
 __device__ inline void prepare(const Value* rows, i64 n, int d, const double* fill,
-                               const double* divisors, bool is_cosine, Result* results) {
+                               const double* scale, bool is_cosine, Result* results) {
     const Team team(PARTIAL_SUMS);
     for (i64 i = team.number(); i < n; i += team.count()) {
         const auto value = [&](int j) { return filled(rows[i * d + j], fill, j); };
-        double factor = 1, length = 1;
-        // Narrower values have squares that neither overflow nor vanish, so no factor shows.
-        if (is_cosine && (sizeof(Value) == 8 || fill)) {
-            double size = 0;
-            for (int j = team.member; j < d; j += PARTIAL_SUMS) size = max(fabs(value(j)), size);
-            factor = shrinker(team.maximum(size));
-        }
-        if (is_cosine) {
-            double partial_sum = 0;
-#pragma unroll 4
-            for (int j = team.member; j < d; j += PARTIAL_SUMS) {
-                const double shrunk = value(j) * factor;
-                partial_sum = fma(shrunk, shrunk, partial_sum);
-            }
-            length = sqrt(team.sum(partial_sum));
-        }
+        DivisorFor<double> divisor{1, 1};
+        if (is_cosine) divisor = length_of(value, d, sizeof(Value) == 8 || fill);
 #pragma unroll 1
         for (int j = team.member; j < d; j += PARTIAL_SUMS) {
-            results[i * d + j] = Result(value(j) * factor / (divisors ? divisors[j] : length));
+            if (scale) divisor.size = scale[j];
+            results[i * d + j] = Result(divisor.quotient(value(j)));
         }
     }
 }
 
 KERNEL_OF(BLOCK_SIZE, 4)
-prepare_float32(const Value* rows, i64 n, i64 d, const double* fill, const double* divisors,
+prepare_float32(const Value* rows, i64 n, i64 d, const double* fill, const double* scale,
                 i64 is_cosine, float* results) {
-    prepare(rows, n, int(d), fill, divisors, is_cosine, results);
+    prepare(rows, n, int(d), fill, scale, is_cosine, results);
 }
 
 KERNEL_OF(BLOCK_SIZE, 4)
-prepare_float64(const Value* rows, i64 n, i64 d, const double* fill, const double* divisors,
+prepare_float64(const Value* rows, i64 n, i64 d, const double* fill, const double* scale,
                 i64 is_cosine, double* results) {
-    prepare(rows, n, int(d), fill, divisors, is_cosine, results);
+    prepare(rows, n, int(d), fill, scale, is_cosine, results);
 }
 
 // Say of each row what it has. A hole that is not filled counts as a direction.

@@ -39,9 +39,11 @@ collect(i64 n, const int* open_rows, const int* n_open, const int* labels, int* 
     Queue{left_rows, n_left}.gather(n, open_rows, marked(LEFT));
 }
 
-KERNEL settle(const Value* rows, i64 d, const double* centroids, double scale,
-              const int* doubtful_rows, const int* n_doubtful, const int* candidates, int* labels,
-              float* upper, float* lower) {
+KERNEL_OF(BLOCK_SIZE, ROOMY)
+settle(const Value* values, const double* divisors, i64 d, const double* centroids, double scale,
+       const int* doubtful_rows, const int* n_doubtful, const int* candidates, int* labels,
+       float* upper, float* lower) {
+    const Rows rows{values, divisors, d};
     const Team team(PARTIAL_SUMS);
     for (i64 i = team.number(); i < *n_doubtful; i += team.count()) {
         const int row = doubtful_rows[i], *list = candidates + i64(row) * MAX_CANDIDATES;
@@ -54,7 +56,7 @@ KERNEL settle(const Value* rows, i64 d, const double* centroids, double scale,
         Nearest nearest = Nearest::alone(infinity(), 0);
         for (; taken != 0; taken &= taken - 1) {
             const int c = list[__ffs(taken) - 1];
-            const double distance = canonical_distance(rows + row * d, centroids + c * d, d);
+            const double distance = canonical_distance(rows[row], centroids + c * d, d);
             nearest.merge(Nearest::alone(distance, c));
         }
         if (team.member == 0) nearest.record({labels, upper, lower}, row, scale, lower[row]);
@@ -62,16 +64,18 @@ KERNEL settle(const Value* rows, i64 d, const double* centroids, double scale,
 }
 
 // The plain kernel, which rules nothing out. Few rows come here, so each gets a whole block.
-KERNEL_OF(LARGEST_BLOCK)
-search_all(const Value* rows, i64 d, const double* centroids, i64 k, double scale,
-           const int* open_rows, const int* n_open, int* labels, float* upper, float* lower) {
+KERNEL_OF(LARGEST_BLOCK, ROOMY / 2)
+search_all(const Value* values, const double* divisors, i64 d, const double* centroids, i64 k,
+           double scale, const int* open_rows, const int* n_open, int* labels, float* upper,
+           float* lower) {
+    const Rows rows{values, divisors, d};
     __shared__ Nearest of_team[LARGEST_BLOCK / PARTIAL_SUMS];
     const int team = threadIdx.x / PARTIAL_SUMS, n_teams = blockDim.x / PARTIAL_SUMS;
     for (i64 i = blockIdx.x; i < *n_open; i += gridDim.x) {
         const int row = open_rows[i];
         Nearest nearest = Nearest::alone(infinity(), 0);
         for (int c = team; c < k; c += n_teams) {
-            const double distance = canonical_distance(rows + row * d, centroids + c * d, d);
+            const double distance = canonical_distance(rows[row], centroids + c * d, d);
             nearest.merge(Nearest::alone(distance, c));
         }
         if (threadIdx.x % PARTIAL_SUMS == 0) of_team[team] = nearest;

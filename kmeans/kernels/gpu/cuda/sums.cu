@@ -3,7 +3,7 @@
 // Atomics on one address wait for each other, so neighbouring items go to different copies of the
 // sums, which the caller adds up.
 
-#include "values.cuh"
+#include "rows.cuh"
 
 constexpr int N_BINS = 2048;  // both as in integer_sums.py
 constexpr int BIN_SPLIT = 26;
@@ -24,9 +24,10 @@ __device__ inline i64 take_digit(double& value, double rounder) {
 // A copy is the (k, 2) rows that each cluster gained and lost, and then its (k, n_limbs, d) sums.
 // `weights` is null if every weight is 1, and `old_labels` if no row was in a cluster.
 KERNEL_OF(BLOCK_SIZE, 3)
-move_sums(i64 team_size, const Value* __restrict__ rows, i64 n, i64 d, const double* weights,
-          const int* old_labels, const int* labels, const double* __restrict__ rounders,
-          i64 n_limbs, i64 k, i64* copies, i64 n_copies) {
+move_sums(i64 team_size, const Value* __restrict__ values, const double* __restrict__ divisors,
+          i64 n, i64 d, const double* weights, const int* old_labels, const int* labels,
+          const double* __restrict__ rounders, i64 n_limbs, i64 k, i64* copies, i64 n_copies) {
+    const Rows rows{values, divisors, d};
     const Team team(team_size);
     i64* counts = copies + team.number() % n_copies * k * (2 + n_limbs * d);
     i64* sums = counts + 2 * k;
@@ -43,7 +44,6 @@ move_sums(i64 team_size, const Value* __restrict__ rows, i64 n, i64 d, const dou
             const i64 source = team.from(member, own_source);
             const i64 target = team.from(member, own_target);
             const double weight = weights ? weights[first + member] : 1.0;
-            const Value* row = rows + (first + member) * d;
             const auto move = [&](int j, double value) {
                 double product = weight * value;
                 double remainder = fma(weight, value, -product);
@@ -55,18 +55,7 @@ move_sums(i64 team_size, const Value* __restrict__ rows, i64 n, i64 d, const dou
                     if (source >= 0) add_to(sums + (source * n_limbs + limb) * d + j, -digit);
                 }
             };
-            constexpr int AHEAD = 4;  // reads in flight
-            for (int start = team.member; start < d; start += AHEAD * team.size) {
-                Value values[AHEAD] = {};
-#pragma unroll
-                for (int i = 0, j = start; i < AHEAD; ++i, j += team.size) {
-                    if (j < d) values[i] = row[j];
-                }
-#pragma unroll
-                for (int i = 0, j = start; i < AHEAD; ++i, j += team.size) {
-                    if (j < d) move(j, widen(values[i]));
-                }
-            }
+            rows[first + member].each<4>(team.member, int(d), team.size, move);
         }
     }
 }
