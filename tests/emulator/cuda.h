@@ -117,6 +117,8 @@ static inline unsigned __ballot_sync(unsigned lanes, int answer) {
     return meetings::meet(lanes, meetings::VOTE, answer != 0);
 }
 
+static inline void __syncwarp() { __ballot_sync(~0u, 0); }
+
 static inline void __syncthreads() {
     if (++meetings::n_at_barrier < blockDim.x) return fibers::sleep();
     meetings::n_at_barrier = 0;

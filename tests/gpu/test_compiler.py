@@ -60,6 +60,7 @@ def test_every_kernel_compiles_as_written_and_without_spills(unit, architecture)
     elif unit in compiler.TENSOR_SCREENS.values():
         found = set(re.findall(r"\b\w*mma\.\w+|cp\.async\.(?:cg|bulk)", binary.ptx))
         expected = MATRIX_INSTRUCTIONS.get(architecture, {"mma.sync", "cp.async.cg"})
+        expected = expected | {"cp.async.cg"} if expected and "halves" in unit.files else expected
         assert found - {"wgmma.fence", "wgmma.commit_group", "wgmma.wait_group"} == expected
         assert "Performance Loss" not in binary.log
         if architecture == "sm_90a":  # its warpgroups share out exactly these among themselves

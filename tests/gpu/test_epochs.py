@@ -169,7 +169,7 @@ def test_no_packing_is_kept_without_room_or_for_predictions(stand_in, packings, 
     from kmeans.kernels.gpu import search
 
     model = fit(ROWS, 50, device="cpu")
-    monkeypatch.setattr(search, "packed_rows", None)
+    monkeypatch.setattr(search, "packed", None)
     model.predict(ROWS, device="gpu")
     monkeypatch.setattr(stand_in.cuda.runtime, "memGetInfo", lambda: (2**29 + 100, 2**31))
     assert reference.bits(fit(ROWS, 50, device="gpu")) == reference.bits(model)

@@ -11,6 +11,7 @@ import pytest
 from kmeans.algorithms.seeding.greedy import greedy_kmeans_plus_plus
 from kmeans.engine.points import Host
 from kmeans.engine.schedulers import Threads
+from kmeans.engine.shares import Visit
 from kmeans.kernels.devices import kernels_for
 from kmeans.kernels.exact.integer_sums import COUNTING, Grid
 from kmeans.kernels.exact.randomness import Stream
@@ -55,6 +56,17 @@ def use_every_kernel(gpu, n, d, k):
     means.step(queued, centroids + 1, course)
 
 
+def use_the_kernels_of_unprepared_rows(gpu, n, d, k):
+    """Those of divided rows run in their self-test, and so need no more here."""
+    from kmeans.kernels.gpu.search import assign
+
+    rows = np.random.default_rng(0).normal(size=(n + k, d)).astype("f2")
+    hint = assign(block_on(gpu, rows[:n]), rows[n:].astype("f4"), None)
+    assert hint.kept.n_parts == 0
+    for preparation in Preparation("cosine"), Preparation(scale=np.ones(d)):
+        assert gpu.extent(Visit(gpu, rows, preparation=preparation).rows).largest > 0
+
+
 def use_the_kernels_of_samples(gpu, n, d, k):
     """Each kernel's self-test runs here too, on sizes of its own."""
     rows = gpu.adopt(reference.blobs(n, d, 3))
@@ -87,10 +99,12 @@ if __name__ == "__main__":
             use_every_kernel(kernels, *shape)
         for shape in SHAPES[:3]:
             use_the_kernels_of_samples(kernels, *shape)
+        use_the_kernels_of_unprepared_rows(kernels, 131, 96, 49)
         cupy.cuda.Device.compute_capability = "90"
         with cupy.cuda.Device(1):
             for shape in SHAPES[-3:]:
                 use_every_kernel(kernels, *shape)
+            use_the_kernels_of_unprepared_rows(kernels, 131, 96, 49)
         print("clean", flush=True)
         ones, past_the_end = np.ones((1, 3), "f4"), kernels.xp.ones(1, np.int32)
         kernels.distances(block_on(kernels, ones), ones, past_the_end)

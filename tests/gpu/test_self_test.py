@@ -43,7 +43,7 @@ def test_tensor_cores_that_keep_one_bit_less_than_the_proof_assumes():
 @pytest.mark.parametrize(
     ("right", "wrong"),
     [
-        ("tile == 0 || !ring.holds(step)", "tile == 0"),
+        ("tile == 0 || !holds(step)", "tile == 0"),
         ("pipeline.ring.next_rows();", ""),
     ],
     ids=["rows are not fetched again", "slots do not rotate"],

@@ -62,6 +62,7 @@ BY_LABEL = reading(np.dtype(np.float64))._replace(files=("by_label",))
 MEANS = reading(np.dtype(np.float64))._replace(files=("means", "placing"))
 SPARSE = BY_LABEL._replace(files=("sparse_screen",))
 TENSOR_SCREENS = {parts: Unit(("tensor_screen",), f"N_PARTS {parts}") for parts in (1, 2)}
+TENSOR_SCREENS[0] = Unit(("halves", "tensor_screen"), "N_PARTS 0")  # for rows that lie in place
 
 
 def sources() -> dict[str, str]:

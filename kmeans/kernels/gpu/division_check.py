@@ -15,9 +15,9 @@ from kmeans.kernels.gpu import measures, sums
 from kmeans.kernels.gpu.divided import Divisors
 from kmeans.kernels.gpu.fingerprint import fingerprint
 from kmeans.kernels.gpu.samples import GpuSamples
-from kmeans.kernels.gpu.search import packed_rows, search
+from kmeans.kernels.gpu.search import search
 from kmeans.kernels.gpu.targets import Centroids
-from kmeans.kernels.gpu.tensor_screen import SPLIT
+from kmeans.kernels.gpu.tensor_screen import SPLIT, packed
 from kmeans.kernels.gpu.transfer import upload
 from kmeans.kernels.gpu.verdict import require
 from kmeans.kernels.interface import Block
@@ -60,7 +60,7 @@ def _results(rows: DeviceArray, centroids: np.ndarray) -> Iterator[tuple[str, De
     if d < WIDTHS[-2]:
         return
     labels, exact = bounds.labels, targets.exact
-    yield from (("pack_rows", array) for array in packed_rows(block, targets, SPLIT))
+    yield from (("pack_rows", array) for array in packed(rows, targets.frame, SPLIT))
     yield "measure_extent", astuple(measures.extent(rows))
     yield "label_distances", measures.to_own(rows, exact, labels, cupy.empty(N_ROWS, np.float64))
     yield "all_distances", measures.to_all(rows, exact, cupy.empty((N_ROWS, k), np.float64))

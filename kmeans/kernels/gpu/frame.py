@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from kmeans.kernels.gpu.transfer import upload
 
 CHUNK = 32  # features; as in tiles.cuh
 NEAR = 1.5  # radii: a centre this far off makes the centroids' norms at most 2.5 times too long
+NEAR_ZERO = 0.5  # likewise for rows that are not centred, which saves only their packing
 
 
 def padded(count: int, multiple: int) -> int:
@@ -38,6 +39,9 @@ class Middle(NamedTuple):
         sample = np.sort(some_of(squares))
         return cls(point, math.sqrt(sample[len(sample) // 2]))
 
+    def is_within(self, radii: float, point: np.ndarray) -> bool:
+        return math.sqrt(_squares(point, self.point)) <= radii * self.radius
+
 
 def _squares(vectors: np.ndarray, point: np.ndarray) -> np.ndarray:
     with np.errstate(all="ignore"):  # they only choose between frames that are all correct
@@ -52,6 +56,7 @@ class GpuFrame:
     scale: float
     centre: DeviceArray  # padded with zeros to whole chunks
     origin: np.ndarray  # the same point on the host, and not scaled
+    is_for_halves: bool = False  # the centre is zero, so that float16 rows need no packing
 
     @classmethod
     def of(cls, centroids: np.ndarray, largest: float, storage: np.dtype) -> GpuFrame:
@@ -63,12 +68,18 @@ class GpuFrame:
         whole[:d] = centre * (fitted / scale)
         return cls(d, fitted, upload(whole, real), centre / scale)
 
+    @classmethod
+    def for_halves(cls, d: int, largest: float) -> GpuFrame:
+        """The frame at zero. Beyond these scales, products of unpacked rows could leave float32."""
+        frame = cls.of(np.zeros((1, d)), largest, np.dtype(np.float16))
+        return replace(frame, is_for_halves=1 <= frame.scale <= 2.0**64)
+
     @property
     def arguments(self) -> tuple[int, float, DeviceArray]:
         return self.d, self.scale, self.centre
 
     def is_near(self, middle: Middle) -> bool:
-        return math.sqrt(_squares(self.origin, middle.point)) <= NEAR * middle.radius
+        return middle.is_within(NEAR_ZERO if self.is_for_halves else NEAR, self.origin)
 
     @property
     def is_usable(self) -> bool:

@@ -23,7 +23,7 @@ from kmeans.kernels.gpu.launch import PARTIAL_SUMS, card, kernel, paced, team_si
 from kmeans.kernels.gpu.memory import free_bytes, has_room
 from kmeans.kernels.gpu.slab import GATHERED_BY_A_THREAD, MAX_CANDIDATES, GpuBounds, Queue
 from kmeans.kernels.gpu.targets import Centroids, Targets
-from kmeans.kernels.gpu.tensor_screen import SPLIT_COST, TILE, TensorScreen, Tiles
+from kmeans.kernels.gpu.tensor_screen import SPLIT_COST, TILE, TensorScreen, Tiles, packed
 from kmeans.kernels.gpu.transfer import Reading
 from kmeans.kernels.interface import HINT_BYTES, Assignment, Block
 
@@ -75,8 +75,8 @@ def assign(block: Block, centroids: np.ndarray, hint: Assignment | None) -> GpuA
     with _scratch:
         if not (screens and isinstance(first := screens[0], TensorScreen)):
             kept = None
-        elif kept is None or kept.n_parts < first.n_parts:
-            kept = pack_to_keep(block, targets, first.n_parts)
+        elif kept is None or kept.n_parts < first.parts_for(block.rows):
+            kept = pack_to_keep(block, targets, first.parts_for(block.rows))
         bounds, tally = search(block, targets, screens, earlier, kept)
     return GpuAssignment(
         centroids, bounds.labels, resident, targets, bounds, Reading(tally), kept, split_epochs
@@ -89,15 +89,7 @@ def pack_to_keep(block: Block, targets: Targets, n_parts: int) -> Tiles | None:
     row_bytes = Tiles.row_bytes(d, n_parts)
     if HINT_BYTES + row_bytes > block.hint_bytes or not has_room(n * row_bytes):
         return None
-    return packed_rows(block, targets, n_parts)
-
-
-def packed_rows(block: Block, targets: Targets, n_parts: int) -> Tiles:
-    rows = block.rows
-    packed = Tiles.empty(len(rows), targets.frame.d, n_parts)
-    return packed.fill(
-        "pack_rows", unit_for(rows), targets.frame, *stored(rows), len(rows), None, None
-    )
+    return packed(block.rows, targets.frame, n_parts)
 
 
 def search(

@@ -13,11 +13,12 @@ from typing import TypeAlias
 import numpy as np
 
 from kmeans.kernels.gpu import fma_screen
+from kmeans.kernels.gpu.frame import GpuFrame
 from kmeans.kernels.gpu.launch import card
-from kmeans.kernels.gpu.search import packed_rows, search
+from kmeans.kernels.gpu.search import search
 from kmeans.kernels.gpu.slab import GpuBounds
-from kmeans.kernels.gpu.targets import Centroids
-from kmeans.kernels.gpu.tensor_screen import COARSE, PACKED_NORM, SPLIT, TILE
+from kmeans.kernels.gpu.targets import Centroids, Targets, may_stay_in_place
+from kmeans.kernels.gpu.tensor_screen import COARSE, PACKED_NORM, SPLIT, TILE, packed
 from kmeans.kernels.gpu.transfer import upload
 from kmeans.kernels.gpu.verdict import failure
 from kmeans.kernels.interface import Block
@@ -31,14 +32,22 @@ Case: TypeAlias = tuple[np.ndarray, np.ndarray]  # rows and centroids
 
 def require_sound_kernels(device: int, storage: np.dtype, k: int, d: int) -> None:
     """Raise RuntimeError unless the kernels for such a block pass on `device`, the current one."""
-    _check(device, storage, fma_screen.suits(k, d))
+    _check(device, storage, "fma" if fma_screen.suits(k, d) else "tensor")
+    if may_stay_in_place(storage, k, d):
+        _check(device, storage, "in place")
 
 
 @cache  # a failure is not cached, and so is raised on every call
-def _check(device: int, storage: np.dtype, is_fma: bool) -> None:
+def _check(device: int, storage: np.dtype, screens: str) -> None:
     busy = 2 * TILE * card().n_multiprocessors + 12  # rows: a block goes from tile to tile
-    if is_fma:  # each width, and long rows of both alignments
+    if screens == "fma":  # each width, and long rows of both alignments
         trials = [("fma", _ties(d, ONE_SWEEP), N_ROWS) for d in (3, 6, 15, 37, 40)]
+    elif screens == "in place":
+        trials = [
+            ("in place", _about_zero(32, TWO_SWEEPS), busy),
+            ("in place", _about_zero(544, TWO_SWEEPS), N_ROWS),
+            ("in place", _faint(), 8),
+        ]
     else:  # rows that a block holds, and rows that it fetches again
         trials = [
             ("coarse", _ties(20, TWO_SWEEPS), busy),
@@ -61,16 +70,23 @@ def _first_failure(name: str, rows: np.ndarray, centroids: np.ndarray, n: int) -
     block = Block(upload(np.resize(rows, (n, rows.shape[1])), rows.dtype), MAGNITUDE)
     nudged = centroids + np.random.default_rng(0).normal(0, 0.01, centroids.shape)
     before, after = (Centroids.of(each).for_block(block) for each in (nudged, centroids))
+    if name == "in place":
+        frame = GpuFrame.for_halves(rows.shape[1], MAGNITUDE)
+        after = Targets(Centroids.of(centroids), frame, after.purpose)
     squares = np.square(rows[:, np.newaxis] - centroids).sum(axis=2)
     distances = np.sqrt(squares) * after.frame.scale
 
     plain = search(block, after, [])[0]
     results = {"the plain kernel": plain}
     if name == "kept":  # scored where they are, and the near ties after copying
-        coarse, split = (packed_rows(block, after, n_parts) for n_parts in (COARSE, SPLIT))
+        coarse, split = (packed(block.rows, after.frame, n_parts) for n_parts in (COARSE, SPLIT))
         results["the screen of kept rows"] = search(block, after, [after.coarse], None, coarse)[0]
         results["gathering"] = search(block, after, [after.coarse], (after, plain), split)[0]
         results["one screen after the other"] = search(block, after, [after.coarse, after.split])[0]
+    elif name == "in place":  # all of them, and then a queue of the near ties
+        for earlier in None, (after, plain):
+            bounds = search(block, after, [after.coarse], earlier)[0]
+            results[f"the screen of {'queued ' if earlier else ''}rows in place"] = bounds
     else:
         earlier = (before, search(block, before, [])[0])
         results[f"the {name} screen"] = search(block, after, [getattr(after, name)])[0]
@@ -104,6 +120,17 @@ def _ties(d: int, k: int) -> Case:
     radii *= 1 + spreads[owners] * rng.random(k)
     directions = rng.choice([-1.0, 1.0], (k, d))
     return rng.permutation(rows), rng.permutation(rows[owners] + radii[:, np.newaxis] * directions)
+
+
+def _about_zero(d: int, k: int) -> Case:
+    rows, centroids = _ties(d, k)
+    return rows - 50, centroids - 50
+
+
+def _faint() -> Case:
+    """Rows of subnormal halves, which the tensor cores may take for zero."""
+    rows = np.random.default_rng(0).integers(-1023, 1024, (8, 64)) * 2.0**-24
+    return rows, rows
 
 
 def _crumbs() -> Case:

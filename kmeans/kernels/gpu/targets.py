@@ -13,8 +13,8 @@ import cupy
 import numpy as np
 
 from kmeans.kernels.arrays import DeviceArray, are_equal
-from kmeans.kernels.gpu.fma_screen import FmaScreen
-from kmeans.kernels.gpu.frame import GpuFrame, Middle
+from kmeans.kernels.gpu.fma_screen import FmaScreen, suits
+from kmeans.kernels.gpu.frame import CHUNK, NEAR_ZERO, GpuFrame, Middle
 from kmeans.kernels.gpu.launch import current_stream
 from kmeans.kernels.gpu.tensor_screen import COARSE, SPLIT, TensorScreen, Tiles, pack_centroids
 from kmeans.kernels.gpu.transfer import converted, upload
@@ -23,6 +23,11 @@ from kmeans.kernels.interface import Block
 _lock = threading.Lock()
 _known: weakref.WeakSet[Centroids] = weakref.WeakSet()  # weak, so the memory goes with the fit
 _numbers = itertools.count()
+
+
+def may_stay_in_place(storage: np.dtype, k: int, d: int) -> bool:
+    """Whether such rows go to the tensor cores, which could read them as they are."""
+    return storage == np.float16 and d % CHUNK == 0 and not suits(k, d)
 
 
 class Centroids:
@@ -92,12 +97,14 @@ class Centroids:
         with _lock:
             if purpose in self._targets:
                 return self._targets[purpose]
-        if earlier and earlier.purpose == purpose:
-            frame, middle = earlier.frame, self.middle
-            if not frame.is_near(middle):
-                frame = GpuFrame.of(middle.point[np.newaxis], magnitude, storage)
+        (k, d), is_known = self.shape, earlier is not None and earlier.purpose == purpose
+        if earlier and is_known and earlier.frame.is_near(self.middle):
+            frame = earlier.frame
+        elif may_stay_in_place(storage, k, d) and self.middle.is_within(NEAR_ZERO, np.zeros(d)):
+            frame = GpuFrame.for_halves(d, magnitude)
         else:
-            frame = GpuFrame.of(np.asarray(self), magnitude, storage)
+            among = self.middle.point[np.newaxis] if is_known else np.asarray(self)
+            frame = GpuFrame.of(among, magnitude, storage)
         with _lock:
             return self._targets.setdefault(purpose, Targets(self, frame, purpose))
 

@@ -48,6 +48,11 @@ multiples of N remain:
   most 2N + gG, so 124u. The share of gG in those is of a higher order.
 
 The rest, underflow included, is as in the proof for float32.
+
+Rows in place. If the frame's centre is zero, a float16 row x is its own high half, with s in place
+of p(a) as the first factor of P. It is not rounded, which frees a 2**-11 of g. Its unit is s/L
+times the larger of two lengths, and G grows with it. |x| + 2**-14 sqrt(m) covers values that are
+aligned as if they were 2**-14. For c subnormal values, sqrt(c)/8 makes that 2**-11 cover them.
 """
 
 from __future__ import annotations
@@ -67,8 +72,8 @@ from kmeans.kernels.gpu.slab import GpuBounds, Queue
 
 TILE = 128  # as in tiles.cuh
 PACKED_NORM = 16800  # likewise. Its square is just over a power of two, as the self-test needs
-CHUNK_BYTES = TILE * CHUNK * 2
-COARSE, SPLIT = 1, 2  # the halves that stand for one value
+CHUNK_BYTES, PIECE_BYTES = TILE * CHUNK * 2, 16
+IN_PLACE, COARSE, SPLIT = 0, 1, 2  # the packed halves that stand for one value
 PACKED_BY_A_THREAD = 16  # features: enough reads in flight, yet the row stays in the cache
 GATHERING_COST = 256  # of copying a packed row, in coarse scores
 SPLIT_COST = 3  # of a split score, likewise
@@ -90,7 +95,7 @@ WARPGROUPS = LaunchShape(384, 28 * CHUNK_BYTES + 256, 2 * TILE, 1)  # as in warp
 def errors(d: int, n_parts: int) -> tuple[float, float, float]:
     """The proof's g, e and t."""
     m, u = padded(d, CHUNK), 2.0**-24
-    of_product, of_norms = (3.125 * m + 32) * u + (n_parts == COARSE) * 2.0**-10, (m / 4 + 160) * u
+    of_product, of_norms = (3.125 * m + 32) * u + (n_parts != SPLIT) * 2.0**-10, (m / 4 + 160) * u
     return of_product / (1 - of_product), of_norms / (1 - of_norms), (d + 2) * 2.0**-120
 
 
@@ -127,6 +132,25 @@ class Tiles(NamedTuple):
         return self
 
 
+def packed(rows: DeviceArray, frame: GpuFrame, n_parts: int, queue: Queue | None = None) -> Tiles:
+    """The queued `rows`, or all of them. Those that stay `IN_PLACE` get only their terms."""
+    (n, d), which = rows.shape, queue or (None, None)
+    tiles = Tiles.empty(n, d, n_parts)
+    if n_parts != IN_PLACE:
+        return tiles.fill("pack_rows", unit_for(rows), frame, *stored(rows), n, *which)
+    kernel("measure_halves", TENSOR_SCREENS[IN_PLACE], n * _team(d))(
+        rows.view(np.uint32),
+        n,
+        *which,
+        _team(d),
+        d,
+        frame.scale,
+        *errors(d, COARSE)[1:],
+        tiles.terms,
+    )
+    return tiles
+
+
 def pack_centroids(centroids: DeviceArray, frame: GpuFrame, like: np.dtype) -> Tiles:
     """Float64 `centroids` for both screens, by the kernels for rows of dtype `like`."""
     k, d = centroids.shape
@@ -141,11 +165,15 @@ class TensorScreen:
         self._centroids, self._frame, self.n_parts = centroids, frame, n_parts
         self.n_scores, _, self._n_chunks, _ = centroids.pairs.shape  # for each row
 
+    def parts_for(self, rows: DeviceArray) -> int:
+        """The halves that this screen needs packed for each of these values."""
+        is_as_packed = self.n_parts == COARSE and self._frame.is_for_halves
+        return IN_PLACE if is_as_packed and rows.data.ptr % PIECE_BYTES == 0 else self.n_parts
+
     def apply(self, rows: DeviceArray, queue: Queue, bounds: GpuBounds, lists: DeviceArray) -> None:
-        """Pack the queued rows, and score them."""
-        packed = Tiles.empty(len(rows), self._frame.d, self.n_parts)
-        packed.fill("pack_rows", unit_for(rows), self._frame, *stored(rows), len(rows), *queue)
-        self._score(packed, packed, -1, queue, bounds, lists)
+        """Pack the queued rows if need be, and score them."""
+        tiles = packed(rows, self._frame, self.parts_for(rows), queue)
+        self._score(rows, tiles, tiles, -1, queue, bounds, lists)
 
     def apply_kept(
         self,
@@ -157,6 +185,9 @@ class TensorScreen:
         lists: DeviceArray,
     ) -> None:
         """Score the queued rows from their `kept` packing; or all, if that spares copying most."""
+        if kept.n_parts == IN_PLACE:
+            self._score(rows, kept, kept, -1, queue, bounds, lists)
+            return
         (n, d), team = rows.shape, _team(self._frame.d)
         n_kept, many = -1, n + 1  # the kernel cannot step over low halves that it does not need
         if kept.n_parts == self.n_parts:
@@ -175,10 +206,11 @@ class TensorScreen:
             self.n_parts,
             *copy,
         )
-        self._score(copy, kept, n_kept, Queue(queue.rows, n_screened), bounds, lists)
+        self._score(rows, copy, kept, n_kept, Queue(queue.rows, n_screened), bounds, lists)
 
     def _score(
         self,
+        rows: DeviceArray,
         copy: Tiles,
         kept: Tiles,
         n_kept: int,
@@ -188,10 +220,12 @@ class TensorScreen:
     ) -> None:
         n_threads, shared_bytes, _, per_multiprocessor = _launch_shape()
         n_blocks = min(len(kept.pairs) // TILE, per_multiprocessor * card().n_multiprocessors)
-        shape, unit = (self.n_scores // TILE, self._n_chunks), TENSOR_SCREENS[self.n_parts]
+        shape, unit = (self.n_scores // TILE, self._n_chunks), TENSOR_SCREENS[copy.n_parts]
+        if copy.n_parts == IN_PLACE:
+            copy = kept = Tiles(rows.view(np.uint32), kept.terms)
         scoring = *self._centroids, *shape, *errors(self._frame.d, self.n_parts)
         kernel_on_grid("tensor_screen", unit, n_blocks, n_threads, shared_bytes)(
-            *copy, *kept, n_kept, *scoring, *queue, *bounds, lists
+            *copy, *kept, n_kept, *scoring, self._frame.scale, *queue, *bounds, lists
         )
 
 

@@ -31,6 +31,10 @@ __device__ inline int mask_and_set(int bits, int mask, int low) {
 // Eight halves, which one instruction moves. A pair has its first half in the low bits.
 struct alignas(16) Piece {
     unsigned pairs[4];
+
+    __device__ Half at(int i) const {
+        return {static_cast<unsigned short>(pairs[i / 2] >> i % 2 * 16)};
+    }
 };
 
 #if __CUDA_ARCH__ >= 800

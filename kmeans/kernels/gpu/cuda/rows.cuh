@@ -25,8 +25,8 @@ template <> struct alignas(16) DivisorFor<double> {
 // float64, so that is left to one value in about a million.
 //
 // Within the limits of 2**±100, `product + rest` is off the float64 quotient by under 2**-45 of
-// itself: 2**-47 each for the reciprocal, the last FMA and underflow. The margin is 2**-44, of which
-// its own rounding takes 2**-47. If both ends of that range round to one float, so does all that is
+// itself: 2**-47 each for the reciprocal, the last FMA and underflow. The margin is 2**-44, of
+// which its own rounding takes 2**-47. If both ends of that range round to one float, so does all
 // between them. A zero may lose its sign.
 template <> struct alignas(16) DivisorFor<float> {
     double size;

@@ -12,14 +12,12 @@
 #endif
 
 // A third key leaves far fewer rows to the plain kernel, but costs half as much again.
-constexpr int DEPTH = N_PARTS == 1 ? 2 : 3;
+constexpr int DEPTH = N_PARTS == 2 ? 3 : 2;
 
 struct TensorScreen {
     Operands operands;
-    float slack;  // g
+    float slack, scale;  // g and s
     Errors errors;
-    const int* open_rows;
-    int n_open;
     Bounds bounds;
     int* candidates;
 
@@ -30,9 +28,10 @@ struct TensorScreen {
     };
 
     __device__ Row row_at(int i) const {
-        const float factor = -2 * operands.rows.terms_of(0)[i].unit;
+        const float factor = -2 * operands.row_terms(i).unit;
         const float offset = factor * (slack * PACKED_NORM * PACKED_NORM);
-        return {i < n_open ? open_rows[i] : -1, factor, offset};
+        const int number = i < operands.n_open ? operands.open_rows[i] : -1;
+        return {number, IS_IN_PLACE ? -2 * scale : factor, offset};
     }
 
     __device__ void sweep(Pipeline& pipeline, int row_tile) const {
@@ -63,7 +62,7 @@ struct TensorScreen {
         }
 #pragma unroll
         for (int r = 0; r < OWN_ROWS; ++r) {
-            conclude(rows[r], operands.rows.terms_of(row_tile)[own_row(r)].bias, lists[r]);
+            conclude(rows[r], operands.row_terms(row_tile * TILE + own_row(r)).bias, lists[r]);
         }
     }
 
@@ -101,19 +100,22 @@ struct TensorScreen {
     }
 };
 
-// N_PARTS is fixed when the file is compiled, as one kernel for both screens would spill registers.
+// N_PARTS is fixed when the file is compiled, as one kernel for all screens would spill registers.
 // A queue of `n_kept` rows lists all the slab's in order, and those are read where they are kept.
 KERNEL_OF(SCREEN_THREADS, 1)
 tensor_screen(const unsigned* row_pairs, const float* row_terms, const unsigned* kept_pairs,
               const float* kept_terms, i64 n_kept, const unsigned* pairs, const float* terms,
-              i64 n_tiles, i64 n_chunks, double g, double e, double t, const int* open_rows,
-              const int* n_open, int* labels, float* upper, float* lower, int* candidates) {
+              i64 n_tiles, i64 n_chunks, double g, double e, double t, double scale,
+              const int* open_rows, const int* n_open, int* labels, float* upper, float* lower,
+              int* candidates) {
     extern __shared__ __align__(1024) Piece ring[];
-    const bool is_kept = *n_open == n_kept;
-    const Packed rows{is_kept ? kept_pairs : row_pairs, is_kept ? kept_terms : row_terms, N_PARTS};
-    const Operands operands{rows, {pairs, terms, 2}, int(n_tiles), int(n_chunks), N_PARTS};
-    const TensorScreen screen{operands, float(g), {e, t}, open_rows, *n_open,
-                              {labels, upper, lower}, candidates};
+    const int n = *n_open, n_parts = IS_IN_PLACE ? 1 : N_PARTS;
+    const bool is_kept = n == n_kept;
+    const Packed rows{is_kept ? kept_pairs : row_pairs, is_kept ? kept_terms : row_terms, n_parts};
+    const Packed centroids{pairs, terms, 2};
+    const Operands operands{rows, centroids, int(n_tiles), int(n_chunks), n_parts, open_rows, n};
+    const Bounds bounds{labels, upper, lower};
+    const TensorScreen screen{operands, float(g), float(scale), {e, t}, bounds, candidates};
     const auto sweep = [&](Pipeline& pipeline, int row_tile) { screen.sweep(pipeline, row_tile); };
-    Pipeline::run(ring, operands, (screen.n_open + TILE - 1) / TILE, sweep);
+    Pipeline::run(ring, operands, (n + TILE - 1) / TILE, sweep);
 }

@@ -2,6 +2,7 @@
 // together into a ring in shared memory, STAGES - 1 steps ahead of the arithmetic.
 #pragma once
 
+#include "operands.cuh"
 #include "products.cuh"
 
 constexpr int SCREEN_THREADS = 128, STAGES = 4;  // both as in tensor_screen.py
@@ -32,8 +33,7 @@ __device__ inline void add_chunk(Products& products, const Piece* rows, const Pi
 #else  // older cards use FMAs, which err less
 
 __device__ inline float feature(const Piece* chunk, int vector, int j) {
-    const unsigned pair = chunk[place_of(vector, j / 8)].pairs[j % 8 / 2];
-    return to_float({static_cast<unsigned short>(pair >> j % 2 * 16)});
+    return to_float(chunk[place_of(vector, j / 8)].at(j % 8));
 }
 
 __device__ inline void add_chunk(Products& products, const Piece* rows, const Piece* centroids) {
@@ -88,7 +88,9 @@ class Pipeline {
     __device__ void fetch() {
         if (tile < operands.n_tiles) {
             if (tile == 0 || !holds_rows()) {
-                copy(row_slot(n_fetched, step), operands.row_chunk(row_tile, step));
+                Piece* slot = row_slot(n_fetched, step);
+                if (IS_IN_PLACE) operands.start_copying<SCREEN_THREADS>(slot, row_tile, step);
+                else copy(slot, operands.row_chunk(row_tile, step));
             }
             copy(centroid_slot(n_fetched), operands.centroid_chunk(tile, step));
             if (++step == operands.n_steps()) step = 0, ++tile;

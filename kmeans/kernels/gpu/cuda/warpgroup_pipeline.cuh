@@ -1,14 +1,17 @@
 // The tensor screen's matrix product on Hopper. One thread keeps a ring in shared memory full,
 // running on from one tile of rows into the next. Two warpgroups take half of the rows each. They
 // keep out of step, so that the tensor cores work for one while the other ranks its scores.
+// A bulk copy cannot gather, so rows that lie in place are copied by three more warps.
 #pragma once
 
+#include "operands.cuh"
 #include "products.cuh"
 #include "warpgroups.cuh"
 
 constexpr int SCREEN_THREADS = 3 * WARPGROUP;  // as in tensor_screen.py, like the ring's size
 constexpr int STAGES = 6, ROW_SLOTS = 28 - STAGES * TILES_AT_ONCE;
 constexpr int LEAD = 4;  // the steps that a warpgroup takes before the other may start its tile
+constexpr int COPYING_WARPS = 3;  // they take the stages in turns, and each always the same ones
 constexpr int CHUNK_BYTES = PIECES_PER_CHUNK * sizeof(Piece);
 
 // The ring, and one thread's place in it.
@@ -31,6 +34,7 @@ struct Ring {
     __device__ bool holds(int step) const {
         return n_steps <= ROW_SLOTS || step < ROW_SLOTS - STAGES;
     }
+    __device__ bool lacks_rows(int tile, int step) const { return tile == 0 || !holds(step); }
     __device__ unsigned rows(int step) const {
         const unsigned slot = holds(step) ? first_row_slot + step : ROW_SLOTS - STAGES + stage;
         return start + (STAGES * TILES_AT_ONCE + slot % ROW_SLOTS) * CHUNK_BYTES;
@@ -60,7 +64,7 @@ class Pipeline {
         for (int tile = 0; tile < operands.n_tiles; tile += TILES_AT_ONCE) {
 #pragma unroll 1
             for (int step = 0; step < ring.n_steps; ++step, ring.next_stage()) {
-                const bool with_rows = tile == 0 || !ring.holds(step);
+                const bool with_rows = !IS_IN_PLACE && ring.lacks_rows(tile, step);
                 const Barrier filled = ring.filled(ring.stage);
                 ring.emptied(ring.stage).await(ring.parity ^ 1);
                 filled.arrive_expecting((TILES_AT_ONCE + with_rows) * CHUNK_BYTES);
@@ -77,6 +81,27 @@ class Pipeline {
         }
     }
 
+    __device__ static void copy_rows(Ring& ring, Piece* shared, const Operands& operands,
+                                     int row_tile, int turn) {
+#pragma unroll 1
+        for (int tile = 0; tile < operands.n_tiles; tile += TILES_AT_ONCE) {
+#pragma unroll 1
+            for (int step = 0; step < ring.n_steps; ++step, ring.next_stage()) {
+                if (ring.stage % COPYING_WARPS != turn) continue;
+                ring.emptied(ring.stage).await(ring.parity ^ 1);
+                if (ring.lacks_rows(tile, step)) {
+                    Piece* slot = shared + (ring.rows(step) - ring.start) / sizeof(Piece);
+                    operands.start_copying<WARP_SIZE>(slot, row_tile, step);
+                    close_copy_group();
+                    await_copy_groups<0>();
+                    publish_writes();
+                }
+                __syncwarp();
+                arrive_as_warp(ring.filled(ring.stage));
+            }
+        }
+    }
+
   public:
     // Call `sweep(pipeline, row_tile)` for each of this block's tiles of rows.
     template <typename Sweep>
@@ -85,7 +110,7 @@ class Pipeline {
         constexpr int WARPS = WARPGROUP / WARP_SIZE;
         Ring ring{unsigned(__cvta_generic_to_shared(shared)), operands.n_steps()};
         if (threadIdx.x < STAGES) {
-            ring.filled(threadIdx.x).set_up(1);
+            ring.filled(threadIdx.x).set_up(1 + IS_IN_PLACE);
             ring.emptied(threadIdx.x).set_up(2 * WARPS);
         }
         if (threadIdx.x < 2) ring.turn_of(threadIdx.x).set_up(WARPS);
@@ -95,9 +120,12 @@ class Pipeline {
         const int warpgroup = Team(WARP_SIZE).from(0, threadIdx.x / WARPGROUP);
         if (warpgroup == 2) {
             lower_registers_to<56>();
-            if (threadIdx.x % WARPGROUP != 0) return;
+            const int member = threadIdx.x % WARPGROUP;
+            const bool is_copying = IS_IN_PLACE && member >= WARP_SIZE;
+            if (member != 0 && !is_copying) return;
             for (int row_tile = blockIdx.x; row_tile < n_row_tiles; row_tile += gridDim.x) {
-                fetch(ring, operands, row_tile);
+                if (is_copying) copy_rows(ring, shared, operands, row_tile, member / WARP_SIZE - 1);
+                else fetch(ring, operands, row_tile);
                 ring.next_rows();
             }
         } else {

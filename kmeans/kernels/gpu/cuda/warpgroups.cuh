@@ -6,13 +6,18 @@
 
 constexpr int WARPGROUP = 128;  // threads
 
+// Products and bulk copies see this thread's earlier writes to shared memory only after this.
+__device__ inline void publish_writes() {
+    asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
+}
+
 // A phase ends once all its arrivals, and all the bytes that it expects, have come.
 struct Barrier {
     unsigned address;
 
     __device__ void set_up(int n_arrivals) const {
         asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" : : "r"(address), "r"(n_arrivals));
-        asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
+        publish_writes();
     }
 
     __device__ void arrive() const {
