@@ -2,6 +2,7 @@
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -100,3 +101,9 @@ def test_a_defect_is_named():
     row, column = np.argwhere(np.isnan(HOLED))[0]
     with pytest.raises(ValueError, match=f"NaN at row {row}, column {column}"):
         fit(HOLED)
+
+
+def test_a_data_frame_gives_the_same_centroids():
+    rows = reference.blobs(50, 3, 2).astype(BFLOAT16)
+    models = (kmeans.fit(each, 2) for each in (pd.DataFrame(rows), rows))
+    assert np.array_equal(*(model.centroids for model in models))

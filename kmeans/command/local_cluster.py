@@ -32,6 +32,8 @@ LEAST_MEGABYTES = 500
 MEGABYTES_A_WORKER = 1000
 # A block that is being read, and what is made of it.
 THREAD_MEGABYTES = 200
+# Some read while another uploads and computes. More would cut small input into needless blocks.
+THREADS_A_GPU = 4
 
 
 @contextmanager
@@ -60,11 +62,11 @@ def local_cluster(
         from dask_cuda import LocalCUDACluster as kind
         from dask_cuda.utils import get_n_gpus
 
-        n_workers, n_threads = get_n_gpus(), 1
+        n_workers = get_n_gpus()
+        n_threads = min(THREADS_A_GPU, _threads_for(n_workers, memory_limit))
     elif in_process or has_gpu:
         kind, n_workers = LocalCluster, 1
-        room = (memory_limit or MEMORY_LIMIT) // 10**6 - LEAST_MEGABYTES
-        n_threads = 1 if has_gpu else max(1, min(CPU_COUNT, room // THREAD_MEGABYTES))
+        n_threads = min(THREADS_A_GPU if has_gpu else CPU_COUNT, _threads_for(1, memory_limit))
         settings = {
             "processes": False,
             "protocol": "tcp://",
@@ -98,6 +100,12 @@ def local_cluster(
         )
     with cluster, dask.config.set({"distributed.dashboard.link": link}):
         yield cluster
+
+
+def _threads_for(n_workers: int, memory_limit: int | None) -> int:
+    """As many as each of the workers has cores and memory for."""
+    room = (memory_limit or MEMORY_LIMIT) // n_workers // 10**6 - LEAST_MEGABYTES
+    return int(max(1, min(CPU_COUNT // n_workers, room // THREAD_MEGABYTES)))
 
 
 def _free_address(given: str) -> tuple[str, int]:

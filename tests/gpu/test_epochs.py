@@ -60,6 +60,12 @@ def test_an_epoch_takes_one_wait_a_small_record_and_twelve_launches(stand_in):
     assert model.profile.phases["wait"].block_seconds > 0
 
 
+@pytest.mark.usefixtures("means_on_the_card")
+def test_float16_rows_take_one_launch_less(stand_in):
+    rows = WIDE[:400, :32].astype("f2")
+    assert len(third_epoch(stand_in, rows, 50, rows[:50])[1].launches) == 11
+
+
 @pytest.mark.cluster
 @pytest.mark.usefixtures("means_on_the_card")
 def test_so_it_does_on_a_worker(stand_in):
@@ -68,6 +74,16 @@ def test_so_it_does_on_a_worker(stand_in):
     assert (epoch.waits, epoch.read, epoch.sent, len(epoch.launches)) == (1, 48 * 50 + 32, 0, 12)
     assert reference.bits(model) == reference.bits(fit(ROWS, 50, device="cpu"))
     assert model.profile.phases["wait"].block_seconds > 0
+
+
+@pytest.mark.cluster
+@pytest.mark.usefixtures("means_on_the_card")
+def test_a_worker_with_threads_for_reading_also_waits_once(stand_in):
+    rows = np.tile(ROWS, (3, 1))
+    with clusters.in_this_process(1, 4) as client:
+        model, epoch = third_epoch(stand_in, rows, 50, client=client)
+    assert (epoch.waits, epoch.launches.count("prune")) == (1, 4)
+    assert reference.bits(model) == reference.bits(fit(rows, 50, device="cpu"))
 
 
 @pytest.mark.cluster

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import kmeans
-from kmeans.command import main
+from kmeans.command import local_cluster, main
 from kmeans.kernels.devices import kernels_for
 from tests import clusters, reference
 
@@ -97,6 +97,21 @@ def test_volta_under_cuda_13_names_the_extra(stand_in, other_card, monkeypatch):
     monkeypatch.setattr(stand_in.cuda.runtime, "runtimeGetVersion", lambda: 13000)
     with pytest.raises(RuntimeError, match=r"sm_70 \(Volta\).* cuda12 extra"):
         fit(device="gpu")
+
+
+@pytest.mark.parametrize(("cores", "limit", "n_threads"), [(64, 9, 4), (5, 9, 2), (64, 2, 2)])
+def test_the_commands_gpu_workers_have_threads_for_reading(
+    stand_in, monkeypatch, cores, limit, n_threads
+):
+    dask_cuda = mock.Mock(**{"LocalCUDACluster.side_effect": KeyError, "get_n_gpus": lambda: 2})
+    for name in ("dask_cuda", "dask_cuda.utils"):
+        monkeypatch.setitem(sys.modules, name, dask_cuda)
+    monkeypatch.setattr(local_cluster, "find_spec", bool)
+    monkeypatch.setattr(local_cluster, "CPU_COUNT", cores)
+    with pytest.raises(KeyError), local_cluster.local_cluster(limit * 10**9):
+        pass
+    shape = dask_cuda.LocalCUDACluster.call_args.kwargs
+    assert (shape["n_workers"], shape["threads_per_worker"]) == (2, n_threads)
 
 
 @pytest.mark.cluster

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from kmeans.kernels.arrays import DeviceArray, to_host
+from kmeans.kernels.arrays import DeviceArray, is_bfloat16, to_host
 from kmeans.reading.conversion import as_array, is_array, is_sparse
 from kmeans.reading.options import ReadOptions
 from kmeans.reading.points import Points
@@ -63,6 +63,8 @@ class FrameTable(ObjectTable):
         dtype = self._dtypes[column]
         if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
             return pa.from_numpy_dtype(_arrow_dtype(dtype))
+        if is_bfloat16(dtype):
+            return pa.float32()
         if isinstance(dtype, pd.CategoricalDtype) or dtype.kind in "cmM":
             return pa.binary()  # any type that is not a number will do
         if dtype == np.dtype(object):
@@ -117,6 +119,8 @@ class FramePoints(Points):
 def cells_of(column: pd.Series) -> pa.Array:
     if isinstance(column.dtype, pd.SparseDtype):
         column = column.sparse.to_dense()
+    if is_bfloat16(column.dtype):
+        column = column.astype(np.float32)
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
         column = column.astype(_arrow_dtype(column.dtype))
     if column.dtype == object and any(map(_are_pairs, column.iloc[:CELLS_JUDGED])):
