@@ -202,7 +202,7 @@ class Job:
 
     def _place(self, arrays: list[Any], k: int, persist: Any) -> Placement:
         settings = self._scheduler, self._device, k, persist, self._record
-        return Placement(arrays, *settings, preparation=self._prepared.pending)
+        return Placement(arrays, *settings, pending=self._prepared.pending)
 
     def _in_span(self, steps: Iterator[Progress], last: Progress | None) -> Progress | None:
         """The next step, whose tasks the dashboard groups under the fit's phase."""

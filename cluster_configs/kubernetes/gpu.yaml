@@ -32,6 +32,7 @@ spec:
         - name: worker
           image: dask-kmeans:gpu
           # The operator sets the scheduler's address. Dask reads the limits below by itself.
-          args: [dask, cuda, worker, --name, $(DASK_WORKER_NAME), --dashboard-address, "127.0.0.1:0"]
+          args: [dask, cuda, worker, --name, $(DASK_WORKER_NAME), --nthreads, "4",
+                 --dashboard-address, "127.0.0.1:0"]
           resources:
             limits: { cpu: "4", memory: 32Gi, nvidia.com/gpu: "1" }

@@ -27,9 +27,8 @@ from kmeans.kernels.arrays import DeviceArray, is_cupy, to_host, working_dtype
 from kmeans.kernels.devices import Device, kernels_for, sharing_memory
 from kmeans.kernels.interface import Block, Kernels
 from kmeans.kernels.preparation import Defect, Locate, Preparation
-from kmeans.kernels.preparers import preparer_for
+from kmeans.kernels.preparers import Pending, preparer_for
 from kmeans.kernels.scan import check_magnitude
-from kmeans.kernels.sparse.rows import SparseRows
 
 PREPARED_VALUES = 2**26  # of a GPU's rows, at a time
 
@@ -113,6 +112,13 @@ class _Query:
         dtype, is_changed = self.preparation.dtype(given.dtype), self.preparation.changes_values
         return np.result_type(dtype, self.centroids.dtype) if is_changed else dtype
 
+    def pending(self, kernels: Kernels, given: DeviceArray) -> Pending | None:
+        """The preparation, if these `kernels` can apply it with no copy."""
+        if self.preparation.missing != "error" or not self.preparation.changes_space:
+            return None
+        pending = Pending(self.preparation, self.canonical_dtype(given))
+        return None if pending.is_copied(kernels, given) else pending
+
     def reported(self, kernels: Kernels, squares: DeviceArray) -> DeviceArray:
         """The metric's distances, from canonical ones."""
         return squares * 0.5 if self.preparation.metric == "cosine" else kernels.xp.sqrt(squares)
@@ -179,7 +185,9 @@ def _visit_in_list(
 def _visit(query: _Query, visit: Visit) -> DeviceArray | Defect:
     given = visit.given
     size = max(1, PREPARED_VALUES // given.shape[1])
-    if not (_needs_a_copy(query, visit) and is_cupy(given) and len(given) > size):
+    if pending := query.pending(visit.kernels, given):
+        return _visit_whole(query, replace(visit, pending=pending))
+    if query.preparation.is_plain or not is_cupy(given) or len(given) <= size:
         return _visit_whole(query, visit)
     results = query.empty(given, len(given))  # a GPU's block is too large to prepare at once
     for start in range(0, len(given), size):
@@ -190,24 +198,14 @@ def _visit(query: _Query, visit: Visit) -> DeviceArray | Defect:
     return results
 
 
-def _needs_a_copy(query: _Query, visit: Visit) -> bool:
-    """Whether the rows must be prepared, and are not ones that a GPU divides as it reads them."""
-    preparation, given = query.preparation, visit.given
-    if preparation.missing != "error" or visit.kernels.xp is np or isinstance(given, SparseRows):
-        return not preparation.is_plain
-    dtype = query.canonical_dtype(given)
-    return not (preparation.is_plain or preparation.only_divides(given.dtype, dtype))
-
-
 def _visit_whole(query: _Query, visit: Visit) -> DeviceArray | Defect:
     kernels, given = visit.kernels, visit.given
     preparation = preparer_for(query.preparation, given, query.device)
-    if _needs_a_copy(query, visit):
-        rows, is_kept = preparation.rows_and_kept(given, query.canonical_dtype(given))
-        rows, kept = kernels.adopt(rows), None if is_kept.all() else is_kept
-    else:
-        visit.preparation = None if preparation.is_plain else preparation
+    if preparation.is_plain or visit.pending:
         rows, kept = visit.rows, None
+    else:
+        rows, kept = preparation.rows_and_kept(given, query.canonical_dtype(given))
+        rows, kept = kernels.adopt(rows), None if kept.all() else kept
 
     magnitude = kernels.extent(rows).largest if len(rows) else 0.0
     is_suspect = magnitude == np.inf or kept is not None or np.ma.is_masked(given)

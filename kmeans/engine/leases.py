@@ -36,7 +36,7 @@ class Hints:
 
     n_rows: int = 0
     worker: str = ""
-    rows: DeviceArray | None = None  # only if the device needed a copy of its own
+    rows: DeviceArray | None = None  # the device's own copy, if it needed one; not yet divided
     weights: DeviceArray | None = None
     labels: Assignment | Coverage | None = None
     probes: dict[int, Probe] = field(default_factory=dict)  # of the rows, and of any weights
@@ -59,7 +59,9 @@ class Lease:
 
     def __init__(self) -> None:
         self.hints: dict[int, Hints] = {}  # by a block's first row
-        self.uploads: dict[tuple[int, int], Future[Hints]] = {}  # by that, and the block's id
+        self.uploads: dict[
+            tuple[int, int], Future[Hints]
+        ] = {}  # in a sublease: by first row and id
         self.values: dict[Any, Any] = {}
         self.renewed = time.monotonic()
         self.ended = threading.Event()

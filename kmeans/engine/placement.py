@@ -42,7 +42,7 @@ from kmeans.engine.uploads import uploading
 from kmeans.kernels.arrays import DeviceArray, is_cupy
 from kmeans.kernels.devices import Device, has_gpu, this_card
 from kmeans.kernels.interface import pass_work
-from kmeans.kernels.preparation import Preparation
+from kmeans.kernels.preparers import Pending
 
 logger = logging.getLogger("kmeans")
 
@@ -58,10 +58,7 @@ def gpu_users(scheduler: Scheduler, device: Device) -> list[bool]:
 
 
 class Placement:
-    """The blocks of 2-D `sources` with the same, known rows: the points, and perhaps weights.
-
-    A `preparation` is applied by each block's device: see `Terms`.
-    """
+    """The blocks of 2-D `sources` with the same, known rows: the points, and perhaps weights."""
 
     clock = staticmethod(time.perf_counter)
 
@@ -74,11 +71,11 @@ class Placement:
         persist: Persist = "auto",
         on_timing: Callable[[Timing], None] = lambda timing: None,
         is_one_pass: bool = False,
-        preparation: Preparation | None = None,
+        pending: Pending | None = None,
     ) -> None:
         self.sources, self.scheduler, self.device = sources, scheduler.another(), device
         self.k, self.on_timing, self._persist = k, on_timing, persist
-        self._preparation = preparation
+        self._pending = pending
         self._card = None if scheduler.client else this_card(device)
         self.devices: dict[str, str] = {}  # by worker
         self.sizes: tuple[int, ...] = ()  # of the blocks
@@ -206,7 +203,7 @@ class Placement:
             size, held = format_bytes(len(points) * row_bytes), f"{n_held} of {len(sizes)} blocks"
             logger.info("Holding %s in memory; the rest of the %s is read in each pass", held, size)
         sublease, held_rows = f"{self._lease}/{fresh_name('cut')}", sum(sizes[:n_held])
-        lasting = self._stride, self._preparation, self._card
+        lasting = self._stride, self._pending, self._card
         self._terms = Terms(sublease, self.device, held_rows, budget.hint_bytes, *lasting)
 
         sources = self._hold(n_held, threads, is_decided)
@@ -240,7 +237,7 @@ class Placement:
 
     def _fresh_sizes(self, threads: Mapping[str, int], budget: layout.Budget) -> tuple[int, ...]:
         points, n_slots = self.sources[0], sum(threads.values())
-        if self._card is not None:
+        if self._card is not None and sparse_meta(points) is None:
             n_slots = 1  # the threads would only share one GPU
         elif least := self.scheduler.least_work:
             n_slots = max(

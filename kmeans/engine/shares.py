@@ -8,13 +8,13 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial, reduce
 from typing import Any, TypeAlias, cast
 
 import dask.threaded
-import numpy as np
 from dask.task_spec import Task
 
 from kmeans.engine.arrays import row_count
@@ -23,11 +23,10 @@ from kmeans.engine.leases import Hints, Lease, lease_named, outer
 from kmeans.engine.probes import probed
 from kmeans.engine.reduction import FAN_IN, Graph
 from kmeans.engine.timing import Load, Work
-from kmeans.kernels.arrays import DeviceArray, working_dtype
+from kmeans.kernels.arrays import DeviceArray
 from kmeans.kernels.devices import Device, kernels_for, on_card, sharing_memory
 from kmeans.kernels.interface import Block, Kernels
-from kmeans.kernels.preparation import Preparation
-from kmeans.kernels.preparers import divisors_for
+from kmeans.kernels.preparers import Pending
 
 
 @dataclass
@@ -41,21 +40,21 @@ class Visit:
     hints: Hints = field(default_factory=Hints)
     raise_if_cancelled: Callable[[], None] = lambda: None
     hint_bytes: float = math.inf
-    preparation: Preparation | None = None  # as in `Terms`
+    pending: Pending | None = None
 
     @property
     def rows(self) -> DeviceArray:
         """The canonical rows, on the device."""
-        hints, given, preparation = self.hints, self.given, self.preparation
-        is_divided = self.kernels.xp is not np
+        hints, kernels, given, pending = self.hints, self.kernels, self.given, self.pending
+        is_copied = pending and pending.is_copied(kernels, given)
         if hints.rows is None:
-            if preparation and not is_divided:  # a CPU has joined the GPUs
-                given = preparation.rows(given, working_dtype(given.dtype))
-            hints.rows = self.kernels.adopt(given)
-        if not (preparation and is_divided):
+            hints.rows = kernels.adopt(
+                pending.copy(kernels, given) if pending and is_copied else given
+            )
+        if not pending or is_copied:
             return hints.rows
-        hints.divisors = hints.divisors or divisors_for(preparation, hints.rows)
-        return hints.divisors.dividing(hints.rows)
+        hints.divisors = hints.divisors or pending.divisors(hints.rows)
+        return hints.divisors.over(hints.rows)
 
     def block(self, magnitude: float, weights: DeviceArray | None = None) -> Block:
         limits = self.raise_if_cancelled, self.hint_bytes
@@ -85,7 +84,7 @@ class Terms:
     held_rows: int  # the first so many stay in memory
     hint_bytes: float  # for each row
     probe_stride: int  # every so many rows are hashed, if they could change; else 0
-    preparation: Preparation | None  # one that the rows still lack, and that `only_divides` them
+    pending: Pending | None  # what is still to be done to the rows
     card: int | None  # the caller's GPU, if its own threads do the work
 
 
@@ -105,7 +104,8 @@ class Share:
             # When the workers change, a visit that has begun goes on, to hand its hints over.
             with lasting.get_or_make((worker, span.start), threading.Lock), on_card(card):
                 lease.raise_if_ended()
-                return self._visit_block(lasting, worker, operation, span, block)
+                upload = lease.uploads.pop((span.start, id(block[0])), None)
+                return self._visit_block(lasting, worker, operation, span, block, upload)
 
         visits: list[Callable[[], Report]]
         visits = [partial(in_turn, *each) for each in zip(self.spans, self.blocks, strict=True)]
@@ -122,7 +122,13 @@ class Share:
         return cast(Report, dask.threaded.get(tasks, total, pool=pool, callbacks=()))
 
     def _visit_block(
-        self, lease: Lease, worker: str, operation: Operation, span: range, block: Sequence[Any]
+        self,
+        lease: Lease,
+        worker: str,
+        operation: Operation,
+        span: range,
+        block: Sequence[Any],
+        upload: Future[Hints] | None,
     ) -> Report:
         started, terms, (given, *weights) = time.perf_counter(), self.terms, block
         if row_count(given) != len(span):
@@ -142,12 +148,14 @@ class Share:
             return sum(each.value for each in hints.probes.values())
 
         was_resident = hints.rows is not None
-        if upload := lease.uploads.pop((span.start, id(given)), None):
+        if upload:
             early = upload.result()
-            hints.rows, hints.probes = early.rows, early.probes | hints.probes
+            hints.probes = early.probes | hints.probes
+            if not was_resident:
+                hints.rows, hints.divisors = early.rows, early.divisors
         probe()
         own_weights = weights[0] if weights else None
-        limits = lease.raise_if_ended, terms.hint_bytes, terms.preparation
+        limits = lease.raise_if_ended, terms.hint_bytes, terms.pending
         with sharing_memory(kernels):
             value = operation(Visit(kernels, given, own_weights, span.start, hints, *limits))
         hashed = probe()  # a mapped file may have been written meanwhile
@@ -157,8 +165,10 @@ class Share:
         lacks_room = may_stay and not (was_resident or kernels.has_room())
         if lacks_room or not may_stay:
             hints.rows = None
+        if lacks_room or not is_held:
+            hints.divisors = None
         if lacks_room or not is_held or terms.hint_bytes < math.inf:
-            hints.weights = hints.divisors = None
+            hints.weights = None
         if terms.hint_bytes == 0:
             hints.labels = None
         lease.hints[span.start] = hints

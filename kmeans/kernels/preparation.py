@@ -95,10 +95,6 @@ class Preparation:
         """The canonical rows' dtype. Rows that are only kept or skipped stay as narrow as given."""
         return working_dtype(given) if self.changes_values else storage_dtype(given)
 
-    def only_divides(self, given: np.dtype, dtype: np.dtype) -> bool:
-        """Whether a GPU can turn whole `given` rows into that `dtype` as it reads them."""
-        return self.changes_space and dtype == working_dtype(given)
-
     def has_room(self, n_bytes: int) -> bool:
         """Whether so many bytes of canonical rows may stay where they are made."""
         return True  # the engine budgets host memory

@@ -23,7 +23,7 @@ from kmeans.engine.schedulers import threads_here
 from kmeans.kernels.arrays import DeviceArray, is_cupy, working_dtype
 from kmeans.kernels.devices import Device
 from kmeans.kernels.preparation import Preparation
-from kmeans.kernels.preparers import prepared, preparer_for
+from kmeans.kernels.preparers import Pending, can_divide, prepared, preparer_for
 from kmeans.preprocessing import checks
 from kmeans.preprocessing.inspection import Findings, Inspection
 from kmeans.preprocessing.moments import Moments
@@ -117,10 +117,13 @@ class Prepared:
         rows = with_known_fill(rows, scheduler)
         if not has_unknown_rows(rows):
             checks.row_count(len(rows), k, None if weights is None else len(weights))
-        self.pending: Preparation | None = None
+        self.pending: Pending | None = None
         self.persist, pieces = persist, rows
-        may_copy = self.preparation.missing != "error" or given.dtype != working_dtype(rows.dtype)
-        if may_copy and not self.preparation.is_plain and self._forgoes_a_copy(rows):
+        changes_space = self.preparation.changes_space or self._lacks_scale
+        is_divisible = changes_space and can_divide(getattr(rows, "_meta", rows), given.dtype)
+        self._gpus_divide = is_divisible and all(gpu_users(scheduler, device))
+        may_copy = self.preparation.missing != "error" or (changes_space and not self._gpus_divide)
+        if may_copy and self._forgoes_a_copy(rows):
             if scheduler.client is None:
                 self.persist, pieces = False, _in_small_chunks(rows)
             else:  # they reach the workers through the host anyway
@@ -128,8 +131,8 @@ class Prepared:
         self.rows, self.weights = self._as_given = pieces, weights
         if inspects:
             self._skip_fill_and_scale(k)
-        elif self.preparation.changes_space and not self._leaves_it_to_gpus():
-            self.rows = self._converted()
+        elif changes_space:
+            self._convert()
         if self.rows is pieces:  # no copy was needed after all
             self.rows, self.persist = rows, persist
 
@@ -159,15 +162,11 @@ class Prepared:
             self._inspect()
             raise
 
-    def _leaves_it_to_gpus(self) -> bool:
-        """Make the preparation of whole rows `pending`, if all the workers can apply it freely."""
-        rows, preparation = self.rows, self.preparation
-        can_wait = sparse_meta(rows) is None and preparation.only_divides(
-            rows.dtype, self._given.dtype
-        )
-        if can_wait and all(gpu_users(self._scheduler, self._device)):
-            self.pending = preparation
-        return self.pending is not None
+    def _convert(self, found: Findings | None = None) -> None:
+        if self._gpus_divide and not (self.n_skipped or (found and found.has_holes)):
+            self.pending = Pending(self.preparation, self._given.dtype)
+        else:
+            self.rows = self._converted(found)
 
     def _forgoes_a_copy(self, rows: DeviceArray) -> bool:
         """Whether `rows` lie on this process's GPU, which is not to keep them prepared as well."""
@@ -194,10 +193,9 @@ class Prepared:
 
         if found.moments:
             self.preparation = self._measured(found.moments)
-        has_changed = found.has_holes or self.n_skipped
-        if has_changed or (self.preparation.changes_space and not self._leaves_it_to_gpus()):
-            self.rows = self._converted(found)
-        elif has_unknown_rows(rows):
+        if found.has_holes or self.n_skipped or self.preparation.changes_space:
+            self._convert(found)
+        if has_unknown_rows(self.rows):
             self.rows = da.Array(rows.dask, rows.name, (found.sizes, rows.chunks[1]), meta=rows)
         if self.n_skipped:
             logger.info("Leaving out %d of %d rows as missing", self.n_skipped, n)

@@ -65,6 +65,9 @@ def test_every_kernel_compiles_as_written_and_without_spills(unit, architecture)
         assert "Performance Loss" not in binary.log
         if architecture == "sm_90a":  # its warpgroups share out exactly these among themselves
             assert "Used 168 registers" in binary.log
+            # The emulator cannot tell whether the products may see what was copied.
+            waits = re.findall(r"cp\.async\.wait_group[^;]*;\s*(?://.*\s*)*(\S+);", binary.ptx)
+            assert waits == ["fence.proxy.async.shared::cta"] * ("halves" in unit.files)
     elif unit.files == compiler.ROW_FILES:
         assert arithmetic["label_distances"] == arithmetic["all_distances"] == CANONICAL
 

@@ -8,9 +8,12 @@ import numpy as np
 import pytest
 
 import kmeans
+from kmeans.engine.layout import Budget
+from kmeans.engine.placement import Placement
 from kmeans.engine.shares import Visit
 from kmeans.kernels.arrays import working_dtype
 from kmeans.kernels.preparation import Preparation
+from kmeans.kernels.preparers import Pending
 from tests import clusters, reference
 from tests.gpu.cases import assert_same_bits, random_rows, random_weights
 from tests.gpu.traffic import traffic, without_kernel
@@ -21,8 +24,11 @@ POINTS = reference.blobs(300, 20, 4) + 3
 
 def assert_divided_as_on_the_cpu(gpu, rows, scale):
     preparation = Preparation("cosine") if scale is None else Preparation(scale=scale)
-    divided = Visit(gpu, rows, preparation=preparation).rows
-    expected = preparation.rows(rows, working_dtype(rows.dtype))
+    pending = Pending(preparation, working_dtype(rows.dtype))
+    divided, expected = (
+        Visit(gpu, rows, pending=pending).rows,
+        preparation.rows(rows, pending.dtype),
+    )
     assert_same_bits(divided[3:][gpu.xp.arange(len(rows) - 3)], expected[3:])
 
 
@@ -109,9 +115,37 @@ def test_on_workers(stand_in, way):
 
 
 def test_a_cpu_that_joins_the_gpus_prepares_its_own_rows(cpu):
-    visit = Visit(cpu, POINTS.astype("f2"), preparation=Preparation("cosine"))
-    assert_same_bits(visit.rows, visit.preparation.rows(visit.given, np.dtype("f4")))
+    cosine, dtype = Preparation("cosine"), np.dtype("f4")
+    visit = Visit(cpu, POINTS.astype("f2"), pending=Pending(cosine, dtype))
+    assert_same_bits(visit.rows, cosine.rows(visit.given, dtype))
     assert visit.rows is visit.rows
+
+
+@pytest.mark.parametrize("way", WAYS, ids=str)
+@pytest.mark.parametrize(("declared", "actual"), [("f8", "f4"), ("f4", "f8")])
+def test_chunks_of_another_dtype_than_declared(gpu, way, declared, actual):
+    rows = da.from_array(POINTS.astype(actual) / 3, (170, -1)).map_blocks(np.copy, dtype=declared)
+    fit = partial(kmeans.fit, rows, 3, effort=0, max_iter=2, **way)
+    assert reference.bits(fit(device="gpu")) == reference.bits(fit(device="cpu"))
+
+
+@pytest.mark.cluster
+def test_a_card_keeps_no_copy_for_a_mixed_cluster_unless_it_may(stand_in, monkeypatch):
+    monkeypatch.setattr("kmeans.preprocessing.inputs.gpu_users", lambda *_: [True, False])
+    fit = partial(kmeans.fit, k=3, effort=0, max_iter=2, metric="cosine", persist=False)
+    with clusters.in_this_process(1, 1) as client, traffic(stand_in) as counts:
+        model = fit(stand_in.asarray(POINTS), client=client)
+    assert "prepare_float32" not in counts.launches
+    assert reference.bits(model) == reference.bits(fit(POINTS, device="cpu"))
+
+
+def test_lengths_are_found_once_even_if_the_host_is_short_of_memory(stand_in, monkeypatch):
+    monkeypatch.setattr(Placement, "_budget", lambda *_: Budget(hint_bytes=20))
+    fit = partial(kmeans.fit, POINTS, 3, effort=0, max_iter=3, metric="cosine")
+    fit()  # the self-tests
+    with traffic(stand_in) as counts:
+        fit()
+    assert counts.launches.count("row_divisors") == 1
 
 
 @pytest.mark.parametrize(

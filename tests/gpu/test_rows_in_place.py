@@ -39,6 +39,12 @@ def test_ragged_sizes_on_each_kind_of_card(stand_in, cpu, other_card, capability
     assert "pack_rows" not in counts.launches
 
 
+@pytest.fixture
+def however_small(gpu, monkeypatch):
+    monkeypatch.setattr("kmeans.kernels.gpu.frame.LEAST_HALF", 0)
+
+
+@pytest.mark.usefixtures("however_small")
 @pytest.mark.parametrize("size", [1e-7, 3e-5, 1e-3, 1e4])
 def test_rows_of_every_size(gpu, cpu, size):
     rows, centroids = halves(150, 64, 60, size)
@@ -46,6 +52,7 @@ def test_rows_of_every_size(gpu, cpu, size):
     assert_exact_and_bounded(gpu, cpu, "coarse", rows, centroids)
 
 
+@pytest.mark.usefixtures("however_small")
 @pytest.mark.parametrize("size", [1e-30, 1e11, 1e30])
 def test_centroids_of_another_size(gpu, cpu, size):
     rows, centroids = halves(50, 32, 60)
@@ -76,9 +83,11 @@ def test_a_fit_and_a_prediction_pack_only_what_the_screen_leaves(stand_in, monke
     assert (launches.count("measure_halves"), launches.count("pack_rows")) == (1, 1)
 
 
-@pytest.mark.parametrize("reason", [None, "far from zero", "ragged", "misaligned"])
+@pytest.mark.parametrize("reason", [None, "far from zero", "faint", "ragged", "misaligned"])
 def test_other_rows_are_packed(gpu, cpu, reason):
-    rows, centroids = halves(200, 40 if reason == "ragged" else 32, 50)
+    rows, centroids = halves(
+        200, 40 if reason == "ragged" else 32, 50, 1e-3 if reason == "faint" else 1
+    )
     if reason == "far from zero":
         rows, centroids = rows + 2, centroids + 2
     given = gpu.adopt(np.append(np.float16(0), rows))[1:] if reason == "misaligned" else rows

@@ -18,7 +18,7 @@ from kmeans.kernels.exact.randomness import Stream
 from kmeans.kernels.interface import Course
 from kmeans.kernels.partials import Sample
 from kmeans.kernels.preparation import Preparation
-from kmeans.kernels.preparers import preparer_for
+from kmeans.kernels.preparers import Pending, preparer_for
 from tests import emulator, reference
 from tests.emulator.build import sanitizer_environment
 from tests.gpu.cases import block_on
@@ -64,7 +64,8 @@ def use_the_kernels_of_unprepared_rows(gpu, n, d, k):
     hint = assign(block_on(gpu, rows[:n]), rows[n:].astype("f4"), None)
     assert hint.kept.n_parts == 0
     for preparation in Preparation("cosine"), Preparation(scale=np.ones(d)):
-        assert gpu.extent(Visit(gpu, rows, preparation=preparation).rows).largest > 0
+        visit = Visit(gpu, rows, pending=Pending(preparation, np.dtype("f4")))
+        assert gpu.extent(visit.rows).largest > 0
 
 
 def use_the_kernels_of_samples(gpu, n, d, k):

@@ -5,6 +5,8 @@ import pytest
 import scipy.sparse
 
 import kmeans
+from kmeans.engine.placement import Placement
+from kmeans.engine.schedulers import Threads
 from kmeans.kernels.devices import kernels_for
 from kmeans.kernels.interface import Block
 from kmeans.kernels.sparse.rows import SparseRows
@@ -45,3 +47,10 @@ def test_a_fit_has_the_cpus_bits(gpu, init):
     assert model.devices == (gpu.name,)
     assert reference.bits(model) == reference.bits(kmeans.fit(rows, 5, device="cpu", **options))
     assert np.array_equal(model.predict(rows, device="gpu"), model.predict(rows, device="cpu"))
+
+
+def test_the_hosts_threads_share_sparse_rows_beside_a_gpu(gpu):
+    rows = SparseRows.of(scipy.sparse.random_array((4000, 50), density=0.1, rng=0).toarray())
+    with Placement([rows], Threads(2), "gpu", 500) as placement:
+        placement.graphs()
+    assert len(placement.sizes) == 2

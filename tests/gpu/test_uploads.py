@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import kmeans
+from kmeans.engine import leases
 from tests import clusters, reference
 
 POINTS = reference.blobs(900, 5, 3)
@@ -90,3 +91,18 @@ def test_a_full_card_takes_blocks_only_when_it_visits_them(stand_in, uploads, mo
     passes = sum(phase.calls for phase in model.profile.phases.values() if phase.block_seconds)
     assert len(uploads) == 3 * (passes - model.profile.phases["wait"].calls)
     assert reference.bits(model) == reference.bits(fit(POINTS, device="cpu"))
+
+
+@pytest.mark.cluster
+def test_a_block_that_is_read_again_after_a_loss_leaves_no_spare_upload(stand_in):
+    spare = []
+
+    def lose_a_worker(epoch):
+        if epoch.index == 1:
+            client.sync(next(iter(client.cluster.workers.values())).close)
+        spare.append(sum(len(lease.uploads) for lease in list(leases._leases.values())))
+
+    rows = da.from_array(np.tile(POINTS, (4, 1)), (1200, -1)) * 1
+    with clusters.in_this_process(3, 1) as client:
+        fit(rows, init=POINTS[:3] / 9, max_iter=3, tol=0, client=client, callback=lose_a_worker)
+    assert spare[0] == spare[2] == 0

@@ -18,7 +18,8 @@ from kmeans.wording import mention
 
 SOURCE_FOLDER = Path(__file__).with_name("cuda")
 EXACT_ARITHMETIC = ("--fmad=false", "--ftz=false")  # round every operation as it is written
-ROW_FILES = ("bounds", "distances", "extent", "fma_screen", "pack", "settle", "sums")
+READING_FILES = ("distances", "extent", "fma_screen", "pack", "settle", "sums")
+ROW_FILES = ("bounds", *READING_FILES)
 
 
 class Division(Enum):
@@ -44,7 +45,7 @@ def reading(storage: np.dtype) -> Unit:
 
 def dividing(storage: np.dtype, division: Division) -> Unit:
     """All the kernels that read a block's rows, for those of this dtype that are divided."""
-    files = (*ROW_FILES[1:], "copy", "distinct", "fingerprint")
+    files = (*READING_FILES, "copy", "distinct", "fingerprint")
     return reading(storage)._replace(files=files, division=division)
 
 

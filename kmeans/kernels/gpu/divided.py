@@ -35,7 +35,7 @@ class Divisors:
         kernel("column_divisors", unit, len(sizes))(sizes, len(sizes), values)
         return cls(Division.BY_COLUMN, values)
 
-    def dividing(self, rows: DeviceArray) -> DividedRows:
+    def over(self, rows: DeviceArray) -> DividedRows:
         return DividedRows(rows, self)
 
 

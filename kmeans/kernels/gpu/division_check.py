@@ -41,7 +41,7 @@ def _check(device: int, storage: np.dtype, by_row: bool) -> None:
             scale[1] *= 2.0**110  # beyond the limits of rows.cuh
         preparation = Preparation("cosine" if by_row else "euclidean", scale=scale)
         canonical, given = preparation.rows(rows, working_dtype(storage)), upload(rows, storage)
-        divided = Divisors.of(given, scale).dividing(given)
+        divided = Divisors.of(given, scale).over(given)
         require("copy_rows, or its divisors,", divided[cupy.arange(N_ROWS)], canonical)
         results = (
             _results(each, canonical[:9]) for each in (divided, upload(canonical, divided.dtype))

@@ -15,6 +15,7 @@ from kmeans.kernels.gpu.transfer import upload
 CHUNK = 32  # features; as in tiles.cuh
 NEAR = 1.5  # radii: a centre this far off makes the centroids' norms at most 2.5 times too long
 NEAR_ZERO = 0.5  # likewise for rows that are not centred, which saves only their packing
+LEAST_HALF = 2.0**-7  # a typical value: among smaller ones, subnormal numbers blur the screen
 
 
 def padded(count: int, multiple: int) -> int:
@@ -38,6 +39,12 @@ class Middle(NamedTuple):
         """From the `squares` of the centroids' distances to the `point`."""
         sample = np.sort(some_of(squares))
         return cls(point, math.sqrt(sample[len(sample) // 2]))
+
+    @property
+    def suits_halves(self) -> bool:
+        """Whether float16 rows among such centroids would gain little by being packed."""
+        is_large = self.radius >= LEAST_HALF * math.sqrt(len(self.point))
+        return is_large and self.is_within(NEAR_ZERO, np.zeros_like(self.point))
 
     def is_within(self, radii: float, point: np.ndarray) -> bool:
         return math.sqrt(_squares(point, self.point)) <= radii * self.radius
@@ -79,7 +86,7 @@ class GpuFrame:
         return self.d, self.scale, self.centre
 
     def is_near(self, middle: Middle) -> bool:
-        return middle.is_within(NEAR_ZERO if self.is_for_halves else NEAR, self.origin)
+        return middle.suits_halves if self.is_for_halves else middle.is_within(NEAR, self.origin)
 
     @property
     def is_usable(self) -> bool:

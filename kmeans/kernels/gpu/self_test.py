@@ -44,7 +44,7 @@ def _check(device: int, storage: np.dtype, screens: str) -> None:
         trials = [("fma", _ties(d, ONE_SWEEP), N_ROWS) for d in (3, 6, 15, 37, 40)]
     elif screens == "in place":
         trials = [
-            ("in place", _about_zero(32, TWO_SWEEPS), busy),
+            ("in place", _about_zero(224, ONE_SWEEP), busy),
             ("in place", _about_zero(544, TWO_SWEEPS), N_ROWS),
             ("in place", _faint(), 8),
         ]

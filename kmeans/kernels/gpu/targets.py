@@ -14,7 +14,7 @@ import numpy as np
 
 from kmeans.kernels.arrays import DeviceArray, are_equal
 from kmeans.kernels.gpu.fma_screen import FmaScreen, suits
-from kmeans.kernels.gpu.frame import CHUNK, NEAR_ZERO, GpuFrame, Middle
+from kmeans.kernels.gpu.frame import CHUNK, GpuFrame, Middle
 from kmeans.kernels.gpu.launch import current_stream
 from kmeans.kernels.gpu.tensor_screen import COARSE, SPLIT, TensorScreen, Tiles, pack_centroids
 from kmeans.kernels.gpu.transfer import converted, upload
@@ -100,7 +100,7 @@ class Centroids:
         (k, d), is_known = self.shape, earlier is not None and earlier.purpose == purpose
         if earlier and is_known and earlier.frame.is_near(self.middle):
             frame = earlier.frame
-        elif may_stay_in_place(storage, k, d) and self.middle.is_within(NEAR_ZERO, np.zeros(d)):
+        elif may_stay_in_place(storage, k, d) and self.middle.suits_halves:
             frame = GpuFrame.for_halves(d, magnitude)
         else:
             among = self.middle.point[np.newaxis] if is_known else np.asarray(self)

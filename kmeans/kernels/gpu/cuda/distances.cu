@@ -2,7 +2,7 @@
 
 #include "canonical.cuh"
 
-KERNEL_OF(BLOCK_SIZE, ROOMY)
+KERNEL_OF(BLOCK_SIZE, BLOCKS_UNLESS_DIVIDING(0))
 label_distances(const Value* values, const double* divisors, i64 n, i64 d, const double* centroids,
                 const int* labels, double* distances) {
     const Rows rows{values, divisors, d};
@@ -13,7 +13,7 @@ label_distances(const Value* values, const double* divisors, i64 n, i64 d, const
     }
 }
 
-KERNEL_OF(BLOCK_SIZE, ROOMY)
+KERNEL_OF(BLOCK_SIZE, BLOCKS_UNLESS_DIVIDING(0))
 all_distances(const Value* values, const double* divisors, i64 n, i64 d, const double* centroids,
               i64 k, double* distances) {
     const Rows rows{values, divisors, d};

@@ -4,7 +4,7 @@
 
 // Enter the rows at m `positions` into a `table` of zeros, whose size is a power of two above m.
 // A set of equal rows takes one slot, which ends as m less the index of the set's first position.
-KERNEL_OF(BLOCK_SIZE, ROOMY)
+KERNEL_OF(BLOCK_SIZE, BLOCKS_UNLESS_DIVIDING(0))
 enter_rows(const Value* values, const double* divisors, i64 d, const i64* positions, i64 m,
            u64* table, i64 size) {
     const Rows rows{values, divisors, d};

@@ -31,7 +31,7 @@ __device__ inline void raise_to_highest(i64* maximum, i64 value) {
 
 // found[0] gets the bits of the largest size: as integers they sort like sizes, with NaN last.
 // found[1] gets LARGEST_I64 less the bits of the lowest set bit's worth. Both start at zero.
-KERNEL_OF(BLOCK_SIZE, ROOMY)
+KERNEL_OF(BLOCK_SIZE, BLOCKS_UNLESS_DIVIDING(0))
 measure_extent(const Value* values, const double* divisors, i64 n, i64 d, i64* found) {
     const Rows rows{values, divisors, d};
     const i64 count = n * d;

@@ -154,7 +154,7 @@ struct FmaScreen {
 };
 
 // `width` is 4, 8 or 16, and above d.
-KERNEL_OF(BLOCK_SIZE, ROOMY ? ROOMY : 3)
+KERNEL_OF(BLOCK_SIZE, BLOCKS_UNLESS_DIVIDING(3))
 screen_short_rows(const Value* values, const double* divisors, i64 d, double scale,
                   const Real* centre, double e, double t, i64 width, const float* table,
                   const float* biases, i64 k, const int* open_rows, const int* n_open, int* labels,

@@ -65,7 +65,7 @@ struct Packer {
 };
 
 // Pack the queued rows or, with no queue, all `n_rows`.
-KERNEL_OF(BLOCK_SIZE, ROOMY)
+KERNEL_OF(BLOCK_SIZE, BLOCKS_UNLESS_DIVIDING(0))
 pack_rows(const Value* values, const double* divisors, i64 n_rows, const int* open_rows,
           const int* n_open, i64 team_size, i64 d, double scale, const Real* centre, i64 n_parts,
           double e, double t, unsigned* pairs, float* terms) {

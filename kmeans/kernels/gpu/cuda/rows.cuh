@@ -8,8 +8,8 @@ enum Division { UNDIVIDED, BY_ROW, BY_COLUMN };  // as in compiler.py
 #define DIVISION UNDIVIDED
 #endif
 
-// A second launch bound. Dividing takes more registers, which the compiler would rather spill.
-constexpr int ROOMY = DIVISION == UNDIVIDED ? 0 : 2;
+// A second launch bound, where 0 is none. Dividing takes registers that the compiler would spill.
+#define BLOCKS_UNLESS_DIVIDING(n_blocks) (DIVISION == UNDIVIDED ? n_blocks : 1)
 
 template <typename Quotient> struct DivisorFor;
 

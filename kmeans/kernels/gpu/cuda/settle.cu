@@ -39,7 +39,7 @@ collect(i64 n, const int* open_rows, const int* n_open, const int* labels, int* 
     Queue{left_rows, n_left}.gather(n, open_rows, marked(LEFT));
 }
 
-KERNEL_OF(BLOCK_SIZE, ROOMY)
+KERNEL_OF(BLOCK_SIZE, BLOCKS_UNLESS_DIVIDING(0))
 settle(const Value* values, const double* divisors, i64 d, const double* centroids, double scale,
        const int* doubtful_rows, const int* n_doubtful, const int* candidates, int* labels,
        float* upper, float* lower) {
@@ -64,7 +64,7 @@ settle(const Value* values, const double* divisors, i64 d, const double* centroi
 }
 
 // The plain kernel, which rules nothing out. Few rows come here, so each gets a whole block.
-KERNEL_OF(LARGEST_BLOCK, ROOMY / 2)
+KERNEL_OF(LARGEST_BLOCK, BLOCKS_UNLESS_DIVIDING(0))
 search_all(const Value* values, const double* divisors, i64 d, const double* centroids, i64 k,
            double scale, const int* open_rows, const int* n_open, int* labels, float* upper,
            float* lower) {
