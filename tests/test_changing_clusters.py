@@ -243,6 +243,22 @@ def test_cupy_chunks_and_a_worker_without_cupy(fleet, undisturbed, caplog):
     assert f"{without} is left out, as it cannot hold the input's CuPy chunks" in caplog.text
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(bool(emulator.missing()), reason=str(emulator.missing()))
+def test_a_worker_without_a_gpu_joins_a_fit_that_needs_one(fleet, undisturbed, caplog):
+    with_gpus = fleet.workers()
+    fleet.client.run(emulator.install)
+
+    def replace_one():
+        fleet.kill(with_gpus[:1])
+        fleet.grow_to(2)
+
+    model = fleet.fit(POINTS, replace_one, device="gpu")
+    fleet.kill(with_gpus[1:])
+    assert (reference.bits(model), set(model.profile.workers)) == (undisturbed, set(with_gpus))
+    assert "is left out, as it has no GPU to use" in caplog.text
+
+
 def test_a_persisted_array_is_fitted_where_it_lies(fleet, undisturbed):
     def in_a_task(arrays):
         return kmeans.fit(arrays[0], **SETTINGS)

@@ -6,8 +6,9 @@ import argparse
 
 from distributed import Client
 
-from kmeans.engine.arrays import bytes_of_a_row
+from kmeans.engine.arrays import bytes_of_a_row, sparse_meta
 from kmeans.engine.layout import SMALL_CHUNK_BYTES, Budget
+from kmeans.engine.placement import gpu_users
 from kmeans.engine.schedulers import scheduler_for
 from kmeans.kernels.arrays import working_dtype
 from kmeans.reading import Points
@@ -26,7 +27,11 @@ def _has_room(options: argparse.Namespace, client: Client, points: Points) -> bo
     if len(threads := scheduler.threads()) < len(client.nthreads()):
         return False  # Dask would put chunks on the workers that are left out, too
     n_threads = sum(threads.values())
-    converts = options.metric == "cosine" or options.standardize or options.missing == "mean"
+    divides = options.metric == "cosine" or options.standardize
+    is_free = options.missing == "error" and sparse_meta(rows) is None
+    converts = options.missing == "mean" or (
+        divides and not (is_free and all(gpu_users(scheduler, options.device)))
+    )
     # The fit holds a copy of its own if it converts, leaves out, merges or cuts up the chunks.
     n_bytes = len(rows) * bytes_of_a_row(rows)
     recuts = rows.npartitions < n_threads or n_bytes < rows.npartitions * SMALL_CHUNK_BYTES

@@ -96,6 +96,14 @@ def is_computed(array: DeviceArray | da.Array) -> bool:
     )
 
 
+def is_being_persisted(array: DeviceArray | da.Array) -> bool:
+    """Whether a cluster's workers are still computing the chunks of a persisted `array`."""
+    if not (isinstance(array, da.Array) and is_computed(array)):
+        return False
+    chunks = array.dask.layers[array.name].values()
+    return any(getattr(chunk, "status", None) == "pending" for chunk in chunks)
+
+
 def shared(name: str, value: object) -> da.Array:
     """A value, or a graph's node, as an array that `map_blocks` hands to every block's task."""
     node = value if isinstance(value, Alias | DataNode) else DataNode((name,), value)

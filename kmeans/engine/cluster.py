@@ -114,7 +114,10 @@ class Cluster(Scheduler):
             masks.repair_serializer()
             self._admission.require(masks.repair_serializer)
         if isinstance(array, da.Array) and is_cupy(meta_from_array(array)):
-            self._admission.require(_lack_of_gpu)
+            self._admission.require(_cannot_hold_cupy)
+
+    def require_gpus(self) -> None:
+        self._admission.require(_lack_of_gpu)
 
     def expect(self, seconds: float) -> None:
         self._watchdog.demand.expect(seconds)
@@ -355,5 +358,10 @@ def _pin(pins: Mapping[Any, str], others: list[str], key: Any) -> list[str]:
 
 
 def _lack_of_gpu() -> str | None:
+    reason = gpu.unavailable_reason()
+    return reason and f"has no GPU to use: {reason}"
+
+
+def _cannot_hold_cupy() -> str | None:
     reason = gpu.unavailable_reason()
     return reason and f"cannot hold the input's CuPy chunks: {reason}"

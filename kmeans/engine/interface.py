@@ -70,6 +70,10 @@ class Scheduler(Protocol):
     def prepare_for(self, array: DeviceArray | da.Array) -> None:
         """From now on, use only workers that can receive and send the chunks of `array`."""
 
+    def require_gpus(self) -> None:
+        """From now on, use only workers that have a GPU."""
+        return  # unless workers can join, all have been checked
+
     def expect(self, seconds: float) -> None:
         """Say how long a pass would take one thread, in case more workers can be had."""
 

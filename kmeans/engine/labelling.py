@@ -23,7 +23,7 @@ from kmeans.engine.arrays import (
 from kmeans.engine.interface import Scheduler
 from kmeans.engine.placement import Placement
 from kmeans.engine.shares import Visit
-from kmeans.kernels.arrays import DeviceArray, is_cupy, to_host, working_dtype
+from kmeans.kernels.arrays import DeviceArray, is_cupy, rounded, to_host, working_dtype
 from kmeans.kernels.devices import Device, kernels_for, sharing_memory
 from kmeans.kernels.interface import Block, Kernels
 from kmeans.kernels.preparation import Defect, Locate, Preparation
@@ -61,7 +61,12 @@ class Labeller:
         skipped = (-1,) * n + (np.nan,) * n
         pairs = self._apply("assign", points, _pairs, np.dtype(np.float64), (2 * n,), skipped)
         dtype = self._distance_dtype(points) if dtype is None else dtype
-        return pairs[:, :n].astype(np.int32), pairs[:, n:].astype(dtype)
+        labels, distances = pairs[:, :n].astype(np.int32), pairs[:, n:]
+        if isinstance(pairs, da.Array):
+            return labels, distances.map_blocks(
+                rounded, dtype, meta=meta_from_array(pairs, dtype=dtype)
+            )
+        return labels, rounded(distances, dtype)
 
     def _distance_dtype(self, points: DeviceArray) -> np.dtype:
         return np.result_type(working_dtype(points.dtype), self.centroids.dtype)
@@ -251,5 +256,6 @@ def _distances(kernels: Kernels, block: Block, query: _Query) -> DeviceArray:
     result = kernels.xp.empty((len(block.rows), *query.row_shape), query.dtype)
     for start, stop in block.slabs(max(1, 2**21 // len(query.centroids))):  # bounds float64 scratch
         slab = Block(block.rows[start:stop], block.magnitude)
-        result[start:stop] = query.reported(kernels, kernels.all_distances(slab, query.centroids))
+        distances = query.reported(kernels, kernels.all_distances(slab, query.centroids))
+        result[start:stop] = rounded(distances, query.dtype)
     return result

@@ -24,6 +24,7 @@ from kmeans.engine.arrays import (
     bytes_of_a_row,
     first_rows,
     fresh_name,
+    is_being_persisted,
     is_computed,
     row_spans,
     sparse_meta,
@@ -38,7 +39,7 @@ from kmeans.engine.reduction import FAN_IN, combine
 from kmeans.engine.revision import revised
 from kmeans.engine.shares import Operation, Share, Terms
 from kmeans.engine.timing import Load, Timing, Work
-from kmeans.engine.uploads import uploading
+from kmeans.engine.uploads import upload_as_they_come, uploading
 from kmeans.kernels.arrays import DeviceArray, is_cupy
 from kmeans.kernels.devices import Device, has_gpu, this_card
 from kmeans.kernels.interface import pass_work
@@ -281,6 +282,10 @@ class Placement:
         """Each source's held blocks, on their owners, and the array with its others."""
         if self.scheduler.is_stranded():
             self._drop_blocks()
+        points = self.sources[0]
+        is_uncut = is_being_persisted(points) and points.chunks == (self.sizes, points.shape[1:])
+        if is_uncut and self._terms and not self.devices and self._is_uploaded():
+            upload_as_they_come(self._terms, points, self.scheduler)
         for holding in self._holdings:
             holding.cut(self.sizes, n_held)
         holders = self._holdings[0].read(self._uploading)
@@ -297,10 +302,13 @@ class Placement:
 
     def _uploading(self, blocks: da.Array) -> da.Array:
         assert self._terms is not None
-        if is_cupy(meta_from_array(blocks)) or sparse_meta(blocks) is not None:
-            return blocks
-        has_gpus = any(gpu_users(self.scheduler, self.device))
-        return uploading(self._terms, blocks) if has_gpus else blocks
+        return uploading(self._terms, blocks) if self._is_uploaded() else blocks
+
+    def _is_uploaded(self) -> bool:
+        """Whether the points are dense host rows, of which some go to a GPU."""
+        points = self.sources[0]
+        is_plain = not is_cupy(meta_from_array(points)) and sparse_meta(points) is None
+        return is_plain and any(gpu_users(self.scheduler, self.device))
 
     def _drop_blocks(self) -> None:
         for holding in self._holdings:

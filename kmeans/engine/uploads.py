@@ -8,13 +8,16 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+import dask
 import dask.array as da
 import numpy as np
 from dask.array.utils import meta_from_array
 
 from kmeans.engine.arrays import fresh_name
+from kmeans.engine.interface import Scheduler
 from kmeans.engine.leases import Hints, Lease, lease_named
 from kmeans.engine.probes import probed
+from kmeans.engine.recovery import gathered
 from kmeans.engine.shares import Terms, Visit
 from kmeans.kernels.arrays import DeviceArray, finished
 from kmeans.kernels.devices import has_gpu, kernels_for, on_card, sharing_memory
@@ -24,6 +27,12 @@ def uploading(terms: Terms, blocks: da.Array) -> da.Array:
     """The same `blocks`. On a GPU worker, the task that reads one also starts its upload."""
     start, meta = partial(_start, terms), meta_from_array(blocks)
     return da.map_blocks(start, blocks, name=fresh_name("read"), meta=meta)
+
+
+def upload_as_they_come(terms: Terms, chunks: da.Array, scheduler: Scheduler) -> None:
+    """The same for `chunks` that the workers are persisting. It returns once all are read."""
+    (marks,) = dask.optimize(uploading(terms, chunks).map_blocks(len, meta=np.empty((0, 0))))
+    gathered(scheduler, dict(marks.dask), [key for (key,) in marks.__dask_keys__()])
 
 
 def _start(terms: Terms, block: DeviceArray, *, block_info: dict[Any, Any]) -> DeviceArray:

@@ -56,6 +56,14 @@ def widened(array: DeviceArray) -> DeviceArray:
     return array.astype(np.float32) if array.dtype.type.__module__ == "ml_dtypes" else array
 
 
+def rounded(sizes: DeviceArray, dtype: np.dtype) -> DeviceArray:
+    """Float64 `sizes` as `dtype`, with the subnormal ones that CuPy's cast would flush."""
+    if not is_cupy(sizes) or dtype != np.float32:
+        return sizes.astype(dtype, "C", copy=False)
+    small, others = np.rint(sizes * 2.0**149).astype(np.int32), sizes.astype(dtype, "C")
+    return np.where(sizes < 2.0**-126, small, others.view(np.int32)).view(dtype)
+
+
 def is_cupy(array: object) -> bool:
     """Whether `array` lives on a GPU. Asking does not import CuPy."""
     return type(array).__module__.partition(".")[0] == "cupy"

@@ -277,6 +277,7 @@ def device(given: Any, scheduler: Scheduler) -> None:
                     mention("{device='gpu'}, but {} has no GPU to use: {}. ", place, reason)
                     + mention("Or pass {device='auto'}, which uses a GPU wherever there is one.")
                 )
+        scheduler.require_gpus()  # of those that join later
 
 
 def room_for_centroids(

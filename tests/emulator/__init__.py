@@ -16,8 +16,10 @@ from unittest import mock
 import dask.array as da
 
 from kmeans.kernels import gpu
-from kmeans.kernels.gpu import compiler, nvrtc
+from kmeans.kernels.gpu import compiler, kernel_cache, nvrtc
 from tests.emulator import build
+
+WITHOUT_CUPY = compiler, kernel_cache, nvrtc
 
 _installed = ExitStack()
 _emulated_back_end = {}  # its modules, kept so that each self-test runs once
@@ -90,7 +92,7 @@ def _back_end_set_apart():
         gpu.unavailable_reason.cache_clear()
         removed = {}
         for name, module in vars(gpu).copy().items():
-            if f"{gpu.__name__}.{name}" in sys.modules and module not in (compiler, nvrtc):
+            if f"{gpu.__name__}.{name}" in sys.modules and module not in WITHOUT_CUPY:
                 removed[name] = sys.modules.pop(module.__name__)
                 delattr(gpu, name)
         for name, module in modules.items():

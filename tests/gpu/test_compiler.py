@@ -4,6 +4,7 @@ import ctypes
 import re
 import sys
 from itertools import cycle, product, starmap
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -29,7 +30,8 @@ CANONICAL = {"sub.rn.f64", "fma.rn.f64", "add.rn.f64"}
 
 
 @pytest.fixture(autouse=True)
-def _needs_nvrtc():
+def _needs_nvrtc(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUPY_CACHE_DIR", str(tmp_path / "cache"))
     if sys.platform != "linux":
         pytest.skip("the test extra brings NVRTC only on Linux")
 
@@ -76,6 +78,36 @@ def test_the_checks_see_contraction_and_flushing():
     careless = compiler.compile_kernels(FLOAT32, "sm_80", ("--fmad=true", "--ftz=true"))
     found = arithmetic_in(careless.ptx)
     assert {"sub.f64", "add.f64", "cvt.ftz.f64.f32"} <= found["label_distances"]
+
+
+def test_a_new_process_compiles_only_what_has_changed_or_is_damaged(tmp_path, monkeypatch):
+    compiling = mock.Mock(wraps=compiler.compiled)
+    monkeypatch.setattr(compiler, "compiled", compiling)
+
+    def is_compiled(architecture="sm_80"):
+        compiling.reset_mock()
+        binary = compiler.compile_kernels.__wrapped__(compiler.SPARSE, architecture)
+        assert binary.cubin.startswith(b"\x7fELF")
+        return compiling.called
+
+    assert (is_compiled(), is_compiled()) == (True, False)
+    (path,) = (tmp_path / "cache").iterdir()
+    whole = path.read_bytes()
+    for damaged in b"", whole[:-9], whole[:200] + bytes(20) + whole[220:]:
+        path.write_bytes(damaged)
+        assert (is_compiled(), is_compiled()) == (True, False)
+    assert is_compiled("sm_90a")
+    files = compiler.sources()
+    monkeypatch.setattr(compiler, "sources", lambda: {**files, "team.cuh": files["team.cuh"] + " "})
+    assert is_compiled()
+    monkeypatch.setattr(compiler, "version", lambda major: (major, 99))
+    assert is_compiled()
+
+
+def test_a_cache_that_cannot_be_written_is_named(tmp_path):
+    (tmp_path / "cache").touch()
+    with pytest.warns(UserWarning, match="cache cannot be written.* CUPY_CACHE_DIR"):
+        assert compiler.compile_kernels.__wrapped__(compiler.SPARSE, "sm_80").cubin
 
 
 def test_an_unknown_architecture_is_named():

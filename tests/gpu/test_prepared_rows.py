@@ -203,3 +203,12 @@ def test_the_self_test_finds_a_kernel_that_does_nothing(stand_in, monkeypatch, n
         with pytest.raises(RuntimeError, match=f"failed the self-test: {name} gave wrong"):
             fit()
         assert fit(device="cpu").n_skipped == 2
+
+
+@pytest.mark.parametrize("device", ["gpu", "cpu"])
+def test_subnormal_distances_are_not_flushed(gpu, device):
+    rows = np.array([[0], [1e-45], [1e-40], [1.1754942e-38], [1.1754944e-38], [5]], "f4")
+    model, given = kmeans.Model.from_centroids(rows[[0, -1]]), gpu.xp.asarray(rows)
+    for method in model.transform, lambda *a, **k: model.nearest(*a, 2, **k)[1]:
+        for each in rows, given, da.from_array(given, 4, name="tiny", asarray=False):
+            assert_same_bits(da.compute(method(each, device=device))[0], method(rows, device="cpu"))

@@ -71,6 +71,22 @@ def test_on_a_worker_with_one_thread(uploads):
     assert len(uploads) == 3
 
 
+@pytest.mark.cluster
+def test_chunks_that_are_being_persisted(uploads):
+    with clusters.in_this_process(1, 2) as client:
+        slow = dask.delayed(_read_last)()
+        chunks = POINTS[:600], da.from_delayed(slow, (300, 5), POINTS.dtype)
+        rows = client.persist(da.concatenate([da.from_array(chunks[0], (300, -1)) * 1, chunks[1]]))
+        model = fit(rows, client=client)
+    assert reference.bits(model) == reference.bits(fit(POINTS, device="cpu"))
+    assert len(uploads) == 3
+
+
+def _read_last():
+    assert _uploaded[0].wait(30)
+    return POINTS[600:].copy()
+
+
 def test_a_read_that_fails_leaves_nothing_on_the_card(uploads):
     def failing(block, block_id):
         block = _read(block, block_id)

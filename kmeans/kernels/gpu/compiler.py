@@ -13,7 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from kmeans.kernels.arrays import storage_code
-from kmeans.kernels.gpu.nvrtc import Binary, compiled
+from kmeans.kernels.gpu.kernel_cache import cached
+from kmeans.kernels.gpu.nvrtc import Binary, compiled, version
 from kmeans.wording import mention
 
 SOURCE_FOLDER = Path(__file__).with_name("cuda")
@@ -85,11 +86,15 @@ def compile_kernels(
 ) -> Binary:
     """Compile a `unit` for an `architecture` such as ``sm_80``, with that `cuda`'s NVRTC."""
     options = (f"-arch={architecture}", "-std=c++17", *flags)
-    binary = compiled(cuda, program(unit), sources(), options)
-    if not binary.cubin:
+    text, files = program(unit), sources()
+
+    def make() -> Binary:
+        if (binary := compiled(cuda, text, files, options)).cubin:
+            return binary
         raise RuntimeError(
             f"NVRTC cannot compile the kernels for {architecture}: {binary.log}\n"
             "Install the extra (cuda12 or cuda13) that supports this GPU, "
             + mention("or use {device='cpu'}.")
         )
-    return binary
+
+    return cached((version(cuda), text, files, options), make)

@@ -50,6 +50,12 @@ def compiled(major: int, source: str, headers: Mapping[str, str], flags: Sequenc
         nvrtc.nvrtcDestroyProgram(ctypes.byref(handle))
 
 
+def version(major: int) -> tuple[int, int]:
+    numbers = ctypes.c_int(), ctypes.c_int()
+    library(major).nvrtcVersion(*map(ctypes.byref, numbers))
+    return numbers[0].value, numbers[1].value
+
+
 @cache
 def library(major: int) -> ctypes.CDLL:
     """The NVRTC of CUDA `major`: from NVIDIA's wheel, or else wherever the system finds it."""
