@@ -51,8 +51,9 @@ def settle(rows: Rows, row: int, centroids: Rows, candidates: np.ndarray) -> Any
 
 @kernel
 def distances(rows: Rows, centroids: Rows, labels: np.ndarray, out: np.ndarray) -> None:
+    ahead = 1 + 2048 // (rows.d * rows.itemsize)  # rows
     for row in range(len(labels)):
-        out[row] = distance(rows, row, centroids, labels[row], row + 1)
+        out[row] = distance(rows, row, centroids, labels[row], row + ahead)
 
 
 @kernel

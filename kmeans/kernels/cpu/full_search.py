@@ -18,16 +18,19 @@ from kmeans.kernels.cpu.bounds import DOWN, SLAB_WORK, UP
 from kmeans.kernels.cpu.gathers import BATCH
 from kmeans.kernels.cpu.lanes import WINDOW, Lanes, find_nearest
 from kmeans.kernels.cpu.queues import append_chosen
+from kmeans.kernels.cpu.rows import prefetch_item
 from kmeans.kernels.cpu.screens import Frame
-from kmeans.kernels.cpu.simd import LANES, padded
+from kmeans.kernels.cpu.simd import LANES, WIDE, load_wide, padded
 from kmeans.kernels.interface import Block
+
+_AHEAD = 512  # rows whose labels and leads are fetched before their turn
 
 
 class FullSearch:
     """The `Search` that scores every centroid for each row whose lead is gone."""
 
     def __init__(self, block: Block, centroids: np.ndarray, frame: Frame) -> None:
-        size = padded(len(block.rows))
+        size = padded(len(block.rows), WIDE)
         self._labels, self.leads = np.zeros(size, np.int32), np.zeros(size, np.float32)
 
     def update(
@@ -39,14 +42,17 @@ class FullSearch:
         else:  # the last search's caller still needs its labels
             self._labels = aligned_empty(earlier.shape, np.int32)
         lanes = Lanes.of(block.rows, centroids, frame)
-        scratch = np.empty(k, np.float32), np.empty(WINDOW + 2 * BATCH + k + 3, np.uint32)
+        scratch = (
+            np.zeros(max(k, WIDE), np.float32),
+            np.empty(WINDOW + 2 * BATCH + k + 3, np.uint32),
+        )
         # Slabs are whole vectors, or the rows after a slab's end would fall twice.
-        for start, stop in block.slabs(padded(SLAB_WORK // ((k + 4) * (d + 4)))):
+        for start, stop in block.slabs(padded(SLAB_WORK // ((k + 4) * (d + 4)), WIDE)):
             _search(start, stop, shifts, earlier, self._labels, self.leads, *scratch, lanes)
         return self._labels[: len(block.rows)]
 
     def truncate(self, n: int) -> None:
-        self._labels, self.leads = self._labels[: padded(n)], self.leads[: padded(n)]
+        self._labels, self.leads = self._labels[: padded(n, WIDE)], self.leads[: padded(n, WIDE)]
 
 
 @kernel
@@ -66,18 +72,23 @@ def _search(
     _set_up(shifts, falls, doubtful, everyone)
     while row < stop:
         count = 0
-        while row < stop and count <= WINDOW - LANES:
-            lead = simd.load(leads, row) * DOWN - simd.take(falls, earlier, row)
-            simd.store(labels, row, simd.load(earlier, row))
+        while row < stop and count <= WINDOW - WIDE:
+            prefetch_item(earlier, row + _AHEAD)
+            prefetch_item(leads, row + _AHEAD)
+            prefetch_item(labels, row + _AHEAD)
+            lead = load_wide(leads, row) * DOWN - simd.take(falls, earlier, row)
+            simd.store(labels, row, load_wide(earlier, row))
             simd.store(leads, row, lead)
-            chosen = simd.lanes_at_most(lead, 0) & (1 << min(stop - row, LANES)) - 1
-            count, row = append_chosen(doubtful, count, chosen, row), row + LANES
+            chosen = simd.lanes_at_most(lead, 0) & (1 << min(stop - row, WIDE)) - 1
+            for part in range(0, WIDE, LANES):
+                count = append_chosen(doubtful, count, chosen >> part & 2**LANES - 1, row + part)
+            row += WIDE
         simd.store(doubtful, count, simd.splat(np.uint32(0)))  # no row past the last may remain
         find_nearest(doubtful, count, everyone, lanes)
         for i in range(count):
             simd.keep_loop_rolled()
-            labels[doubtful[i]] = lanes.labels[i]
-            leads[doubtful[i]] = lanes.lower[i] - lanes.upper[i]
+            found = doubtful[i]
+            labels[found], leads[found] = lanes.labels[i], lanes.lower[i] - lanes.upper[i]
 
 
 @called

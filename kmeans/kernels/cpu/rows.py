@@ -77,6 +77,12 @@ def prefetch(rows: Rows, row: int, column: int) -> None:
     fetch(address_of(rows, row, column))
 
 
+@inlined
+def prefetch_item(array: np.ndarray, index: int) -> None:
+    """The same for ``array[index]``."""
+    fetch(np.int64(array.ctypes.data) + index * array.itemsize)
+
+
 @intrinsic
 def fetch(_: Any, address: Any) -> Any:
     """The same for any `address`."""

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -151,11 +150,17 @@ def if_less(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     return builder.select(_compare(builder, "<", a, b), then, otherwise)
 
 
-@partial(_lanewise, result=lambda _: types.int64)
-def lanes_at_most(builder: Any, a: Any, b: Any) -> Any:
-    """An integer whose bit i says whether a <= b in lane i."""
-    flags = builder.bitcast(_compare(builder, "<=", a, b), ir.IntType(a.type.count))
-    return builder.zext(flags, ir.IntType(64))
+def _lanes_where(relation: str) -> Any:
+    """An intrinsic for the integer whose bit i says whether the `relation` holds in lane i."""
+
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        flags = builder.bitcast(_compare(builder, relation, a, b), ir.IntType(a.type.count))
+        return builder.zext(flags, ir.IntType(64))
+
+    return _lanewise(emit, result=lambda _: types.int64)
+
+
+lanes_at_most, lanes_unequal = _lanes_where("<="), _lanes_where("!=")
 
 
 # Three rounds fold eight vectors into one, with a lane for each. A round packs two vectors into
@@ -207,6 +212,7 @@ to_bits = _conversion(ir.IRBuilder.bitcast, _BITS)
 from_bits = _conversion(ir.IRBuilder.bitcast, {bits: floats for floats, bits in _BITS.items()})
 to_int64 = _conversion(ir.IRBuilder.zext, {types.uint32: types.int64})
 to_int32 = _conversion(ir.IRBuilder.fptosi, {types.float32: types.int32})
+from_int32 = _conversion(ir.IRBuilder.sitofp, {types.int32: types.float32})
 to_float32 = _conversion(ir.IRBuilder.fptrunc, {types.float64: types.float32})
 
 
@@ -276,20 +282,45 @@ def loader(lanes: int) -> Any:
 load, load_wide = loader(LANES), loader(WIDE)
 
 
+_PERMUTATIONS = {
+    ("avx512", 16): "llvm.x86.avx512.permvar.sf.512",
+    ("avx2", 8): "llvm.x86.avx2.permps",
+}
+
+
 @intrinsic
 def take(_: Any, table: Any, indices: Any, first: Any) -> Any:
-    """``table[indices[first : first + LANES]]``. Single loads beat x86's gather instruction."""
+    """``table[indices[first : first + WIDE]]``, of float32. A table of `WIDE` entries is quickest.
+
+    For any other, single loads beat x86's gather instruction.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         entries, numbers = arrays_in(context, builder, signature, values)
-        result = context.get_value_type(signature.return_type)(None)
-        for lane in map(cgutils.intp_t, range(LANES)):
-            index = builder.load(builder.gep(numbers.data, [builder.add(values[2], lane)]))
-            entry = builder.load(builder.gep(entries.data, [index]))
-            result = builder.insert_element(result, entry, lane)
-        return result
+        floats, start = ir.VectorType(ir.FloatType(), WIDE), builder.gep(numbers.data, [values[2]])
 
-    return Vector(table.dtype)(table, indices, types.intp), generate
+        def one_by_one() -> Any:
+            result = floats(None)
+            for lane in map(cgutils.intp_t, range(WIDE)):
+                index = builder.load(builder.gep(start, [lane]))
+                entry = builder.load(builder.gep(entries.data, [index]))
+                result = builder.insert_element(result, entry, lane)
+            return result
+
+        if not (permutation := _PERMUTATIONS.get((target.INSTRUCTION_SET, WIDE))):
+            return one_by_one()
+        result = cgutils.alloca_once(builder, floats)
+        is_vector = builder.icmp_signed("==", entries.nitems, cgutils.intp_t(WIDE))
+        with builder.if_else(is_vector) as (then, otherwise):
+            with then:
+                whole = read_vector(builder, entries.data, floats)
+                lanes = read_vector(builder, start, ir.VectorType(ir.IntType(32), WIDE))
+                builder.store(call(builder, permutation, floats, whole, lanes), result)
+            with otherwise:
+                builder.store(one_by_one(), result)
+        return builder.load(result)
+
+    return Vector(types.float32, WIDE)(table, indices, types.intp), generate
 
 
 @intrinsic

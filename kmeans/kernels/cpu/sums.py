@@ -5,16 +5,24 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from kmeans.kernels.arrays import aligned_empty
 from kmeans.kernels.compiling import inlined, kernel
 from kmeans.kernels.cpu import simd
-from kmeans.kernels.cpu.rows import FLOAT32, Rows, address_of, prefetch, read, read_floats
+from kmeans.kernels.cpu.queues import append_chosen
+from kmeans.kernels.cpu.rows import (
+    FLOAT32,
+    Rows,
+    address_of,
+    prefetch,
+    prefetch_item,
+    read,
+    read_floats,
+)
 from kmeans.kernels.cpu.simd import LANES, load, splat, store, to_bits
 from kmeans.kernels.exact.integer_sums import BIN_SPLIT
 
-_EXTENT_AHEAD = 512  # values
+_AHEAD = 512  # values that are fetched before their turn
 
 
 @kernel
@@ -23,7 +31,7 @@ def extent(values: Rows) -> tuple[float, float]:
     n_floats = values.d // LANES * LANES if values.code == FLOAT32 else 0
     floats = splat(np.int32(0)), splat(np.float32(np.inf))
     for column in range(0, n_floats, LANES):  # these are taken as they are, which halves the work
-        prefetch(values, 0, column + _EXTENT_AHEAD)
+        prefetch(values, 0, column + _AHEAD)
         floats = _with_values(floats, read_floats(address_of(values, 0, 0) + 4 * column))
     others = splat(np.int64(0)), splat(np.inf)
     for column in range(n_floats, values.d, LANES):
@@ -62,7 +70,7 @@ def moves_between(
 ) -> tuple[Moves, np.ndarray, np.ndarray]:
     """The moves from `old` labels to `new`; the cluster that each sum stands for, and its gain."""
     old = np.full(len(new), -1, np.int32) if old is None else old
-    lists, tallies = aligned_empty((3, len(new)), np.int32), np.zeros((3, k + 1), np.int64)
+    lists, tallies = aligned_empty((3, len(new)), np.int32), np.zeros((4, k + 1), np.int64)
     n_moved, n_sums = _list_moves(old, new, lists, tallies)
     rows, sources, targets = lists[:, :n_moved]
     return Moves(rows, sources, targets, n_sums), tallies[0, :n_sums], tallies[1, :n_sums]
@@ -73,30 +81,38 @@ def _list_moves(
     old: np.ndarray, new: np.ndarray, lists: np.ndarray, tallies: np.ndarray
 ) -> tuple[int, int]:
     """Fill in what `moves_between` returns. Label -1 indexes the `tallies`' extra column."""
-    clusters, gains, places, n_moved, n_sums = tallies[0], tallies[1], tallies[2], 0, 0
-    for first in range(0, len(new), LANES):
-        suspects = (1 << min(len(new) - first, LANES)) - 1
-        if first + LANES <= len(new):
-            before, after = load(old, first), load(new, first)
-            suspects ^= simd.lanes_at_most(before, after) & simd.lanes_at_most(after, before)
-        while suspects:
-            row, suspects = np.uint64(first + trailing_zeros(suspects)), suspects & suspects - 1
-            source, target = old[row], new[row]
-            lists[0, n_moved], lists[1, n_moved], lists[2, n_moved] = row, source, target
-            if source != target:
-                gains[source] -= 1
-                gains[target] += 1
-                places[source] = places[target] = 1
-                n_moved += 1
-    for cluster in range(len(places) - 1):
-        if places[cluster]:
-            clusters[n_sums], gains[n_sums], places[cluster] = cluster, gains[cluster], n_sums
-            n_sums += 1
-    places[-1] = -1
+    rows, sources, targets = lists[0].view(np.uint32), lists[1], lists[2]
+    clusters, gains, losses, places = tallies[0], tallies[1], tallies[2], tallies[3]
+    n_moved, n_sums, k = _list_changed(old, new, rows), 0, len(places) - 1
     for i in range(n_moved):
         simd.keep_loop_rolled()
-        lists[1, i], lists[2, i] = places[lists[1, i]], places[lists[2, i]]
+        sources[i], targets[i] = source, target = old[rows[i]], new[rows[i]]
+        losses[source] += 1
+        gains[np.uint32(target)] += 1
+    for cluster in range(k):
+        if gains[cluster] or losses[cluster]:
+            clusters[n_sums], gains[n_sums] = cluster, gains[cluster] - losses[cluster]
+            places[cluster], n_sums = n_sums, n_sums + 1
+    places[-1] = -1
+    for i in range(n_moved if n_sums < k else 0):  # else each cluster's place is its number
+        simd.keep_loop_rolled()
+        sources[i], targets[i] = places[sources[i]], places[targets[i]]
     return n_moved, n_sums
+
+
+@inlined
+def _list_changed(old: np.ndarray, new: np.ndarray, rows: np.ndarray) -> int:
+    """List the `rows` whose labels differ, and count them."""
+    count, whole = 0, len(new) // LANES * LANES
+    for first in range(0, whole, LANES):
+        prefetch_item(old, first + _AHEAD)
+        prefetch_item(new, first + _AHEAD)
+        differing = simd.lanes_unequal(load(old, first), load(new, first))
+        count = append_chosen(rows, count, differing, first)
+    for row in range(whole, len(new)):
+        rows[count] = row
+        count += old[row] != new[row]
+    return count
 
 
 @kernel
@@ -104,10 +120,11 @@ def move_sums(
     rows: Rows, weights: np.ndarray, moves: Moves, rounders: np.ndarray, sums: np.ndarray
 ) -> None:
     """Carry out the `moves` on `sums`. Empty `weights` stand for ones."""
-    ahead = 1 + 2048 // (64 + rows.d * rows.itemsize)  # rows, so that about 2 KB are on their way
+    ahead = 1 + 4096 // (64 + rows.d * rows.itemsize)  # rows, so that about 4 KB are on their way
     for i in range(len(moves.rows)):
-        row, source, target = moves.rows[i], moves.sources[i], moves.targets[i]
-        next_row = moves.rows[min(i + ahead, len(moves.rows) - 1)]
+        row, source, target = np.uint32(moves.rows[i]), moves.sources[i], moves.targets[i]
+        next_row = moves.rows[np.uint64(min(i + ahead, len(moves.rows) - 1))]
+        prefetch(rows, next_row, sums.shape[2] - 1)  # the last vector may cross a cache line
         for column in range(0, rows.d, LANES):
             prefetch(rows, next_row, column)
             values = read(rows, row, column)
@@ -124,7 +141,7 @@ def _move(
     values: Any, source: int, target: int, column: int, rounders: np.ndarray, sums: np.ndarray
 ) -> None:
     for limb in range(len(rounders) - 1, -1, -1):
-        rounder = splat(rounders[limb])
+        rounder = splat(rounders[np.uint64(limb)])
         rounded = values + rounder
         digits = to_bits(rounded) - to_bits(rounder)
         values = values - (rounded - rounder)
