@@ -29,7 +29,6 @@ from kmeans.kernels.cpu.screens import FAR_AWAY, Frame, blur_of
 from kmeans.kernels.cpu.simd import WIDE, load_wide, padded, splat_wide
 from kmeans.kernels.interface import Block
 
-_GRID_FEATURES = 4  # with more, a ball around a cell holds most centroids
 _CROWDED, _THINNING = 48, 8  # centroids to a cell, and to an anchor where cells are crowded
 _RADIUS_DECAY = 0.9  # only rows in doubt are seen, so a radius is forgotten slowly
 _BEYOND_ALL = np.float32(2.0**100)  # finite, so that an infinite upper bound can be taken from it
@@ -52,7 +51,7 @@ class BallSearch:
         n_sorted = min(max(2**14, 128 * k), slab, len(block.rows))
         lanes = Lanes.of(block.rows, centroids, frame)
         anchors = lanes.framed
-        if shifts is None and d <= _GRID_FEATURES:
+        if shifts is None and d <= cells.MOST_FEATURES and len(block.rows) >= BATCH:
             n_sorted = min(2 * n_sorted, slab, len(block.rows))
             anchors = self._anchor(block, centroids, lanes, n_sorted)
             radii = np.zeros(len(anchors), np.float32)
@@ -62,7 +61,7 @@ class BallSearch:
             _bound_motion(shifts, radii, frame, scratch)
         radii *= _RADIUS_DECAY
         for start, stop in block.slabs(slab):
-            _search(start, stop, radii, self.bounds, scratch, lanes)
+            _search(start, stop, shifts is None, radii, self.bounds, scratch, lanes)
         radii[np.isinf(radii)] = 0
         return self.bounds.labels
 
@@ -75,10 +74,9 @@ class BallSearch:
         # A cell costs k distances, and a row about k / cells: the root balances the two.
         grid = cells.Cells.around(framed[:, :d], min(6 * math.isqrt(n_rows), k * 3**d))
         if grid.crowding(framed[:, :d]) <= _CROWDED:
-            cells.place(lanes.rows, frame, grid, self.bounds)
+            cells.place(grid, self.bounds, lanes)
             return grid.centres
         self.update(block, centroids[::_THINNING].copy(), frame, None)
-        self.bounds.lower[:] = 0
         return framed[::_THINNING].copy()
 
 
@@ -125,11 +123,23 @@ def _bound_motion(shifts: np.ndarray, radii: np.ndarray, frame: Frame, scratch: 
 
 @kernel
 def _search(
-    start: int, stop: int, radii: np.ndarray, bounds: Bounds, scratch: Scratch, lanes: Lanes
+    start: int,
+    stop: int,
+    is_first: bool,
+    radii: np.ndarray,
+    bounds: Bounds,
+    scratch: Scratch,
+    lanes: Lanes,
 ) -> None:
     """Update the labels and bounds of rows `start` to `stop`, and widen `radii` to hold them."""
     for first in range(start, stop, len(scratch.doubtful)):
-        _sort_doubtful(first, min(first + len(scratch.doubtful), stop), bounds, scratch)
+        count = min(len(scratch.doubtful), stop - first)
+        if is_first:
+            for i in range(count):
+                scratch.doubtful[i] = first + i
+        else:
+            count = _list_doubtful(first, first + count, bounds, scratch)
+        _sort_by_label(scratch.doubtful[:count], bounds.labels, scratch)
         _search_sorted(radii, bounds, scratch, lanes)
 
 
@@ -160,11 +170,9 @@ def _search_sorted(radii: np.ndarray, bounds: Bounds, scratch: Scratch, lanes: L
 
 
 @called
-def _sort_doubtful(start: int, stop: int, bounds: Bounds, scratch: Scratch) -> None:
-    """Loosen the bounds by the centroids' motion, and sort the rows now in doubt by label."""
-    count, ends, motion = np.uint64(0), scratch.ends, scratch.motion
-    for label in range(len(ends)):
-        ends[label] = 0
+def _list_doubtful(start: int, stop: int, bounds: Bounds, scratch: Scratch) -> Any:
+    """Loosen the bounds by the centroids' motion. List the rows now in doubt, and count them."""
+    count, motion = np.uint64(0), scratch.motion
     for row in range(np.uint64(start), np.uint64(stop)):
         own = np.uint32(bounds.labels[row])
         bounds.upper[row] = upper = (bounds.upper[row] + motion[own, 0]) * UP
@@ -172,13 +180,20 @@ def _sort_doubtful(start: int, stop: int, bounds: Bounds, scratch: Scratch) -> N
         bounds.lower[row, 0] = lower
         scratch.doubtful[count] = row
         count += np.uint64(lower <= upper)
+    return np.int64(count)
 
-    for row in scratch.doubtful[:count]:
-        ends[np.uint32(bounds.labels[row] + 1)] += 1
-    for label in range(len(motion)):
+
+@called
+def _sort_by_label(rows: np.ndarray, labels: np.ndarray, scratch: Scratch) -> None:
+    ends = scratch.ends
+    for label in range(len(ends)):
+        ends[label] = 0
+    for row in rows:
+        ends[np.uint32(labels[row] + 1)] += 1
+    for label in range(len(ends) - 1):
         ends[label + 1] += ends[label]
-    for row in scratch.doubtful[:count]:  # moves each label's entry from its start to its end
-        own = np.uint32(bounds.labels[row])
+    for row in rows:  # moves each label's entry from its start to its end
+        own = np.uint32(labels[row])
         scratch.by_label[ends[own]] = row
         ends[own] += 1
 

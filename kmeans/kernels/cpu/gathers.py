@@ -13,6 +13,7 @@ from kmeans.kernels.cpu.rows import emit_prefetch
 from kmeans.kernels.cpu.simd import LANES, Vector, shuffle
 
 BATCH = 2 * simd.WIDE
+splat_batch, load_batch = simd.splatter(BATCH), simd.loader(BATCH)
 
 _FLOATS, _INDEX = ir.VectorType(ir.FloatType(), LANES), cgutils.intp_t
 

@@ -16,17 +16,22 @@ from kmeans.kernels.arrays import aligned_empty
 from kmeans.kernels.compiling import called, inlined
 from kmeans.kernels.cpu import simd
 from kmeans.kernels.cpu.distance import settle
-from kmeans.kernels.cpu.gathers import BATCH, four_columns, squared_distances
-from kmeans.kernels.cpu.rows import Rows, address_of, prefetch
+from kmeans.kernels.cpu.gathers import (
+    BATCH,
+    four_columns,
+    load_batch,
+    splat_batch,
+    squared_distances,
+)
+from kmeans.kernels.cpu.rows import Rows, address_of, fetch, prefetch
 from kmeans.kernels.cpu.screens import Frame, blur_of, framed, is_direct
 from kmeans.kernels.cpu.simd import LANES, add_square, from_bits, padded, store
 
 WINDOW = 2**9  # the most rows that are searched at once
 
 _NARROW_ROW, _WIDE_ROW = 24, 256  # features; in between, the candidates' number decides
-_CACHE_LINE = 16  # features
+_CACHE_LINE = 64  # bytes
 _ZERO, _NO_SCORE = np.float32(0), np.int32(0x7F000000)
-_splat, _load = simd.splatter(BATCH), simd.loader(BATCH)
 
 
 class Lanes(NamedTuple):
@@ -80,20 +85,20 @@ def find_nearest(members: np.ndarray, count: int, candidates: np.ndarray, lanes:
     transposing_pays = rows.d < min(max(10 * (n_candidates - 4), _NARROW_ROW), _WIDE_ROW)
     for first in range(0, count, BATCH):
         batch = members[first:]
-        _locate(rows, batch, frame, lanes)
+        locate(rows, batch, frame, lanes)
         if transposing_pays:
-            _score_transposed(batch[BATCH:], candidates, lanes)
+            _score_transposed(candidates, lanes)
         else:
             _score_in_place(rows.d, candidates, lanes)
 
-        lowest = second = _splat(_NO_SCORE)
-        winner = _splat(np.int32(0))
+        lowest = second = splat_batch(_NO_SCORE)
+        winner = splat_batch(np.int32(0))
         for place in range(n_candidates):
-            scores = simd.to_bits(_load(lanes.scores, (place, 0)))
+            scores = simd.to_bits(load_batch(lanes.scores, (place, 0)))
             second = simd.minimum(second, simd.maximum(lowest, scores))
             winner = simd.if_less(scores, lowest, candidates[place], winner)
             lowest = simd.minimum(lowest, scores)
-        blurs = _load(lanes.blurs, 0)
+        blurs = load_batch(lanes.blurs, 0)
         upper = simd.sqrt(from_bits(lowest)) * frame.up + blurs
         lower = simd.sqrt(from_bits(second)) * frame.down - blurs
         store(lanes.labels, first, winner)
@@ -105,14 +110,14 @@ def find_nearest(members: np.ndarray, count: int, candidates: np.ndarray, lanes:
 
 
 @inlined
-def _locate(rows: Rows, batch: np.ndarray, frame: Frame, lanes: Lanes) -> None:
+def locate(rows: Rows, batch: np.ndarray, frame: Frame, lanes: Lanes) -> None:
     """Fill in a batch's `addresses` and `blurs`."""
     for first in (0, BATCH):
-        numbers = simd.to_int64(_load(batch, first))
+        numbers = simd.to_int64(load_batch(batch, first))
         offsets = numbers * np.uint32(rows.d * rows.itemsize)
         store(lanes.addresses, first, offsets + address_of(rows, 0, 0))
-    if frame.is_identity and is_direct(rows, simd.lane_maximum(_load(batch, 0)), frame):
-        store(lanes.blurs, 0, _splat(frame.least_blur))
+    if frame.is_identity and is_direct(rows, simd.lane_maximum(load_batch(batch, 0)), frame):
+        store(lanes.blurs, 0, splat_batch(frame.least_blur))
     else:
         _stage(rows, batch, frame, lanes)
 
@@ -128,15 +133,16 @@ def _stage(rows: Rows, batch: np.ndarray, frame: Frame, lanes: Lanes) -> None:
             squares = add_square(squares, values)
         lanes.addresses[lane] = lanes.staged[lane].ctypes.data
         lanes.blurs[lane] = simd.lane_sum(squares)
-    store(lanes.blurs, 0, blur_of(simd.sqrt(_load(lanes.blurs, 0)), frame))
+    store(lanes.blurs, 0, blur_of(simd.sqrt(load_batch(lanes.blurs, 0)), frame))
 
 
 @inlined
 def _score_in_place(d: int, candidates: np.ndarray, lanes: Lanes) -> None:
     """Score a batch's rows where they lie, four at a time against two candidates."""
     n_turns = len(candidates) // 2 - 1  # the last three are padding
+    ahead = min(max(2048 // d, LANES), BATCH)
     for first in range(0, BATCH, 4):
-        own, coming = lanes.addresses[first:], lanes.addresses[first + LANES :]
+        own, coming = lanes.addresses[first:], lanes.addresses[first + ahead :]
         for turn in range(n_turns):
             two = candidates[2 * turn :]
             centroids = lanes.framed[two[0]].ctypes.data, lanes.framed[two[1]].ctypes.data
@@ -147,35 +153,44 @@ def _score_in_place(d: int, candidates: np.ndarray, lanes: Lanes) -> None:
 
 
 @inlined
-def _score_transposed(coming: np.ndarray, candidates: np.ndarray, lanes: Lanes) -> None:
-    """Transpose a batch and score it, four candidates a turn, while fetching the `coming` rows."""
-    rows, d, n_candidates, fetched = lanes.rows, lanes.rows.d, len(candidates) - 3, 0
-    per_turn = 4 * BATCH // n_candidates + 1 if d > _CACHE_LINE // 2 else 0
+def _score_transposed(candidates: np.ndarray, lanes: Lanes) -> None:
+    """Transpose a batch and score it, four candidates a turn, while fetching the next."""
+    d, n_candidates = lanes.rows.d, len(candidates) - 3
+    last, offset = d * lanes.rows.itemsize - 1, 0  # bytes into the next batch's rows
+    per_turn = _CACHE_LINE * (last // (16 * n_candidates) + 1)
+    # Rows that share their cache lines are read so nearly in order that the processor sees to them.
+    if abs(lanes.addresses[2 * BATCH - 1] - lanes.addresses[BATCH]) > BATCH * _CACHE_LINE // 2:
+        _fetch_next(last, lanes)
     for column in range(0, d, 4):
         simd.keep_loop_rolled()
         for i, values in enumerate(four_columns(lanes.addresses, column)):
             store(lanes.values, (column + i, 0), values)
     for place in range(0, n_candidates, 4):
-        for lane in range(fetched, min(fetched + per_turn, BATCH)):
-            for column in range(0, d + _CACHE_LINE - 1, _CACHE_LINE):
-                simd.keep_loop_rolled()
-                prefetch(rows, coming[lane], column)
-        fetched += per_turn
+        while offset < min(last - 16, (place // 4 + 1) * per_turn):
+            _fetch_next(offset, lanes)
+            offset += _CACHE_LINE
         four = candidates[place:]  # which keep eight sums in flight
         a, b = lanes.framed[four[0]], lanes.framed[four[1]]
         c, e = lanes.framed[four[2]], lanes.framed[four[3]]
-        to_a = to_b = to_c = to_e = _splat(_ZERO)
+        to_a = to_b = to_c = to_e = splat_batch(_ZERO)
         if place + 2 < n_candidates:
             for i in range(np.uint64(d)):
-                value = _load(lanes.values, (i, 0))
+                value = load_batch(lanes.values, (i, 0))
                 to_a, to_b = add_square(to_a, value - a[i]), add_square(to_b, value - b[i])
                 to_c, to_e = add_square(to_c, value - c[i]), add_square(to_e, value - e[i])
         else:
             for i in range(np.uint64(d)):
-                value = _load(lanes.values, (i, 0))
+                value = load_batch(lanes.values, (i, 0))
                 to_a, to_b = add_square(to_a, value - a[i]), add_square(to_b, value - b[i])
         for i, scores in enumerate((to_a, to_b, to_c, to_e)):
             store(lanes.scores, (place + i, 0), scores)
+
+
+@inlined
+def _fetch_next(offset: int, lanes: Lanes) -> None:
+    """Start fetching one cache line of each row of the next batch."""
+    for lane in range(BATCH, 2 * BATCH):
+        fetch(lanes.addresses[lane] + offset)
 
 
 @called
