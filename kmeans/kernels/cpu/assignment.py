@@ -7,13 +7,9 @@ from typing import Protocol
 
 import numpy as np
 
-from kmeans.kernels.compiling import kernel
 from kmeans.kernels.cpu.ball_search import BallSearch
-from kmeans.kernels.cpu.bounds import UP
-from kmeans.kernels.cpu.distance import distance
 from kmeans.kernels.cpu.full_search import FullSearch
 from kmeans.kernels.cpu.group_search import LEAST_BOUNDS, GroupSearch, keeps_bounds
-from kmeans.kernels.cpu.rows import Rows
 from kmeans.kernels.cpu.screens import Frame
 from kmeans.kernels.interface import Assignment, Block
 
@@ -29,9 +25,9 @@ class Search(Protocol):
     def __init__(self, block: Block, centroids: np.ndarray, frame: Frame) -> None: ...
 
     def update(
-        self, block: Block, centroids: np.ndarray, frame: Frame, shifts: np.ndarray | None
+        self, block: Block, centroids: np.ndarray, frame: Frame, old: np.ndarray | None
     ) -> np.ndarray:
-        """New labels, for `centroids` that have moved by at most `shifts` since the last call."""
+        """New labels, for `centroids` that have replaced the last call's `old` ones, if any."""
 
     def truncate(self, n: int) -> None:
         """Go on with only the first `n` rows."""
@@ -55,21 +51,11 @@ def assign(block: Block, centroids: np.ndarray, hint: Assignment | None) -> Assi
     frame = Frame.of(centroids, block, fine_only=kind is not GroupSearch)
     # Bounds are on true distances, so they outlast a change of the frame's centre.
     if isinstance(hint, CpuAssignment) and hint.scale == frame.scale:
-        search, shifts = hint.search, np.empty(len(centroids), np.float32)
-        _bound_shifts(
-            Rows.of(centroids), Rows.of(hint.centroids), frame.scale, frame.least_blur, shifts
-        )
+        search, old = hint.search, hint.centroids
     else:
-        search, shifts = kind(block, centroids, frame), None
-    labels = search.update(block, centroids, frame, shifts)
+        search, old = kind(block, centroids, frame), None
+    labels = search.update(block, centroids, frame, old)
     return CpuAssignment(centroids, labels, frame.scale, search)
-
-
-@kernel
-def _bound_shifts(new: Rows, old: Rows, scale: float, blur: np.float32, out: np.ndarray) -> None:
-    for label in range(len(out)):
-        length = np.sqrt(distance(new, label, old, label, label + 1)) * scale
-        out[label] = np.float32(length) * UP + blur
 
 
 def _kind_of_search(block: Block, k: int) -> type[Search]:

@@ -22,9 +22,9 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from kmeans.kernels.compiling import called, kernel
 from kmeans.kernels.cpu import cells, simd
-from kmeans.kernels.cpu.bounds import DOWN, SLAB_WORK, UNBOUNDED, UP, Bounds
+from kmeans.kernels.cpu.bounds import DOWN, SLAB_WORK, UNBOUNDED, UP, Bounds, shifts_between
 from kmeans.kernels.cpu.gathers import BATCH
-from kmeans.kernels.cpu.lanes import WINDOW, Lanes, find_nearest
+from kmeans.kernels.cpu.lanes import WINDOW, Lanes, find_nearest, room_for
 from kmeans.kernels.cpu.screens import FAR_AWAY, Frame, blur_of
 from kmeans.kernels.cpu.simd import WIDE, load_wide, padded, splat_wide
 from kmeans.kernels.interface import Block
@@ -43,25 +43,25 @@ class BallSearch:
         self._radii = np.zeros(len(centroids), np.float32)  # about how far each cluster reaches
 
     def update(
-        self, block: Block, centroids: np.ndarray, frame: Frame, shifts: np.ndarray | None
+        self, block: Block, centroids: np.ndarray, frame: Frame, old: np.ndarray | None
     ) -> np.ndarray:
         (k, d), radii = centroids.shape, self._radii
         slab = max(2**10, 8 * SLAB_WORK // (k * (d + 4)))
         # Finding an anchor's candidates takes k distances, so many rows are sorted for each anchor.
         n_sorted = min(max(2**14, 128 * k), slab, len(block.rows))
-        lanes = Lanes.of(block.rows, centroids, frame)
+        lanes = Lanes.of(block.rows, centroids, frame, room_for(k, d))
         anchors = lanes.framed
-        if shifts is None and d <= cells.MOST_FEATURES and len(block.rows) >= BATCH:
+        if old is None and d <= cells.MOST_FEATURES and len(block.rows) >= BATCH:
             n_sorted = min(2 * n_sorted, slab, len(block.rows))
             anchors = self._anchor(block, centroids, lanes, n_sorted)
             radii = np.zeros(len(anchors), np.float32)
         scratch = Scratch.of(lanes.framed[:, :d], anchors, n_sorted)
-        if shifts is not None:
+        if old is not None:
             self.bounds = self.bounds.with_new_labels()
-            _bound_motion(shifts, radii, frame, scratch)
+            _bound_motion(shifts_between(old, centroids, frame), radii, frame, scratch)
         radii *= _RADIUS_DECAY
         for start, stop in block.slabs(slab):
-            _search(start, stop, shifts is None, radii, self.bounds, scratch, lanes)
+            _search(start, stop, old is None, radii, self.bounds, scratch, lanes)
         radii[np.isinf(radii)] = 0
         return self.bounds.labels
 

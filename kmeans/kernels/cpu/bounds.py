@@ -19,8 +19,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmeans.kernels.arrays import aligned_copy
-from kmeans.kernels.cpu.screens import SLACK
+from kmeans.kernels.arrays import aligned_copy, aligned_empty
+from kmeans.kernels.compiling import kernel
+from kmeans.kernels.cpu.distance import distance
+from kmeans.kernels.cpu.rows import Rows
+from kmeans.kernels.cpu.screens import SLACK, Frame
 
 UP, DOWN = np.float32(1 + SLACK), np.float32(1 - SLACK)
 SLAB_WORK = 2**32  # multiply-adds between two checks for a cancelled fit: about 0.1 s
@@ -34,8 +37,10 @@ class Bounds(NamedTuple):
 
     @classmethod
     def unknown(cls, n: int, per_row: int) -> Bounds:
-        upper = np.full(n, UNBOUNDED)
-        return cls(np.zeros(n, np.int32), upper, np.zeros((n, per_row), np.float32))
+        # Faulting small pages in would be a quarter of a first search of narrow rows.
+        upper, lower = aligned_empty((n,)), aligned_empty((n, per_row))
+        upper[:], lower[:] = UNBOUNDED, 0
+        return cls(np.zeros(n, np.int32), upper, lower)
 
     def between(self, start: int, stop: int) -> Bounds:
         return Bounds(*(array[start:stop] for array in self))
@@ -43,3 +48,17 @@ class Bounds(NamedTuple):
     def with_new_labels(self) -> Bounds:
         """The same bounds over a copy of the labels, which the last search's caller still needs."""
         return self._replace(labels=aligned_copy(self.labels))
+
+
+def shifts_between(old: np.ndarray, new: np.ndarray, frame: Frame) -> np.ndarray:
+    """At least the distance that each centroid has moved."""
+    shifts = np.empty(len(new), np.float32)
+    bound_shifts(Rows.of(old), Rows.of(new), frame, shifts)
+    return shifts
+
+
+@kernel
+def bound_shifts(old: Rows, new: Rows, frame: Frame, out: np.ndarray) -> None:
+    for label in range(len(out)):
+        length = np.sqrt(distance(new, label, old, label, label + 1)) * frame.scale
+        out[label] = np.float32(length) * UP + frame.least_blur

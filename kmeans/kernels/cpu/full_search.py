@@ -14,11 +14,11 @@ import numpy as np
 from kmeans.kernels.arrays import aligned_empty
 from kmeans.kernels.compiling import called, kernel
 from kmeans.kernels.cpu import simd
-from kmeans.kernels.cpu.bounds import DOWN, SLAB_WORK, UP
+from kmeans.kernels.cpu.bounds import DOWN, SLAB_WORK, UP, bound_shifts
 from kmeans.kernels.cpu.gathers import BATCH
-from kmeans.kernels.cpu.lanes import WINDOW, Lanes, find_nearest
+from kmeans.kernels.cpu.lanes import WINDOW, Lanes, find_nearest, room_for
 from kmeans.kernels.cpu.queues import append_chosen
-from kmeans.kernels.cpu.rows import prefetch_item
+from kmeans.kernels.cpu.rows import Rows, prefetch_item
 from kmeans.kernels.cpu.screens import Frame
 from kmeans.kernels.cpu.simd import LANES, WIDE, load_wide, padded
 from kmeans.kernels.interface import Block
@@ -30,46 +30,47 @@ class FullSearch:
     """The `Search` that scores every centroid for each row whose lead is gone."""
 
     def __init__(self, block: Block, centroids: np.ndarray, frame: Frame) -> None:
-        size = padded(len(block.rows), WIDE)
+        (k, d), size = centroids.shape, padded(len(block.rows), WIDE)
         self._labels, self.leads = np.zeros(size, np.int32), np.zeros(size, np.float32)
+        # These are kept: each call to NumPy takes as long as searching a thousand rows.
+        self._room, self._falls = room_for(k, d), np.zeros(max(k, WIDE), np.float32)
+        self._doubtful = np.zeros(WINDOW + 2 * BATCH, np.uint32)
+        self._everyone = np.arange(k + 3, dtype=np.uint32) % np.uint32(k)
 
     def update(
-        self, block: Block, centroids: np.ndarray, frame: Frame, shifts: np.ndarray | None
+        self, block: Block, centroids: np.ndarray, frame: Frame, old: np.ndarray | None
     ) -> np.ndarray:
         (k, d), earlier = centroids.shape, self._labels
-        if shifts is None:
-            shifts = np.zeros(k, np.float32)
-        else:  # the last search's caller still needs its labels
+        lanes = Lanes.of(block.rows, centroids, frame, self._room)
+        before = lanes.centroids if old is None else Rows.of(old)
+        if old is not None:  # the last search's caller still needs its labels
             self._labels = aligned_empty(earlier.shape, np.int32)
-        lanes = Lanes.of(block.rows, centroids, frame)
-        scratch = (
-            np.zeros(max(k, WIDE), np.float32),
-            np.empty(WINDOW + 2 * BATCH + k + 3, np.uint32),
-        )
+        scratch = self._falls, self._doubtful, self._everyone
         # Slabs are whole vectors, or the rows after a slab's end would fall twice.
         for start, stop in block.slabs(padded(SLAB_WORK // ((k + 4) * (d + 4)), WIDE)):
-            _search(start, stop, shifts, earlier, self._labels, self.leads, *scratch, lanes)
+            _search(start, stop, before, earlier, self._labels, self.leads, *scratch, lanes)
         return self._labels[: len(block.rows)]
 
     def truncate(self, n: int) -> None:
         self._labels, self.leads = self._labels[: padded(n, WIDE)], self.leads[: padded(n, WIDE)]
+        self._doubtful[:] = 0  # every entry must name a row
 
 
 @kernel
 def _search(
     row: int,
     stop: int,
-    shifts: np.ndarray,
+    old: Rows,
     earlier: np.ndarray,
     labels: np.ndarray,
     leads: np.ndarray,
     falls: np.ndarray,
-    lists: np.ndarray,
+    doubtful: np.ndarray,
+    everyone: np.ndarray,
     lanes: Lanes,
 ) -> None:
     """Update the labels and leads of rows `row` to `stop`. Their arrays go on for a vector."""
-    doubtful, everyone = lists[: WINDOW + 2 * BATCH], lists[WINDOW + 2 * BATCH :]
-    _set_up(shifts, falls, doubtful, everyone)
+    _bound_falls(old, lanes, falls[: len(lanes.framed)])
     while row < stop:
         count = 0
         while row < stop and count <= WINDOW - WIDE:
@@ -92,16 +93,11 @@ def _search(
 
 
 @called
-def _set_up(
-    shifts: np.ndarray, falls: np.ndarray, doubtful: np.ndarray, everyone: np.ndarray
-) -> None:
-    """Each call to NumPy would take as long as searching a thousand rows, and hold the GIL."""
+def _bound_falls(old: Rows, lanes: Lanes, falls: np.ndarray) -> None:
+    """A kernel of its own would hand the GIL to another thread, and then wait to get it back."""
+    bound_shifts(old, lanes.centroids, lanes.frame, falls)
     largest = second = np.float32(0)
-    for shift in shifts:
+    for shift in falls:
         largest, second = max(largest, shift), max(second, min(largest, shift))
-    for label, shift in enumerate(shifts):
+    for label, shift in enumerate(falls):
         falls[label] = (shift + (largest if shift < largest else second)) * UP
-    for place in range(len(doubtful)):
-        doubtful[place] = 0
-    for place in range(len(everyone)):
-        everyone[place] = place % len(shifts)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from kmeans.kernels.cpu import group_kernel
-from kmeans.kernels.cpu.bounds import SLAB_WORK, Bounds
+from kmeans.kernels.cpu.bounds import SLAB_WORK, Bounds, shifts_between
 from kmeans.kernels.cpu.full_search import FullSearch
 from kmeans.kernels.cpu.group_kernel import Motion
 from kmeans.kernels.cpu.integer_screens import HAS_ROUGH_SCREEN
@@ -61,9 +61,10 @@ class GroupSearch:
         self.screened = 1.0  # the share of all distances, in the last search
 
     def update(
-        self, block: Block, centroids: np.ndarray, frame: Frame, shifts: np.ndarray | None
+        self, block: Block, centroids: np.ndarray, frame: Frame, old: np.ndarray | None
     ) -> np.ndarray:
         (n, d), k = block.rows.shape, len(centroids)
+        shifts = None if old is None else shifts_between(old, centroids, frame)
         packed = self._packed(n, centroids, frame, shifts)
         if shifts is None:
             self._guess(block, packed)

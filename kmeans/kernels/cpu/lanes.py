@@ -52,27 +52,26 @@ class Lanes(NamedTuple):
     lower: np.ndarray  # and one on the distance to the other candidates
 
     @classmethod
-    def of(cls, rows: np.ndarray, centroids: np.ndarray, frame: Frame) -> Lanes:
-        (k, d), size = centroids.shape, WINDOW + BATCH
-        vectors = aligned_empty((k + BATCH, padded(d)))
-        lines = aligned_empty((k + 3 + min(padded(d), _WIDE_ROW), BATCH))
-        vectors[:k, d:] = 0
-        vectors[:k, :d] = centroids if frame.is_identity else frame.centred(centroids)
-        return cls(
-            rows=Rows.of(rows),
-            frame=frame,
-            centroids=Rows.of(centroids),
-            framed=vectors[:k],
-            staged=vectors[k:],
-            addresses=np.empty(2 * BATCH, np.int64),
-            blurs=np.empty(BATCH, np.float32),
-            values=lines[k + 3 :],
-            scores=lines[: k + 3],
-            tied=np.empty(k, np.uint32),
-            labels=np.empty(size, np.int32),
-            upper=np.empty(size, np.float32),
-            lower=np.empty(size, np.float32),
-        )
+    def of(
+        cls, rows: np.ndarray, centroids: np.ndarray, frame: Frame, room: tuple[np.ndarray, ...]
+    ) -> Lanes:
+        """The `room` is from `room_for`, and may serve one search after another."""
+        lanes = cls(Rows.of(rows), frame, Rows.of(centroids), *room)
+        values = centroids if frame.is_identity else frame.centred(centroids)
+        lanes.framed[:, : centroids.shape[1]] = values
+        return lanes
+
+
+def room_for(k: int, d: int) -> tuple[np.ndarray, ...]:
+    """The arrays of `Lanes`, from `framed` on."""
+    vectors = aligned_empty((k + BATCH, padded(d)))
+    lines = aligned_empty((k + 3 + min(padded(d), _WIDE_ROW), BATCH))
+    vectors[:k, d:] = 0
+    framed, staged, scores, values = vectors[:k], vectors[k:], lines[: k + 3], lines[k + 3 :]
+    addresses, blurs = np.empty(2 * BATCH, np.int64), np.empty(BATCH, np.float32)
+    tied, labels = np.empty(k, np.uint32), np.empty(WINDOW + BATCH, np.int32)
+    upper, lower = np.empty((2, WINDOW + BATCH), np.float32)
+    return framed, staged, addresses, blurs, values, scores, tied, labels, upper, lower
 
 
 @called

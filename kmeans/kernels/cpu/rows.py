@@ -34,8 +34,9 @@ class Rows(NamedTuple):
 
     @classmethod
     def of(cls, array: np.ndarray) -> Rows:
-        data = array.view(np.uint8).data  # no buffer can describe bfloat16
-        memory, size = np.frombuffer(data.toreadonly(), np.uint8), LANES * array.itemsize
+        memory = np.frombuffer(array, np.uint8)
+        memory.setflags(write=False)  # some are so anyway, and Numba would compile for both
+        size = LANES * array.itemsize
         tail = np.frombuffer(memory[-size:].tobytes().rjust(size, b"\0") + bytes(size), np.uint8)
         return cls(memory, tail, storage_code(array.dtype), array.itemsize, array.shape[1])
 
