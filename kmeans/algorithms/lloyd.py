@@ -72,7 +72,7 @@ def lloyd(points: PointSet, state: State, max_iter: int, move: Move) -> Iterator
 def to_means(points: PointSet, tol: float, totals: Totals, old: np.ndarray) -> Update:
     """The textbook's move. Empty clusters go to the rows that are farthest from their centroids."""
     inertia, new = totals.inertia(old) * points.inertia_unit, totals.centroids(old)
-    empty, n_refilled = np.flatnonzero(totals.weights == 0), 0
+    empty, n_refilled = (totals.weights == 0).nonzero()[0], 0
     if len(empty):
         far_rows, new = dense(points.farthest(old, len(empty)).rows), np.array(new)
         new[empty], n_refilled = np.asarray(old)[empty], len(far_rows)

@@ -55,13 +55,14 @@ class Totals:
             with self._points.waiting():
                 step = self._step = self._stepped(changes, old) if changes.is_here else None
                 changes = step.changes if step and step.changes else changes.fetched()
-        changed = changes.clusters
+        # Indexing by an array takes several times as long, and few clusters mostly all change.
+        changed = slice(None) if len(changes.clusters) == len(self.counts) else changes.clusters
         self.counts[changed] += changes.counts
         self._weight_sums[changed] += changes.weights
         weights = pairs(self._weight_sums[changed], self._weight_grid)
         self.weights[changed] = weights[:, 0]
         if self._step is None:
-            self._means.add(changed, changes.sums, weights)
+            self._means.add(changes.clusters, changes.sums, weights)
             self._step = self._stepped(None, old)
         return changes.n_changed
 

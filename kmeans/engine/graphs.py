@@ -14,7 +14,7 @@ import dask
 import dask.array as da
 import numpy as np
 from dask.optimization import cull
-from dask.task_spec import Alias, List, Task, TaskRef
+from dask.task_spec import Alias, DataNode, GraphNode, List, Task, TaskRef
 from toolz import groupby
 
 from kmeans.engine import replicas
@@ -49,7 +49,7 @@ class PassGraphs:
         blocks = [List(*arrays) for arrays in zip(*nodes, strict=True)]
         shares = groupby(owners.__getitem__ if threads else int, range(len(spans))).values()
         self.owners = [owners[share[0]] for share in shares]
-        self._shares = [
+        self._shares: list[GraphNode] = [
             Task(
                 None,
                 partial(Share, terms, threads[owner] if threads else 1, [spans[i] for i in share]),
@@ -57,6 +57,8 @@ class PassGraphs:
             )
             for owner, share in zip(self.owners, shares, strict=True)
         ]
+        if threads and scheduler.client is None:  # the blocks are at hand, so no pass need do this
+            self._shares = [DataNode(None, share({})) for share in self._shares]
 
     def round(self, step: str, order: replicas.Order) -> Graph:
         """Map the replicas' pass over the shares, reduce, and update every replica."""

@@ -54,6 +54,8 @@ class Graph(NamedTuple):
 
         Worker i takes the sums of workers 4i + 1 to 4i + 4, so none gets more as the cluster grows.
         """
+        if len(self.keys) == 1:
+            return self
         sums = self.within_workers(name).keys
         if len(sums) <= most:
             return self._replace(keys=sums)

@@ -49,4 +49,7 @@ class Timing:
 
 def added(left: Mapping[str, Any], right: Mapping[str, Any]) -> dict[str, Any]:
     """Both mappings' entries, added up where they share a key."""
-    return {**left, **{k: left[k] + entry if k in left else entry for k, entry in right.items()}}
+    total = dict(left)
+    for key, entry in right.items():
+        total[key] = total[key] + entry if key in total else entry
+    return total

@@ -44,6 +44,8 @@ class Profile:
 
     def followed_by(self, later: Profile) -> Profile:
         """Like `+`, but each block and row counts once, for the worker that had it last."""
+        if not (self.phases or self.workers):
+            return later
         has_rows = any(load.rows for load in later.workers.values())
         total, holders = self + later, later.workers if has_rows else self.workers or later.workers
         loads = {w: replace(load, seconds=total.workers[w].seconds) for w, load in holders.items()}

@@ -21,9 +21,9 @@ _NOTEBOOK_REFRESH_SECONDS = 0.2
 
 
 def progress_display(wanted: bool | Literal["auto"]) -> Listener:
-    console = Console(stderr=True)
     if wanted is False:
         return Listener()
+    console = Console(stderr=True)
     if console.is_jupyter:
         return NotebookBar(console)
     if console.is_terminal:
@@ -37,7 +37,8 @@ class Log(Listener):
         logger.info("Clustering %d × %d points, k=%d, on %s", job.n, job.d, job.k, where)
 
     def epoch(self, epoch: Epoch, counts: np.ndarray, profile: Profile) -> None:
-        logger.info("%s, %.3f s", _describe_epoch(epoch), epoch.seconds)
+        if logger.isEnabledFor(logging.INFO):
+            logger.info("%s, %.3f s", _describe_epoch(epoch), epoch.seconds)
 
     def finished(self, result: FitResult) -> None:
         logger.info(_describe_end(result))
