@@ -42,6 +42,12 @@ class Rows(NamedTuple):
 
 
 @inlined
+def known_as_float32(rows: Rows) -> Any:
+    """Float32 `rows` with a constant code, so that a loop inlined for them tests for no other."""
+    return Rows(rows.memory, rows.tail, np.int64(FLOAT32), np.int64(4), rows.d)
+
+
+@inlined
 def address_of(rows: Rows, row: int, column: int) -> Any:
     return np.int64(rows.memory.ctypes.data) + (np.int64(row) * rows.d + column) * rows.itemsize
 

@@ -14,6 +14,7 @@ from kmeans.kernels.cpu.rows import (
     FLOAT32,
     Rows,
     address_of,
+    known_as_float32,
     prefetch,
     prefetch_item,
     read,
@@ -120,6 +121,16 @@ def move_sums(
     rows: Rows, weights: np.ndarray, moves: Moves, rounders: np.ndarray, sums: np.ndarray
 ) -> None:
     """Carry out the `moves` on `sums`. Empty `weights` stand for ones."""
+    if rows.code == FLOAT32 and len(weights) == 0 and len(rounders) == 2:  # the usual case
+        _move_rows(known_as_float32(rows), weights[:0], moves, rounders[:2], sums)
+    else:
+        _move_rows(rows, weights, moves, rounders, sums)
+
+
+@inlined
+def _move_rows(
+    rows: Rows, weights: np.ndarray, moves: Moves, rounders: np.ndarray, sums: np.ndarray
+) -> None:
     ahead = 1 + 4096 // (64 + rows.d * rows.itemsize)  # rows, so that about 4 KB are on their way
     for i in range(len(moves.rows)):
         row, source, target = np.uint32(moves.rows[i]), moves.sources[i], moves.targets[i]
