@@ -15,7 +15,7 @@ from kmeans.kernels.cpu.simd import LANES, Vector, shuffle
 BATCH = 2 * simd.WIDE
 splat_batch, load_batch = simd.splatter(BATCH), simd.loader(BATCH)
 
-_FLOATS, _INDEX = ir.VectorType(ir.FloatType(), LANES), cgutils.intp_t
+_INDEX = cgutils.intp_t
 
 
 @intrinsic
@@ -50,27 +50,41 @@ def squared_distances(_: Any, addresses: Any, centroids: Any, d: Any, soon: Any)
     """The fine screen's scores of four rows for two padded `centroids`. It prefetches `soon`."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        def add_squares(column: Any, is_within: Any = None) -> None:
+        def add_squares(totals: list[Any], column: Any, is_within: Any = None) -> None:
+            kind = builder.load(totals[0]).type
             for start in coming:
                 emit_prefetch(builder, _pointer(builder, start, column))
-            both = [_read(builder, start, column) for start in targets]
+            both = [_read(builder, start, column, kind.count) for start in targets]
             for i, start in enumerate(starts):
-                row = _read(builder, start, column)
-                row = row if is_within is None else builder.select(is_within, row, _FLOATS(None))
+                row = _read(builder, start, column, kind.count)
+                row = row if is_within is None else builder.select(is_within, row, kind(None))
                 for target, total in zip(both, totals[i::4], strict=True):
                     gap = builder.fsub(row, target)
                     added = simd.emit_multiply_add(builder, gap, gap, builder.load(total))
                     builder.store(added, total)
 
+        def add_whole_vectors(sums: list[Any], first: Any) -> tuple[list[Any], Any]:
+            """Add to `sums` as many vectors of their width as fit. Return where those end."""
+            totals = [cgutils.alloca_once_value(builder, each) for each in sums]
+            step = _INDEX(sums[0].type.count)
+            end = builder.and_(values[2], builder.neg(step))
+            with cgutils.for_range_slice(builder, first, end, step) as (column, _):
+                simd.emit_keep_loop_rolled(builder)
+                add_squares(totals, column)
+            return totals, end
+
+        def folded(wide: Any) -> Any:
+            halves = (shuffle(builder, wide, wide, range(i, i + LANES)) for i in (0, LANES))
+            return builder.fadd(*halves)
+
         starts = _starts(builder, simd.arrays_in(context, builder, signature, values)[0], 4)
         targets, coming = (cgutils.unpack_tuple(builder, values[i]) for i in (1, 3))
-        totals = [cgutils.alloca_once_value(builder, _FLOATS(None)) for _ in range(LANES)]
-        whole = builder.and_(values[2], _INDEX(-LANES))
-        with cgutils.for_range_slice(builder, _INDEX(0), whole, _INDEX(LANES)) as (column, _):
-            simd.emit_keep_loop_rolled(builder)
-            add_squares(column)
+        zeros = ir.VectorType(ir.FloatType(), simd.WIDE)(None)
+        totals, whole = add_whole_vectors([zeros] * LANES, _INDEX(0))
+        if simd.WIDE > LANES:
+            totals, whole = add_whole_vectors([folded(builder.load(t)) for t in totals], whole)
         with builder.if_then(builder.icmp_signed("<", whole, values[2])):
-            add_squares(whole, simd.first_lanes(builder, builder.sub(values[2], whole)))
+            add_squares(totals, whole, simd.first_lanes(builder, builder.sub(values[2], whole)))
 
         sums = simd.sums_of(builder, [builder.load(total) for total in totals], builder.fadd)
         halves = [shuffle(builder, sums, sums, range(i, i + 4)) for i in (0, 4)]
