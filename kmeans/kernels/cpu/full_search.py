@@ -31,7 +31,8 @@ class FullSearch:
 
     def __init__(self, block: Block, centroids: np.ndarray, frame: Frame) -> None:
         (k, d), size = centroids.shape, padded(len(block.rows), WIDE)
-        self._labels, self.leads = np.zeros(size, np.int32), np.zeros(size, np.float32)
+        self._labels, self.leads = np.zeros(size, np.int32), aligned_empty((size,))
+        self.leads[:] = 0
         # These are kept: each call to NumPy takes as long as searching a thousand rows.
         self._room, self._falls = room_for(k, d), np.zeros(max(k, WIDE), np.float32)
         self._doubtful = np.zeros(WINDOW + 2 * BATCH, np.uint32)

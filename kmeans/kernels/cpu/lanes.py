@@ -31,6 +31,7 @@ WINDOW = 2**9  # the most rows that are searched at once
 
 _NARROW_ROW, _WIDE_ROW = 24, 256  # features; in between, the candidates' number decides
 _CACHE_LINE = 64  # bytes
+_NEAR_THE_END = 16  # bytes that mostly lie in the same cache line as a row's last
 _ZERO, _NO_SCORE = np.float32(0), np.int32(0x7F000000)
 
 
@@ -139,7 +140,7 @@ def _stage(rows: Rows, batch: np.ndarray, frame: Frame, lanes: Lanes) -> None:
 def _score_in_place(d: int, candidates: np.ndarray, lanes: Lanes) -> None:
     """Score a batch's rows where they lie, four at a time against two candidates."""
     n_turns = len(candidates) // 2 - 1  # the last three are padding
-    ahead = min(max(2048 // d, LANES), BATCH)
+    ahead = min(max(2048 // d, LANES), BATCH)  # rows, so that about 8 KB are on their way
     for first in range(0, BATCH, 4):
         own, coming = lanes.addresses[first:], lanes.addresses[first + ahead :]
         for turn in range(n_turns):
@@ -156,7 +157,7 @@ def _score_transposed(candidates: np.ndarray, lanes: Lanes) -> None:
     """Transpose a batch and score it, four candidates a turn, while fetching the next."""
     d, n_candidates = lanes.rows.d, len(candidates) - 3
     last, offset = d * lanes.rows.itemsize - 1, 0  # bytes into the next batch's rows
-    per_turn = _CACHE_LINE * (last // (16 * n_candidates) + 1)
+    per_turn = _CACHE_LINE * (4 * last // (_CACHE_LINE * n_candidates) + 1)
     # Rows that share their cache lines are read so nearly in order that the processor sees to them.
     if abs(lanes.addresses[2 * BATCH - 1] - lanes.addresses[BATCH]) > BATCH * _CACHE_LINE // 2:
         _fetch_next(last, lanes)
@@ -165,7 +166,7 @@ def _score_transposed(candidates: np.ndarray, lanes: Lanes) -> None:
         for i, values in enumerate(four_columns(lanes.addresses, column)):
             store(lanes.values, (column + i, 0), values)
     for place in range(0, n_candidates, 4):
-        while offset < min(last - 16, (place // 4 + 1) * per_turn):
+        while offset < min(last - _NEAR_THE_END, (place // 4 + 1) * per_turn):
             _fetch_next(offset, lanes)
             offset += _CACHE_LINE
         four = candidates[place:]  # which keep eight sums in flight

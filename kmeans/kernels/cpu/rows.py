@@ -44,7 +44,7 @@ class Rows(NamedTuple):
 @inlined
 def known_as_float32(rows: Rows) -> Any:
     """Float32 `rows` with a constant code, so that a loop inlined for them tests for no other."""
-    return Rows(rows.memory, rows.tail, np.int64(FLOAT32), np.int64(4), rows.d)
+    return Rows(rows.memory, rows.tail, FLOAT32, 4, rows.d)
 
 
 @inlined

@@ -70,9 +70,8 @@ def moves_between(
     old: np.ndarray | None, new: np.ndarray, k: int
 ) -> tuple[Moves, np.ndarray, np.ndarray]:
     """The moves from `old` labels to `new`; the cluster that each sum stands for, and its gain."""
-    old = np.full(len(new), -1, np.int32) if old is None else old
-    lists, tallies = aligned_empty((3, len(new)), np.int32), np.zeros((4, k + 1), np.int64)
-    n_moved, n_sums = _list_moves(old, new, lists, tallies)
+    lists, tallies = aligned_empty((3, len(new)), np.int32), np.zeros((4, k), np.int64)
+    n_moved, n_sums = _list_moves(new[:0] if old is None else old, new, lists, tallies)
     rows, sources, targets = lists[:, :n_moved]
     return Moves(rows, sources, targets, n_sums), tallies[0, :n_sums], tallies[1, :n_sums]
 
@@ -81,23 +80,27 @@ def moves_between(
 def _list_moves(
     old: np.ndarray, new: np.ndarray, lists: np.ndarray, tallies: np.ndarray
 ) -> tuple[int, int]:
-    """Fill in what `moves_between` returns. Label -1 indexes the `tallies`' extra column."""
+    """Fill in what `moves_between` returns. Empty `old` labels stand for none."""
     rows, sources, targets = lists[0].view(np.uint32), lists[1], lists[2]
     clusters, gains, losses, places = tallies[0], tallies[1], tallies[2], tallies[3]
-    n_moved, n_sums, k = _list_changed(old, new, rows), 0, len(places) - 1
+    n_moved = _list_changed(old, new, rows) if len(old) else len(new)
     for i in range(n_moved):
         simd.keep_loop_rolled()
-        sources[i], targets[i] = source, target = old[rows[i]], new[rows[i]]
-        losses[source] += 1
-        gains[np.uint32(target)] += 1
+        if len(old):
+            sources[i], targets[i] = old[rows[i]], new[rows[i]]
+            losses[np.uint32(sources[i])] += 1
+        else:
+            rows[i], sources[i], targets[i] = i, -1, new[i]
+        gains[np.uint32(targets[i])] += 1
+    n_sums, k = 0, len(places)
     for cluster in range(k):
         if gains[cluster] or losses[cluster]:
             clusters[n_sums], gains[n_sums] = cluster, gains[cluster] - losses[cluster]
             places[cluster], n_sums = n_sums, n_sums + 1
-    places[-1] = -1
     for i in range(n_moved if n_sums < k else 0):  # else each cluster's place is its number
         simd.keep_loop_rolled()
-        sources[i], targets[i] = places[sources[i]], places[targets[i]]
+        sources[i] = places[sources[i]] if len(old) else -1
+        targets[i] = places[targets[i]]
     return n_moved, n_sums
 
 
