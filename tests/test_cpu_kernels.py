@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kmeans.kernels.arrays import working_dtype
-from kmeans.kernels.cpu import assignment, group_kernel
+from kmeans.kernels.cpu import assignment, cells, group_kernel
 from kmeans.kernels.cpu.backend import CpuKernels
 from kmeans.kernels.cpu.ball_search import BallSearch, Scratch
 from kmeans.kernels.cpu.bounds import Bounds
@@ -23,6 +23,7 @@ from kmeans.kernels.cpu.full_search import FullSearch
 from kmeans.kernels.cpu.group_kernel import Motion
 from kmeans.kernels.cpu.group_search import GroupSearch, _Packed
 from kmeans.kernels.cpu.integer_screens import HAS_ROUGH_SCREEN
+from kmeans.kernels.cpu.lanes import Lanes, room_for
 from kmeans.kernels.cpu.panels import Grouping
 from kmeans.kernels.cpu.screens import COARSE, FINE, ROUGH, Frame
 from kmeans.kernels.cpu.simd import padded
@@ -135,6 +136,38 @@ def test_a_first_search_is_exact_wherever_the_grid_lies(layout, scale, d):
     result = kernels.assign(block_of(points), centroids, None)
     assert isinstance(result.search, BallSearch)
     assert np.array_equal(result.labels, reference.labels(points, centroids))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.uint8])
+@pytest.mark.parametrize(("n", "d"), [(32, 1), (33, 2), (1001, 3), (1023, 4)])
+def test_a_row_is_within_its_bound_of_its_cell(n, d, dtype):
+    points = np.random.default_rng(0).uniform(100, 200, (n, d)).astype(dtype)
+    centroids = points[:20].astype(working_dtype(points.dtype))
+    frame, bounds = Frame.of(centroids, block_of(points), fine_only=True), Bounds.unknown(n, 1)
+    lanes = Lanes.of(points, centroids, frame, room_for(20, d))
+    grid = cells.Cells.around(lanes.framed[:, :d], 300)
+    cells.place(grid, bounds, lanes)
+    true = np.linalg.norm(frame.centred(points)[:, np.newaxis] - grid.centres[:, :d], axis=2)
+    assert (bounds.upper > true[np.arange(n), bounds.labels]).all()
+    assert np.allclose(bounds.upper, true.min(axis=1), rtol=1e-3, atol=1e-3 * grid.width)
+
+
+def test_the_same_centroids_get_a_grid_for_each_frame():
+    points = np.random.default_rng(0).uniform(-1, 1, (2000, 2)).astype(np.float32)
+    centroids = points[:130].copy()
+    centroids.flags.writeable = False
+    for rows in points, points.astype(np.float64), points * np.float32(1e13), points:
+        labels = kernels.assign(block_of(rows), centroids, None).labels
+        assert np.array_equal(labels, reference.labels(rows, centroids))
+
+
+@pytest.mark.parametrize("n", [1, 15, 16, 700])
+def test_a_search_goes_on_with_its_first_rows(search, n):
+    points = reference.blobs(2000, 3, 9).astype(np.float64)
+    block = block_of(points)
+    hint = kernels.assign(block, points[:17], None).head(n)
+    result = kernels.assign(replace(block, rows=points[:n].copy()), points[1:18], hint)
+    assert np.array_equal(result.labels, reference.labels(points[:n], points[1:18]))
 
 
 @pytest.mark.parametrize(("core", "n_anchors"), [(50, range(200, 400)), (0.01, [125])])

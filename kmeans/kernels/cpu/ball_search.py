@@ -28,6 +28,7 @@ from kmeans.kernels.cpu.lanes import WINDOW, Lanes, find_nearest, room_for
 from kmeans.kernels.cpu.screens import FAR_AWAY, Frame, blur_of
 from kmeans.kernels.cpu.simd import WIDE, load_wide, padded, splat_wide
 from kmeans.kernels.interface import Block
+from kmeans.kernels.memo import remembered
 
 _CROWDED, _THINNING = 48, 8  # centroids to a cell, and to an anchor where cells are crowded
 _RADIUS_DECAY = 0.9  # only rows in doubt are seen, so a radius is forgotten slowly
@@ -72,8 +73,15 @@ class BallSearch:
         """Label each row with a point near it, and bound the distance. Return those points."""
         (k, d), frame, framed = centroids.shape, lanes.frame, lanes.framed
         # A cell costs k distances, and a row about k / cells: the root balances the two.
-        grid = cells.Cells.around(framed[:, :d], min(6 * math.isqrt(n_rows), k * 3**d))
-        if grid.crowding(framed[:, :d]) <= _CROWDED:
+        # Rows count by powers of two, so that a model that serves for long remembers few grids.
+        most = min(6 * math.isqrt(2 ** (n_rows.bit_length() - 1)), k * 3**d)
+
+        def uncrowded_grid() -> cells.Cells | None:
+            grid = cells.Cells.around(framed[:, :d], most)
+            return grid if grid.crowding(framed[:, :d]) <= _CROWDED else None
+
+        key = "cells", most, frame.scale, frame.is_identity
+        if grid := remembered(centroids, key, uncrowded_grid):
             cells.place(grid, self.bounds, lanes)
             return grid.centres
         self.update(block, centroids[::_THINNING].copy(), frame, None)
