@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
+from kmeans.kernels.arrays import aligned_empty
 from kmeans.kernels.compiling import called, kernel
 from kmeans.kernels.cpu import cells, simd
 from kmeans.kernels.cpu.bounds import DOWN, SLAB_WORK, UNBOUNDED, UP, Bounds, shifts_between
@@ -40,7 +41,11 @@ class BallSearch:
     """The `Search` that scores only the centroids in a ball around each cluster."""
 
     def __init__(self, block: Block, centroids: np.ndarray, frame: Frame) -> None:
-        self.bounds = Bounds.unknown(len(block.rows), 1)
+        n = len(block.rows)
+        # Faulting small pages in would take a quarter of a first search, which sets `lower`.
+        upper, lower = aligned_empty((n,)), aligned_empty((n, 1))
+        upper[:] = UNBOUNDED
+        self.bounds = Bounds(np.zeros(n, np.int32), upper, lower)
         self._radii = np.zeros(len(centroids), np.float32)  # about how far each cluster reaches
 
     def update(

@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmeans.kernels.arrays import aligned_copy, aligned_empty
+from kmeans.kernels.arrays import aligned_copy
 from kmeans.kernels.compiling import kernel
 from kmeans.kernels.cpu.distance import distance
 from kmeans.kernels.cpu.rows import Rows
@@ -37,10 +37,8 @@ class Bounds(NamedTuple):
 
     @classmethod
     def unknown(cls, n: int, per_row: int) -> Bounds:
-        # Faulting small pages in would be a quarter of a first search of narrow rows.
-        upper, lower = aligned_empty((n,)), aligned_empty((n, per_row))
-        upper[:], lower[:] = UNBOUNDED, 0
-        return cls(np.zeros(n, np.int32), upper, lower)
+        upper = np.full(n, UNBOUNDED)
+        return cls(np.zeros(n, np.int32), upper, np.zeros((n, per_row), np.float32))
 
     def between(self, start: int, stop: int) -> Bounds:
         return Bounds(*(array[start:stop] for array in self))
