@@ -125,8 +125,8 @@ def test_what_a_worker_remembers_changes_no_bit(shape, init, mishap, monkeypatch
     expected = fit(points, shape.k, init=init, max_iter=12)
     visit_block, mishaps = Share._visit_block, []
 
-    def troubled(self, lease, worker, operation, span, block):
-        visit = partial(visit_block, self, lease, worker, operation, span, block)
+    def troubled(self, lease, worker, operation, span, *rest):
+        visit = partial(visit_block, self, lease, worker, operation, span, *rest)
         if rng.random() < 0.4 and span.start in lease.hints:
             mishaps.append(span)
             if mishap == "run twice":

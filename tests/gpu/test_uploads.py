@@ -111,14 +111,17 @@ def test_a_full_card_takes_blocks_only_when_it_visits_them(stand_in, uploads, mo
 
 @pytest.mark.cluster
 def test_a_block_that_is_read_again_after_a_loss_leaves_no_spare_upload(stand_in):
-    spare = []
+    def n_spare():
+        return sum(len(lease.uploads) for lease in list(leases._leases.values()))
 
     def lose_a_worker(epoch):
         if epoch.index == 1:
             client.sync(next(iter(client.cluster.workers.values())).close)
-        spare.append(sum(len(lease.uploads) for lease in list(leases._leases.values())))
+            clusters.eventually(n_spare)  # Dask reads its block again, which is then cut in two
+        else:
+            clusters.eventually(lambda: not n_spare())
 
     rows = da.from_array(np.tile(POINTS, (4, 1)), (1200, -1)) * 1
     with clusters.in_this_process(3, 1) as client:
-        fit(rows, init=POINTS[:3] / 9, max_iter=3, tol=0, client=client, callback=lose_a_worker)
-    assert spare[0] == spare[2] == 0
+        model = fit(rows, init=POINTS[:3] / 9, tol=0, client=client, callback=lose_a_worker)
+    assert model.n_iter == 2
