@@ -28,7 +28,9 @@ class Fleet:
     def grow_to(self, count):
         for _ in range(count - len(self.workers())):
             self._processes.add()
-        self.client.wait_for_workers(count)
+        # `wait_for_workers` replaces the cluster's list of workers. If the news of a kill is still
+        # on its way, Dask then fails to find that worker, and raises when the cluster closes.
+        clusters.eventually(lambda: len(self.client.cluster.scheduler.running) >= count, 120)
 
     def process(self, worker):
         return psutil.Process(self.client.run(os.getpid, workers=[worker])[worker])
