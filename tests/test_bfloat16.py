@@ -103,7 +103,9 @@ def test_a_defect_is_named():
         fit(HOLED)
 
 
-def test_a_data_frame_gives_the_same_centroids():
-    rows = reference.blobs(50, 3, 2).astype(BFLOAT16)
-    models = (kmeans.fit(each, 2) for each in (pd.DataFrame(rows), rows))
-    assert np.array_equal(*(model.centroids for model in models))
+@pytest.mark.parametrize("columns", ["abcd", "cad"])
+def test_a_data_frame_gives_the_same_centroids(columns):
+    rows = reference.blobs(50, 4, 2).astype(BFLOAT16)
+    points = kmeans.read(pd.DataFrame(rows, columns=[*"abcd"]), columns=[*columns], keep="all")
+    chosen = rows[:, [*map("abcd".index, columns)]]
+    assert_array_equal(kmeans.fit(points, 2).centroids, kmeans.fit(chosen, 2).centroids)

@@ -28,8 +28,8 @@ def storage_code(dtype: np.dtype) -> int:
     return STORAGE_TYPES.index(dtype.name)
 
 
-def is_bfloat16(dtype: np.dtype) -> bool:
-    return bool(dtype.type.__name__ == "bfloat16")
+def is_bfloat16(dtype: object) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.type.__name__ == "bfloat16"
 
 
 def is_float(dtype: np.dtype) -> bool:

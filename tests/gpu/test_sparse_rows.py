@@ -50,7 +50,9 @@ def test_a_fit_has_the_cpus_bits(gpu, init):
 
 
 def test_the_hosts_threads_share_sparse_rows_beside_a_gpu(gpu):
-    rows = SparseRows.of(scipy.sparse.random_array((4000, 50), density=0.1, rng=0).toarray())
+    rows = SparseRows.of(
+        scipy.sparse.random_array((4000, 50), density=0.1, random_state=0).toarray()
+    )
     with Placement([rows], Threads(2), "gpu", 500) as placement:
         placement.graphs()
     assert len(placement.sizes) == 2

@@ -5,6 +5,7 @@ import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 from pandas.testing import assert_frame_equal, assert_index_equal
@@ -206,3 +207,23 @@ def test_a_column_of_lists_is_the_features():
     assert_array_equal(read(frame["e"]).values, points.values)
     with pytest.raises(ValueError, match="several columns of lists"):
         read(frame.assign(other=frame["e"]))
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        pa.array([(1, 2, 3)] * 40, pa.month_day_nano_interval()),
+        pa.array([b"a"] * 40, pa.binary_view()),
+        pa.array(["a"] * 40, pa.string_view()),
+    ],
+    ids=lambda cells: str(cells.type),
+)
+def test_a_column_of_an_arrow_type_that_pandas_hardly_knows_is_left_out(other):
+    table = pa.table({**dict(zip("xyz", POINTS.T, strict=True)), "other": other})
+    assert_array_equal(rows_of(table.to_pandas(types_mapper=pd.ArrowDtype)), POINTS)
+
+
+def test_string_views_are_read_as_strings():
+    table = pa.table({"x": pa.array(["1", "2.5"], pa.string_view())})
+    frame = table.to_pandas(types_mapper=pd.ArrowDtype)
+    assert_array_equal(rows_of(frame, columns="x"), [[1], [2.5]])

@@ -51,6 +51,8 @@ class FrameTable(ObjectTable):
 
     def __init__(self, frame: Any, partition: int | None = None, has_header: bool = True) -> None:
         super().__init__(self.name, [str(label) for label in frame.columns])
+        if narrow := [label for label, dtype in frame.dtypes.items() if is_bfloat16(dtype)]:
+            frame = frame.astype(dict.fromkeys(narrow, np.float32))  # pandas cannot select them
         self.frame, self.has_header = frame, has_header
         self._within = "" if partition is None else f" of partition {partition}"
         self._labels = dict(zip(self.names, frame.columns, strict=True))
@@ -63,8 +65,6 @@ class FrameTable(ObjectTable):
         dtype = self._dtypes[column]
         if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
             return pa.from_numpy_dtype(_arrow_dtype(dtype))
-        if is_bfloat16(dtype):
-            return pa.float32()
         if isinstance(dtype, pd.CategoricalDtype) or dtype.kind in "cmM":
             return pa.binary()  # any type that is not a number will do
         if dtype == np.dtype(object):
@@ -80,7 +80,7 @@ class FrameTable(ObjectTable):
         return cells_of((cells.dropna() if cells.dtype == object else cells).iloc[:SAMPLE_ROWS])
 
     def census(self, column: str) -> Census:
-        return Census.of(cells_of(self.frame[self._labels[column]].astype("string")))
+        return Census.of(cells_of(_plain(self.frame[self._labels[column]]).astype("string")))
 
     def locate(self, row: int) -> str:
         label = self.frame.index[row : row + 1].tolist()[0]
@@ -116,11 +116,18 @@ class FramePoints(Points):
         return _indexed(labels, self._kept.index)
 
 
-def cells_of(column: pd.Series) -> pa.Array:
+def _plain(column: pd.Series) -> pd.Series:
+    """`column` in a dtype that both pandas and Arrow can compute with."""
     if isinstance(column.dtype, pd.SparseDtype):
         column = column.sparse.to_dense()
-    if is_bfloat16(column.dtype):
-        column = column.astype(np.float32)
+    if isinstance(column.dtype, pd.ArrowDtype) and column.dtype.pyarrow_dtype == pa.string_view():
+        cells = pd.arrays.ArrowExtensionArray(pa.array(column).cast(pa.large_string()))
+        return pd.Series(cells, column.index, name=column.name)
+    return column
+
+
+def cells_of(column: pd.Series) -> pa.Array:
+    column = _plain(column)
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
         column = column.astype(_arrow_dtype(column.dtype))
     if column.dtype == object and any(map(_are_pairs, column.iloc[:CELLS_JUDGED])):
