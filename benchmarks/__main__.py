@@ -13,6 +13,7 @@ from benchmarks import (
     on_workers,
     peers,
     quality,
+    race,
     scale,
     serving,
     sparse,
@@ -22,14 +23,16 @@ from benchmarks.measuring import isolated
 from kmeans.command.warm import use_every_kernel
 from kmeans.kernels.devices import kernels_for
 
-MAIN = (peers.fit, peers.cluster, scale.memory, costs.startup)
+MAIN = (race.race, peers.fit, peers.cluster, scale.memory, costs.startup)
 OTHERS = (peers.shapes, peers.predict, costs.rates, costs.scheduling, costs.survival, scale.growth)
-USES = (inputs.inputs, sparse.sparse, serving.serving)
+USES = (inputs.inputs, race.reads, sparse.sparse, serving.serving)
 ENGINE = (on_workers.overhead, on_workers.seeding)
-LARGE_K = (large_k.index, large_k.nearest, large_k.huge, large_k.cap, large_k.recall)
+LARGE_K = (large_k.nearest, large_k.huge, large_k.million, large_k.cap, large_k.recall)
 QUALITY = (quality.optima, quality.defaults, quality.sweep, suggestions.suggestions)
 PARTS = {part.__name__: part for part in (*MAIN, *OTHERS, *USES, *ENGINE, *LARGE_K, *QUALITY)}
-PACKAGES = "dask numba scikit-learn scikit-learn-intelex faiss-cpu superkmeans dask-ml bkmeans"
+PACKAGES = (
+    "dask numba scikit-learn scikit-learn-intelex faiss-cpu superkmeans rabitqlib dask-ml bkmeans"
+)
 
 
 def main():
@@ -39,8 +42,8 @@ def main():
         epilog="parts:\n" + "\n".join(f"  {name:12}{part.__doc__}" for name, part in PARTS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("parts", nargs="*", help="by default the first four; or all")
-    parser.add_argument("--chart", type=Path, help="draw the fit part's chart in this file")
+    parser.add_argument("parts", nargs="*", help="by default the first five; or all")
+    parser.add_argument("--chart", type=Path, help="draw the race's chart in this file")
     parser.add_argument("--sipu", type=Path, help="a folder with s1.data.gz and the other sets")
     options = parser.parse_args()
     names = list(PARTS) if options.parts == ["all"] else options.parts

@@ -1,4 +1,4 @@
-"""Thousands of clusters, as for a vector index: each peer's own default call beside ours."""
+"""Thousands of clusters, as for a vector index."""
 
 import time
 from functools import partial
@@ -7,54 +7,15 @@ import numpy as np
 import psutil
 
 import kmeans
+from benchmarks import race
 from benchmarks.measuring import isolated, persisted, sse, table, timed, workers
-from benchmarks.workloads import Generated, Workload, english_tokens, patches, start_for, tokens
+from benchmarks.scale import peak_memory
+from benchmarks.workloads import Generated, Workload, english_tokens, split, start_for
 
-WORKLOADS = {"tokens": Workload(tokens, 4096), "patches": Workload(patches, 4096)}
-HUGE = Generated(1_000_000, 128, 65_536)
+WORKLOADS = {name: race.WORKLOADS[name] for name in ("tokens", "patches")}
+HUGE, MILLION = Generated(1_052_631, 128, 65_536), Generated(2_000_000, 32, 1_000_000)
 CAPPED = Workload(english_tokens, 512)
 PROBES = 1, 8, 16, 32, 64
-
-
-def _ours(points, k, **keywords):
-    return kmeans.fit(points, k, progress=False, **keywords).centroids
-
-
-def _faiss(points, k):
-    import faiss
-
-    model = faiss.Kmeans(points.shape[1], k, min_points_per_centroid=1)
-    model.train(points)
-    return model.centroids
-
-
-def _superkmeans(points, k):
-    from superkmeans import SuperKMeans
-
-    return SuperKMeans(k, points.shape[1], hierarchical=True).train(points)
-
-
-TRAINERS = {
-    "FAISS": _faiss,
-    "Ours": _ours,
-    "SuperKMeans, hierarchical": _superkmeans,
-    "Ours, `effort=0, max_iter=1`": partial(_ours, effort=0, max_iter=1),
-}
-
-
-def _trained(name, workload):
-    points = workload.load()
-    TRAINERS[name](points[:: len(points) // (3 * workload.k)].copy(), workload.k)
-    return timed(partial(TRAINERS[name], points, workload.k), 8)
-
-
-def index(options):
-    """k=4,096 on tokens and patches: default calls beside FAISS and SuperKMeans."""
-    for title, workload in WORKLOADS.items():
-        runs = {name: isolated(_trained, name, workload) for name in TRAINERS}
-        errors = {name: sse(workload.load(), centroids) for name, (_, centroids) in runs.items()}
-        rows = ((name, runs[name][0], f"{errors[name] / errors['FAISS']:.4f}") for name in runs)
-        table(f"{title}, k={workload.k:,}", ["", "seconds", "SSE over FAISS's"], rows)
 
 
 def _ranking_seconds(name, workload):
@@ -89,21 +50,50 @@ def _peak_megabytes():
 
 def _huge():
     with workers(2) as client:
-        points = persisted(client, HUGE.load(), 2)
+        start = start_for(rows := split(HUGE.load())[0], HUGE.k)
+        points = persisted(client, rows, 2)
         kmeans.fit(points[:10_000], 2048, max_iter=1, progress=False)
-        started = time.perf_counter()
-        model = kmeans.fit(points, HUGE.k, max_iter=1, progress=False)
-        seconds, phases = time.perf_counter() - started, model.profile.phases
-        epoch = model.history[0].seconds
-        start = seconds - epoch - phases["score"].seconds
-        own = psutil.Process().memory_info().rss // 10**6
-        return start, epoch, start / epoch, max(client.run(_peak_megabytes).values()), own
+        seconds, centroids = timed(partial(race.ours, points, HUGE.k, 0))
+        peak = max(client.run(_peak_megabytes).values())
+        (epoch,) = kmeans.fit(points, HUGE.k, init=start, max_iter=1, progress=False).history
+        return seconds, centroids, epoch.seconds, peak
+
+
+def _huge_by_e_means():
+    return timed(partial(race.e_means, split(HUGE.load())[0], HUGE.k, 0))
 
 
 def huge(options):
-    """1,000,000 × 128 with k=65,536 on two workers. Nothing prunes its first epoch."""
-    header = ["start, s", "first epoch, s", "ratio", "a worker's peak MB", "the client's MB"]
-    table(f"{HUGE.n:,} × {HUGE.d}, k={HUGE.k:,}", header, [isolated(_huge)])
+    """1,000,000 × 128 with k=65,536: the default call on two workers, beside e-means."""
+    seconds, centroids, epoch, peak = isolated(_huge)
+    runs = {"dask-kmeans": (seconds, centroids), "e-means": isolated(_huge_by_e_means)}
+    points, held = split(HUGE.load())
+    rows = (
+        (name, f"{seconds:.0f}", seconds / epoch, *(f"{sse(each, found):.6g}" for each in parts))
+        for parts in [(points[::10], held)]
+        for name, (seconds, found) in runs.items()
+    )
+    header = ["", "seconds", "unpruned epochs", "SSE of each tenth row", "held out"]
+    table(f"{len(points):,} × {HUGE.d}, k={HUGE.k:,}", header, rows)
+    print(f"\nAn unpruned epoch takes {epoch:.1f} s. A worker's peak is {peak:,} MB.")
+
+
+def _million():
+    points = MILLION.load()
+    kmeans.fit(points[:10_000], 4096, effort=0, progress=False)
+    before = psutil.Process().memory_info().rss / 1e6
+    with peak_memory() as peak:
+        started = time.perf_counter()
+        model = kmeans.fit(points, MILLION.k, effort=0, progress=False)
+        seconds = time.perf_counter() - started
+    given, added = (points.nbytes + model.centroids.nbytes) / 1e6, peak[0] - before
+    return round(seconds), model.n_iter, round(given), round(added), added / given
+
+
+def million(options):
+    """2,000,000 × 32 with k=1,000,000 at an effort of 0: time and memory."""
+    header = ["seconds", "epochs", "rows and centroids, MB", "MB added", "ratio"]
+    table(f"{MILLION.n:,} × {MILLION.d}, k={MILLION.k:,}", header, [isolated(_million)])
 
 
 def _capped():
@@ -130,12 +120,13 @@ def recall(options):
     order = np.random.default_rng(0).permutation(len(everything))
     queries, points = everything[order[:1000]], everything[order[1000:101_000]]
     truth = faiss.knn(queries, points, 10)[1]
-    capped = partial(_ours, max_cluster_size=3 * len(points) // k)
+    capped = partial(race.ours, max_cluster_size=3 * len(points) // k)
+    trainers = {"FAISS": race.faiss, "Ours": race.ours, "Ours, capped": capped}
 
     def rows():
-        for name, train in {"FAISS": _faiss, "Ours": _ours, "Ours, capped": capped}.items():
+        for name, train in trainers.items():
             lists = faiss.IndexFlatL2(points.shape[1])
-            lists.add(isolated(train, points, k))
+            lists.add(isolated(train, points, k, 0))
             ivf, cells = faiss.IndexIVFFlat(lists, points.shape[1], k), []
             ivf.add(points)
             for ivf.nprobe in PROBES:

@@ -19,7 +19,7 @@ _prepared = []  # in a contender's process: the call that it times
 
 def isolated(function, *args):
     """Call `function` in a new process, so that no thread pool or setting outlives it."""
-    with _process() as pool:
+    with process() as pool:
         return pool.submit(function, *args).result()
 
 
@@ -30,7 +30,7 @@ def in_turns(prepare, names, workloads):
     """
     best = {name: [] for name in names}
     with ExitStack() as stack:
-        pools = {name: stack.enter_context(_process()) for name in names}
+        pools = {name: stack.enter_context(process()) for name in names}
         for workload in workloads:
             turns = {name: [] for name in names}
             for name, pool in pools.items():
@@ -52,7 +52,8 @@ def _take_turn():
     return timed(_prepared[0], TURN_SECONDS)
 
 
-def _process():
+def process():
+    """A pool of one new process."""
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _quieten)
 
 

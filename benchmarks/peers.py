@@ -57,14 +57,13 @@ def _comparison(title, workloads, times):
 
 def _compare_fits(title, workloads):
     results = in_turns(_fitting, IN_PROCESS, workloads.values())
-    times = _seconds(results)
-    _comparison(f"{title}: seconds for 20 epochs", workloads, times)
-    return results, times
+    _comparison(f"{title}: seconds for 20 epochs", workloads, _seconds(results))
+    return results
 
 
 def fit(options):
     """20 epochs on the five workloads, beside the in-process peers."""
-    results, times = _compare_fits("Real data", WORKLOADS)
+    results = _compare_fits("Real data", WORKLOADS)
 
     def relative_errors():
         for index, (name, workload) in enumerate(WORKLOADS.items()):
@@ -75,10 +74,6 @@ def fit(options):
     table(
         "SSE after those epochs: ours, and the peers' beside it", ["", *results], relative_errors()
     )
-    if options.chart:
-        from benchmarks.chart import draw
-
-        draw(list(WORKLOADS), times, options.chart)
 
 
 def shapes(options):

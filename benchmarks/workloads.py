@@ -119,6 +119,12 @@ WORKLOADS = {
 }
 
 
+def split(points):
+    """The training rows, and a random twentieth that is held out."""
+    is_held = np.random.default_rng(0).permutation(len(points)) < len(points) // 20
+    return points[~is_held], points[is_held]
+
+
 def start_for(points, k):
     """The start that every contender gets: k distinct random rows."""
     rows = points[np.random.default_rng(0).choice(len(points), 4 * k, replace=False)]

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from kmeans.algorithms.epoch import Epoch
+from kmeans.algorithms.settings import USUAL_TOL
 from kmeans.engine.placement import Persist
 from kmeans.job import Job, checked_settings
 from kmeans.kernels.devices import Device
@@ -34,7 +35,7 @@ def fit(
     *,
     init: Any = "auto",
     max_iter: int = 300,
-    tol: float = 1e-4,
+    tol: float | Literal["auto"] = "auto",
     sample_weight: Any = None,
     random_state: checks.Seed = 0,
     device: Device = "auto",
@@ -70,9 +71,10 @@ def fit(
         centroids, they keep their numbers and the rest are seeded.
     max_iter : int
         The most epochs. One epoch assigns every row and updates the centroids.
-    tol : float
+    tol : "auto" or float
         Stop when the summed squared centroid shift is at most `tol` times the mean variance of
-        the features.
+        the features. "auto" is 1e-4, and with ``init="auto"`` it also stops a large fit once
+        further epochs no longer pay.
     sample_weight : array of shape (n,) or str, optional
         A non-negative weight for each row, or the name of a table's column of them.
     random_state : int, RandomState, Generator or None
@@ -103,7 +105,8 @@ def fit(
     n_init : int
         Whole restarts. The lowest inertia wins.
     effort : float
-        Scales the work that ``init="auto"`` may spend on refining its start. 0 is none.
+        Scales the work of ``init="auto"``, and of the epochs under ``tol="auto"``: from 0 for the
+        quickest useful answer, to 10 or so for the lowest error.
     max_samples : int or float, optional
         Fit on this many rows, or this share of them. `counts` and `inertia` still cover all.
     max_cluster_size : int, optional
@@ -138,8 +141,11 @@ def fit(
     checkpointing = None
     if checkpoint is not None:
         folder = Folder(checkpoint)
-        if random_state is None and resume and (stored := folder.newest_seed()) is not None:
-            settings = replace(settings, seed=stored)
+        stored = folder.newest_identity() if resume else {}
+        if random_state is None and stored:
+            settings = replace(settings, seed=stored["random_state"])
+        if settings.tol == "auto" and stored.get("tol") == USUAL_TOL:  # the fit goes on as it began
+            settings = replace(settings, tol=USUAL_TOL)
         others = {**given.keywords, "max_samples": np.asarray(max_samples).item()}
         checkpointing = Checkpointing(folder, resume, settings, **others)
 

@@ -41,7 +41,7 @@ def checked_settings(
         k=k,
         seed=checks.seed(random_state),
         max_iter=checks.whole_number("max_iter", max_iter, 1),
-        tol=checks.non_negative("tol", tol),
+        tol=checks.tolerance(tol),
         n_init=checks.whole_number("n_init", n_init, 1),
         effort=checks.non_negative("effort", effort),
     )
@@ -80,9 +80,7 @@ class Job:
         ):
             self._scheduler = scheduler
             if sparse_meta(given.rows) is not None:
-                breathes = isinstance(settings.init, str) and settings.init == "auto"
-                breathes = breathes and settings.effort > 0
-                checks.room_for_centroids(k, given.rows.shape[1], given.dtype, breathes, scheduler)
+                checks.room_for_centroids(k, given.rows.shape[1], given.dtype, scheduler)
             self.listener.stage("Reading the points")
             prepared = Prepared(given, least_rows or k, scheduler, self._device, self._persist)
             self._prepared = prepared

@@ -50,7 +50,7 @@ class Model:
         The weighted sum of squared distances from the rows to their nearest centroids; under
         cosine, of the distances 1 − cos. After an update, of the new rows alone.
     converged : bool
-        Whether `tol` was met.
+        Whether `tol` was met. Under "auto", that may be because epochs no longer paid.
     random_state : int
         The seed.
     history : tuple of Epoch

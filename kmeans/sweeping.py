@@ -56,7 +56,7 @@ def sweep(
     ks: Iterable[int],
     *,
     max_iter: int = 300,
-    tol: float = 1e-4,
+    tol: float | Literal["auto"] = "auto",
     sample_weight: Any = None,
     random_state: checks.Seed = 0,
     device: Device = "auto",

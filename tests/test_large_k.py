@@ -1,118 +1,20 @@
-"""The hierarchical start, pruning among many centroids, and a cap on clusters' sizes."""
+"""Pruning among many centroids, and a cap on clusters' sizes."""
 
-import dask.array as da
 import numpy as np
 import pytest
 
 import kmeans
-from kmeans.algorithms.seeding import hierarchy, starts
-from kmeans.engine import dealing
 from kmeans.kernels.cpu.backend import CpuKernels
 from kmeans.kernels.interface import Block
-from kmeans.kernels.partials import Hands
-from tests import reference, shapes
+from tests import reference
 
 POINTS = reference.blobs(6000, 6, 40, spread=0.3)
-WEIGHTS = np.random.default_rng(0).integers(4, size=6000) / 3
-
-
-@pytest.fixture
-def early(monkeypatch):
-    """The hierarchy at a small k, in several deals. Only the client decides on either."""
-    monkeypatch.setattr(starts, "LEAST_K", 64)
-    monkeypatch.setattr(dealing, "MOST_DEALT", 6000)
 
 
 def hubs(n=4000, d=64):
     """Rows of unequal length, whose short ones all join one cluster, as embeddings do."""
     rng = np.random.default_rng(0)
     return (rng.normal(size=(n, d)) * rng.uniform(0.3, 1.5, (n, 1))).astype(np.float32)
-
-
-@pytest.mark.parametrize("options", [{}, {"sample_weight": WEIGHTS}, {"metric": "cosine"}])
-def test_the_hierarchy_gives_the_same_bits_on_any_layout(early, client, monkeypatch, options):
-    options = {"effort": 0.1, "max_iter": 2, **options}
-    expected = reference.bits(kmeans.fit(POINTS, 100, **options))
-    chunked = da.from_array(POINTS, (700, 6))
-    assert reference.bits(kmeans.fit(chunked, 100, client=client, **options)) == expected
-    monkeypatch.setattr(dealing, "MOST_DEALT", 2**25)
-    with shapes.several_blocks():
-        assert reference.bits(kmeans.fit(POINTS, 100, **options)) == expected
-
-
-def test_it_is_near_the_flat_start_and_effort_helps(monkeypatch):
-    flat = kmeans.fit(POINTS, 200, init="k-means++").inertia
-    monkeypatch.setattr(starts, "LEAST_K", 64)
-    quick, careful = (kmeans.fit(POINTS, 200, effort=effort).inertia for effort in (0, 1))
-    assert careful < min(quick, flat)
-    assert quick < 1.05 * flat
-
-
-def test_centroids_cross_between_cells_to_find_every_true_cluster():
-    points = reference.blobs(40_000, 16, 2048, spread=0.05)
-    assert kmeans.fit(points, 2048).inertia < 16 * 0.05**2 * 40_000
-
-
-def test_its_cost_and_samples_stay_bounded(monkeypatch):
-    points, k, distances, held = reference.blobs(120_000, 4, 300), 4096, [], []
-    assign, every, sample = CpuKernels.assign, CpuKernels.all_distances, Hands.sample
-
-    def counting(method):
-        def counted(self, block, centroids, *rest):
-            distances.append(len(block.rows) * len(centroids) * (len(centroids) < k))
-            return method(self, block, centroids, *rest)
-
-        return counted
-
-    def watched(self, cell):
-        held.append(4 * sum(map(self.size, self.parts)))
-        return sample(self, cell)
-
-    monkeypatch.setattr(CpuKernels, "assign", counting(assign))
-    monkeypatch.setattr(CpuKernels, "all_distances", counting(every))
-    monkeypatch.setattr(Hands, "sample", watched)
-    monkeypatch.setattr(dealing, "MOST_DEALT", 50_000)
-    assert kmeans.fit(points, k, effort=0, max_iter=1).counts.all()
-    assert sum(distances) < 20 * len(points) * k**0.5
-    assert max(held) < 1.2 * 50_000
-
-
-def test_a_crowded_cell_is_cut_again(early, monkeypatch):
-    depths, steps = [], hierarchy.Hierarchy.steps
-    monkeypatch.setattr(hierarchy, "_MOST_IN_A_CELL", 12)
-    monkeypatch.setattr(
-        hierarchy.Hierarchy,
-        "steps",
-        lambda self, *args: depths.append(self.k) or steps(self, *args),
-    )
-    assert kmeans.fit(POINTS, 200, effort=0, max_iter=1).counts.all()
-    assert len(depths) > 1
-
-
-@pytest.mark.parametrize("n_distinct", [1, 30, 100, 103])
-def test_few_distinct_rows_all_get_a_centroid(early, n_distinct, recwarn):
-    points = np.tile(POINTS[:n_distinct], (300 // n_distinct, 1))
-    model = kmeans.fit(points, 100)
-    assert np.count_nonzero(model.counts) == min(n_distinct, 100)
-    assert (model.inertia == 0) == (n_distinct <= 100)
-    assert len(recwarn) == (n_distinct < 100)
-
-
-def test_an_interrupted_start_goes_on_from_its_cells(early, tmp_path, monkeypatch):
-    expected, seeded, calls = kmeans.fit(POINTS, 100, effort=0), hierarchy._seeded_cell, []
-
-    def failing(sample, host, cell, *rest):
-        calls.append(cell)
-        if cell == 7 and calls.count(7) == 1:
-            raise RuntimeError("the machine is gone")
-        return seeded(sample, host, cell, *rest)
-
-    monkeypatch.setattr(hierarchy, "_seeded_cell", failing)
-    with pytest.raises(RuntimeError, match="is gone"):
-        kmeans.fit(POINTS, 100, effort=0, checkpoint=tmp_path)
-    model = kmeans.fit(POINTS, 100, effort=0, checkpoint=tmp_path)
-    assert reference.bits(model) == reference.bits(expected)
-    assert calls.count(0) == calls.count(3) == 1
 
 
 @pytest.mark.parametrize("hint_bytes", [0, np.inf])

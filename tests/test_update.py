@@ -280,6 +280,8 @@ def test_mini_batches_take_scikit_learns_arguments_and_fit_a_sample():
     assert_array_equal(labels, pipeline.predict(points))
     assert estimator.model_.history[0].n_changed == 32 * 64
     assert estimator.inertia_ < 1.01 * kmeans.fit(pipeline[0].transform(points), 5).inertia
+    stepped = kmeans.MiniBatchKMeans(5, random_state=0).fit(points).model_
+    assert reference.bits(stepped) == reference.bits(kmeans.fit(points, 5, effort=0.25))
     unlabelled = kmeans.MiniBatchKMeans(5, compute_labels=False)
     assert len(unlabelled.fit_predict(points)) == 20_000
     assert not hasattr(unlabelled, "labels_")

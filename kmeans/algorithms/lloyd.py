@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from kmeans.algorithms.epoch import Epoch
-from kmeans.algorithms.totals import Totals
+from kmeans.algorithms.totals import Spread, Totals
 from kmeans.engine.points import PointSet
 from kmeans.kernels.partials import Score
 from kmeans.kernels.sparse.rows import dense
@@ -28,6 +28,7 @@ class State:
     history: tuple[Epoch, ...] = ()
     converged: bool = False
     score: Score | None = None  # of `centroids`, once the loop may end here
+    spread: Spread | None = None  # of the points, if that is known already: it saves a pass
 
     def is_final(self, max_iter: int) -> bool:
         return self.converged or len(self.history) >= max_iter
@@ -56,7 +57,7 @@ Move: TypeAlias = Callable[[Totals, np.ndarray], Update]  # given the totals and
 def lloyd(points: PointSet, state: State, max_iter: int, move: Move) -> Iterator[State]:
     """Assign every row to its nearest centroid, `move` each centroid by its rows' sum, repeat."""
     started = points.clock()
-    totals = Totals(points, len(state.centroids), assigned_to=state.previous)
+    totals = Totals(points, len(state.centroids), state.previous, state.spread)
     while not state.is_final(max_iter):
         changes = points.reassign(state.previous, state.centroids)  # the map and the reduction
         n_changed = totals.apply(changes, state.centroids)
@@ -69,8 +70,13 @@ def lloyd(points: PointSet, state: State, max_iter: int, move: Move) -> Iterator
         started = points.clock()
 
 
-def to_means(points: PointSet, tol: float, totals: Totals, old: np.ndarray) -> Update:
-    """The textbook's move. Empty clusters go to the rows that are farthest from their centroids."""
+def to_means(
+    points: PointSet, tol: float, totals: Totals, old: np.ndarray, least_gain: float = 0.0
+) -> Update:
+    """The textbook's move. Empty clusters go to the rows that are farthest from their centroids.
+
+    The loop ends at `tol`, or once a move saves less than `least_gain` of the inertia.
+    """
     inertia, new = totals.inertia(old) * points.inertia_unit, totals.centroids(old)
     empty, n_refilled = (totals.weights == 0).nonzero()[0], 0
     if len(empty):
@@ -79,7 +85,8 @@ def to_means(points: PointSet, tol: float, totals: Totals, old: np.ndarray) -> U
         new[empty[:n_refilled]] = far_rows
         new.flags.writeable = False
     shift = totals.shift(old, new)
-    if n_refilled or shift > tol * totals.variance:
+    pays = not least_gain or totals.gain(old, new) * points.inertia_unit > least_gain * inertia
+    if n_refilled or (pays and shift > tol * totals.variance):
         return Update(new, inertia, shift)
     # Even a small last step can empty a cluster, which one more epoch will fill.
     score = points.score(new)

@@ -1,4 +1,4 @@
-"""A whole fit: seed, refine, run Lloyd's loop, and keep the best of several restarts."""
+"""A whole fit: choose a start, run Lloyd's loop, and keep the best of several restarts."""
 
 from __future__ import annotations
 
@@ -9,11 +9,14 @@ from functools import partial
 
 from kmeans.algorithms.capping import Capping
 from kmeans.algorithms.lloyd import Move, State, lloyd, to_means
-from kmeans.algorithms.seeding.refinement import Refinement
-from kmeans.algorithms.seeding.starts import OnStage, Seeding
+from kmeans.algorithms.seeding.refinement import epoch_work
+from kmeans.algorithms.seeding.starts import OnStage, Seeding, Unfinished
 from kmeans.algorithms.settings import Settings
 from kmeans.engine.points import PointSet
 from kmeans.kernels.exact.randomness import Stream
+
+_LARGE_FIT = 2**30  # an epoch's work, from which tol="auto" weighs what an epoch saves
+_LEAST_GAIN = 0.0025  # the share of the inertia that it must save, at an effort of 1
 
 
 @dataclass(frozen=True)
@@ -21,7 +24,7 @@ class Progress:
     """A point from which a fit can go on."""
 
     restart: int
-    state: Refinement | State
+    state: Unfinished | State
     best: State | None = None  # of the restarts before this one
 
     def outcome(self, points: PointSet, cap: int | None) -> State:
@@ -56,23 +59,35 @@ def restarts(
             state, best = None, progress.outcome(points, settings.cap) if progress else None
         on_restart(restart + 1)
         if not isinstance(state, State):
-            seeding = Seeding(points, settings, restart, on_stage)
+            seeding = Seeding(points, settings, restart, on_stage, ahead)
             for state in seeding.steps(state):  # noqa: B020
                 yield (progress := Progress(restart, state, best))
         assert isinstance(state, State)
         if not state.is_final(settings.max_iter):
-            epochs = partial(_epochs, replace(settings, init=""), restart, ahead < math.inf)
+            rules = replace(settings, init=""), _least_gain(points, settings)
+            epochs = partial(_epochs, *rules, restart, ahead < math.inf)
             for later in points.on_workers(epochs, state, brief, ahead):
                 yield (progress := Progress(restart, later, best))
             assert later.is_final(settings.max_iter)
 
 
+def _least_gain(points: PointSet, settings: Settings) -> float:
+    if not settings.stops_early or epoch_work(points, settings.k) < _LARGE_FIT:
+        return 0.0
+    return _LEAST_GAIN / max(settings.effort * settings.effort, _LEAST_GAIN)
+
+
 def _epochs(
-    settings: Settings, restart: int, on_host: bool, points: PointSet, state: State
+    settings: Settings,
+    least_gain: float,
+    restart: int,
+    on_host: bool,
+    points: PointSet,
+    state: State,
 ) -> Iterator[State]:
     """A restart's epochs, of which the last is scored. Only that need be `on_host`."""
-    max_iter, tol = settings.max_iter, settings.tol
-    move: Move = partial(to_means, points, tol)
+    max_iter, tol = settings.max_iter, settings.least_shift
+    move: Move = partial(to_means, points, tol, least_gain=least_gain)
     if settings.cap:
         stream = Stream(settings.seed, 0, restart)
         move = Capping(points, tol, settings.cap, max_iter, stream, len(state.history))

@@ -32,7 +32,13 @@ class Spread:
 class Totals:
     """Each cluster's exact weight and weighted sum, and their quotient."""
 
-    def __init__(self, points: PointSet, k: int, assigned_to: np.ndarray | None = None) -> None:
+    def __init__(
+        self,
+        points: PointSet,
+        k: int,
+        assigned_to: np.ndarray | None = None,
+        spread: Spread | None = None,
+    ) -> None:
         self._points = points
         self._grid, self._weight_grid = points.arithmetic.grid, points.arithmetic.weight_grid
         device = points.device if k * self._grid.n_limbs * points.d > MOST_FOR_THE_HOST else "cpu"
@@ -40,7 +46,7 @@ class Totals:
             k, points.d, self._grid, points.arithmetic.magnitude
         )
         self._weight_sums = np.zeros((k, self._weight_grid.n_limbs, 1), np.int64)
-        self._spread: Spread | None = None
+        self._spread = spread
         self._stepping = self._means if isinstance(self._means, SteppingMeans) else None
         self._step: Step | None = None  # what a GPU has found along with the present means
         self.weights = np.zeros(k)
@@ -52,7 +58,7 @@ class Totals:
         """Add the changes of an assignment to `old` centroids, and return how many rows moved."""
         self._step = None
         if isinstance(changes, QueuedChanges):
-            with self._points.waiting():
+            with self._points.timed("wait"):
                 step = self._step = self._stepped(changes, old) if changes.is_here else None
                 changes = step.changes if step and step.changes else changes.fetched()
         # Indexing by an array takes several times as long, and few clusters mostly all change.
@@ -97,9 +103,16 @@ class Totals:
 
     def shift(self, old: np.ndarray, new: np.ndarray) -> float:
         """The summed squared distances between two sets of centroids."""
+        return math.fsum(self._shifts(old, new).tolist())
+
+    def gain(self, old: np.ndarray, new: np.ndarray) -> float:
+        """What the current labels' inertia falls by, when the centroids move to their means."""
+        return math.fsum((self.weights * self._shifts(old, new)).tolist())
+
+    def _shifts(self, old: np.ndarray, new: np.ndarray) -> np.ndarray:
         if (step := self._step) and old is step.old and new is step.new:
-            return math.fsum(step.shifts.tolist())
-        return math.fsum(self._means.distances(new, old).tolist())
+            return step.shifts
+        return self._means.distances(new, old)
 
     @property
     def spread(self) -> Spread:

@@ -31,6 +31,10 @@ def number(text: str) -> int | float:
     return int(text) if text.lstrip("+-").isdecimal() else float(text)
 
 
+def tolerance(text: str) -> float | str:
+    return text if text == "auto" else float(text)
+
+
 def seed(text: str) -> int | str:
     return "none" if text.lower() == "none" else int(text)
 
@@ -94,12 +98,17 @@ FITTING = {
         "START",
     ),
     "n_init": _flag("whole restarts, of which the best wins (default: 1)", "N", type=int),
-    "effort": _flag("scales the work on refining the start (default: 1)", "NUMBER", type=float),
-    "max_iter": _flag("the most epochs (default: 300)", "N", type=int),
-    "tol": _flag(
-        "stop when the squared shift is this share of the variance (default: 1e-4)",
+    "effort": _flag(
+        "from 0 for the quickest answer, to 10 or so for the lowest error (default: 1)",
         "NUMBER",
         type=float,
+    ),
+    "max_iter": _flag("the most epochs (default: 300)", "N", type=int),
+    "tol": _flag(
+        "stop when the squared shift is this share of the variance (default: auto, which is 1e-4 "
+        "and also stops a large fit once epochs no longer pay)",
+        "NUMBER",
+        type=tolerance,
     ),
     "max_samples": _flag("fit on this many rows, or a share such as 0.1", "N", type=number),
     "max_cluster_size": _flag("move centroids until no cluster has more rows", "N", type=int),

@@ -43,6 +43,9 @@ def use_every_kernel() -> None:
                 model.predict(some, device="cpu")
                 model.nearest(some, 2, device="cpu")
                 model.transform(some, device="cpu")
+    # Larger jobs start by steps, and many ranks are sorted.
+    for points in rows, scipy.sparse.csr_array(rows * (rows > 40)):
+        kmeans.fit(points, 100, effort=0, max_iter=1, **here).nearest(points[:9], 99, device="cpu")
     # Lazy rows are fingerprinted, and the sums of several blocks are merged.
     for points in rows, scipy.sparse.csr_matrix(rows):
         with dask.config.set(num_workers=2):

@@ -5,6 +5,7 @@ Each graph is a fresh one over the same blocks, so the lineage stays flat.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, cached_property, partial
@@ -22,6 +23,7 @@ from kmeans.engine.arrays import fresh_key, fresh_name, shared
 from kmeans.engine.interface import Scheduler
 from kmeans.engine.reduction import Graph, unless_cancelled
 from kmeans.engine.shares import Share, Terms
+from kmeans.engine.team import SWAP, Seat
 
 _OBJECTS = np.empty(0, object)
 
@@ -43,6 +45,9 @@ class PassGraphs:
         With the workers' `threads`, all of a worker's blocks are one share. Else each is its own.
         """
         self.scheduler, self.lease, self.team = scheduler, terms.lease, [*dict.fromkeys(owners)]
+        self.rows = Counter[str]()  # that each worker has
+        for owner, span in zip(owners, spans, strict=True):
+            self.rows[owner] += len(span)
         self._name = cache(fresh_name)
         self._upstream: dict[Any, Any] = {}
         nodes = [held + self._readers(array, len(held)) for held, array in sources]
@@ -62,14 +67,15 @@ class PassGraphs:
 
     def round(self, step: str, order: replicas.Order) -> Graph:
         """Map the replicas' pass over the shares, reduce, and update every replica."""
-        graph = self.summed(step, replicas.map_share, order)
+        graph = self._over(step, step, replicas.map_share, order).reduced(self._name("reduce"))
         name, inputs = self._name("update"), (replace(order, algorithm=None), TaskRef(*graph.keys))
         updates = [graph.add(name, worker, replicas.update, *inputs) for worker in self.team]
         return graph._replace(keys=updates)
 
-    def fused_rounds(self, order: replicas.Order) -> Graph:
-        """Several rounds as one task a worker. Each worker's blocks must be one share."""
-        return self.mapped("assign-reduce-update", partial(replicas.fused_rounds, self.team), order)
+    def fused_rounds(self, step: str, order: replicas.Order) -> Graph:
+        """Several rounds as one task a worker. Unless they only swap, each must have one share."""
+        name = step if step == SWAP else "assign-reduce-update"
+        return self._over(step, name, partial(replicas.fused_rounds, self.team), order)
 
     def summed(
         self, step: str, function: Callable[[Share, Any], Any], argument: Any, most: int = 1
@@ -91,6 +97,14 @@ class PassGraphs:
             tasks = _with_inputs(da.map_blocks(function, *inputs, name=name, meta=_OBJECTS), keys)
         graph = {**self._upstream, **dict(zip(keys, tasks, strict=True))}
         return Graph(graph, keys, dict(zip(keys, self.owners, strict=True)))
+
+    def _over(self, step: str, name: str, function: Callable[..., Any], order: Any) -> Graph:
+        """`mapped` or, for a `step` that needs no block, the same with a seat for each worker."""
+        if step != SWAP:
+            return self.mapped(name, function, order)
+        graph, node = Graph({}, [], {}), self.scheduler.argument(order, self.team)
+        keys = [graph.add(self._name(name), worker, function, Seat(), node) for worker in self.team]
+        return graph._replace(keys=keys)
 
     @cached_property
     def _array(self) -> da.Array:

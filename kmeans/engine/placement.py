@@ -37,12 +37,14 @@ from kmeans.engine.rebalancing import Rebalancer
 from kmeans.engine.recovery import Result, despite_losses
 from kmeans.engine.reduction import FAN_IN, combine
 from kmeans.engine.revision import revised
+from kmeans.engine.schedulers import Threads
 from kmeans.engine.shares import Operation, Share, Terms
+from kmeans.engine.team import Team
 from kmeans.engine.timing import Load, Timing, Work
 from kmeans.engine.uploads import upload_as_they_come, uploading
 from kmeans.kernels.arrays import DeviceArray, is_cupy
 from kmeans.kernels.devices import Device, has_gpu, this_card
-from kmeans.kernels.interface import pass_work
+from kmeans.kernels.interface import Kernels, pass_work
 from kmeans.kernels.preparers import Pending
 
 logger = logging.getLogger("kmeans")
@@ -120,6 +122,11 @@ class Placement:
 
         return self.despite_losses(attempt)
 
+    def team(self, kernels: Kernels) -> Team:
+        """This process, where it is the only worker."""
+        assert isinstance(self.scheduler, Threads)
+        return Team(kernels, self.scheduler)
+
     def despite_losses(self, attempt: Callable[[], Result]) -> Result:
         """Call `attempt` again after each loss. Its next `graphs` shares the blocks out anew."""
 
@@ -185,7 +192,7 @@ class Placement:
             time.sleep(1)
 
     def waited(self, timing: Timing) -> None:
-        """Take note of a wait for the workers' GPUs, which were busy meanwhile."""
+        """Take note of time outside a pass, in which the workers were busy."""
         workers = self.devices.keys() & self._owners
         loads = {w: Load(self.devices[w], 0, 0, timing.seconds) for w in workers}
         self.on_timing(replace(timing, work=Work(loads)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,7 +16,6 @@ import numpy as np
 from dask.task_spec import List, Task, TaskRef
 
 from kmeans.engine.arrays import fresh_name, has_unknown_rows, row_count, sparse_meta, width_of
-from kmeans.engine.dealing import in_deals
 from kmeans.engine.interface import Scheduler
 from kmeans.engine.placement import Placement
 from kmeans.engine.recovery import Result, gathered
@@ -25,6 +24,7 @@ from kmeans.engine.samples import HeldSample, OnProgress, work_on
 from kmeans.engine.schedulers import Threads
 from kmeans.engine.shares import Operation, Visit
 from kmeans.engine.steering import Steering
+from kmeans.engine.team import Team
 from kmeans.engine.timing import Timing
 from kmeans.kernels.arrays import DeviceArray, working_dtype
 from kmeans.kernels.cpu.fingerprint import fingerprint
@@ -40,7 +40,6 @@ from kmeans.kernels.partials import (
     RowErrors,
     Sample,
     Score,
-    Survey,
 )
 from kmeans.kernels.passes import BlockPasses
 from kmeans.kernels.scan import Arithmetic, Scan, scan_rows, scan_weights
@@ -100,6 +99,7 @@ class PointSet:
     fingerprints: tuple[int, int]  # of the points and the weights, if asked for
     width: int  # as in `width_of`, exactly
     sparse: SparseRows | None  # as `sparse_meta` gives
+    is_weighted: bool
 
     @classmethod
     def of(cls, placement: Placement, on_sphere: bool, fingerprinted: bool = False) -> PointSet:
@@ -111,7 +111,7 @@ class PointSet:
         device = "cpu" if placement.scheduler.client else placement.device
         sparse = sparse_meta(points)
         width = d if sparse is None else width_of(SparseRows.none(dtype, scan.n_stored / n, d))
-        figures = arithmetic, on_sphere, scan.fingerprints, width, sparse
+        figures = arithmetic, on_sphere, scan.fingerprints, width, sparse, is_weighted
         return cls(placement, n, d, dtype, device, *figures)
 
     @property
@@ -134,11 +134,16 @@ class PointSet:
         return float(self.runner.clock())
 
     @contextmanager
-    def waiting(self) -> Iterator[None]:
-        """Time the wait for the work that a pass has only queued."""
+    def timed(self, step: str) -> Iterator[None]:
+        """Time work that is no pass, or the wait for what a pass has only queued."""
         started = self.clock()
         yield
-        self.runner.waited(Timing("wait", self.clock() - started))
+        self.runner.waited(Timing(step, self.clock() - started))
+
+    def team(self) -> Team:
+        """Within `on_workers`: all that run the algorithm, for work on a sample that each has."""
+        team: Team = self.runner.team(self.kernels)
+        return team
 
     def reassign(
         self, previous: np.ndarray | None, centroids: np.ndarray
@@ -161,8 +166,10 @@ class PointSet:
     def weigh(self, candidates: np.ndarray) -> Cover:
         return self._pass("seed", BlockPasses.weigh, candidates, self.arithmetic.weight_grid)
 
-    def survey(self, centres: np.ndarray) -> Survey:
-        return self._pass("seed", BlockPasses.survey, centres, self.arithmetic.weight_grid)
+    def together(self, *passes: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Several passes in one reading. Each is a method of `BlockPasses`, and its arguments."""
+        results: tuple[Any, ...] = self._pass("seed", BlockPasses.together, *passes).results
+        return results
 
     def deal(
         self, centres: np.ndarray, floors: np.ndarray, least: np.ndarray, stream: Stream
@@ -197,26 +204,6 @@ class PointSet:
         placement: Placement = self.runner
         work = partial(_on_host, (placement.device, placement.k, self.on_sphere), function, args)
         return placement.despite_losses(partial(work_on, placement, sample, work, on_progress))
-
-    def on_cells(
-        self,
-        sizes: Mapping[int, float],
-        drawing: tuple[np.ndarray, np.ndarray, np.ndarray, Stream],
-        function: Callable[..., Result],
-        *args: Any,
-    ) -> Iterator[dict[int, Result | None]]:
-        """``function(sample, host, cell, *args)`` for each cell, on all workers: see `in_deals`.
-
-        `drawing` are the arguments of `BlockPasses.deal`.
-        """
-        placement, (centres, floors, least, stream) = self.runner, drawing
-
-        def deal(cells: Collection[int]) -> Operation:
-            own = np.where(np.isin(np.arange(len(least)), list(cells)), least, np.inf)
-            return self._operation(BlockPasses.deal, centres, floors, own, stream)
-
-        work = partial(_on_cell, (placement.device, placement.k, self.on_sphere), function, args)
-        return in_deals(placement, sizes, deal, work)
 
     def on_workers(
         self,
@@ -276,12 +263,6 @@ class Host:
 
 def _on_host(fit: Any, function: Callable[..., Any], args: Any, sample: Sample, *here: Any) -> Any:
     return function(sample, Host(*fit, *here), *args)
-
-
-def _on_cell(
-    fit: Any, function: Callable[..., Any], args: Any, cell: int, sample: Sample, threads: Threads
-) -> Any:
-    return _on_host(fit, function, (cell, *args), sample, threads, lambda done: None)
 
 
 def scan_visit(fingerprinted: bool, visit: Visit) -> Scan:

@@ -11,8 +11,8 @@ from __future__ import annotations
 import math
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, NamedTuple
@@ -21,8 +21,11 @@ from kmeans.engine import exchange
 from kmeans.engine.interface import BlocksLostError
 from kmeans.engine.leases import Lease, lease_named
 from kmeans.engine.reduction import combine
+from kmeans.engine.schedulers import Threads
 from kmeans.engine.shares import Operation, Report, Share, Visit, this_worker
+from kmeans.engine.team import SWAP, Member, Seat, Team
 from kmeans.engine.timing import Timing
+from kmeans.kernels.interface import Kernels
 from kmeans.kernels.partials import fetched
 
 SLICE_SECONDS = 0.5  # the client hears from a task of many rounds after about this long
@@ -46,6 +49,7 @@ class Order:
     n_earlier: int = 0  # the states that earlier replicas yielded
     brief: Callable[[Any], Any] | None = None  # what the client gets of a state, if not all
     most_states: float = 1  # that one task may yield
+    members: Mapping[str, Member] = field(default_factory=dict)  # the workers that have replicas
     number: int = 0  # counted from 1
 
 
@@ -64,6 +68,7 @@ class Replica:
         if order.algorithm is None:
             raise BlocksLostError("a worker has lost its centroids")
         self.lease, self.order = lease, replace(order, algorithm=None, number=0)
+        self._worker = this_worker()
         self.step: str | None = "assign"  # the pass that it waits for, and that pass's operation
         self.operation: Any = None
         self.latest = Numbered(order.n_earlier, None)
@@ -100,6 +105,18 @@ class Replica:
         total = self.pause()
         self._events.append(Timing(step, self.clock() - started, total.work))
         return total.value
+
+    def team(self, kernels: Kernels) -> Team:
+        """This replica's place among all, for work that needs none of the points."""
+        members = self.order.members
+        threads = Threads(members[self._worker].n_threads, self.lease.raise_if_ended)
+        place, capacities = [*members].index(self._worker), [m.n_rows for m in members.values()]
+        return Team(kernels, threads, place, capacities, self._swap)
+
+    def _swap(self, own: list[Any]) -> list[Any]:
+        self.step, self.operation = SWAP, lambda visit: own
+        parts: list[Any] = self.pause().value
+        return parts
 
     def waited(self, timing: Timing) -> None:
         self._events.append(timing)
@@ -145,7 +162,7 @@ class Replica:
             raise error
 
 
-def map_share(share: Share, order: Order) -> Report:
+def map_share(share: Share | Seat, order: Order) -> Report:
     """A round's map: the pass that this worker's replica waits for, over one share."""
     return share.visit(partial(_finishing, Replica.awaiting(order).operation))
 
@@ -160,7 +177,7 @@ def update(order: Order, total: Report | None) -> News:
     return Replica.awaiting(order).obey(order, [total])
 
 
-def fused_rounds(team: Sequence[str], share: Share, order: Order) -> News:
+def fused_rounds(team: Sequence[str], share: Share | Seat, order: Order) -> News:
     """Many short rounds in one task a worker, which swap their results without the scheduler."""
     replica, deadline = Replica.awaiting(order), time.monotonic() + SLICE_SECONDS
     swap = exchange.swapping(order.lease, f"{order.name}-{order.number}", team)
@@ -168,6 +185,8 @@ def fused_rounds(team: Sequence[str], share: Share, order: Order) -> News:
     def totals() -> Iterator[Report]:
         last, is_late = replica.latest.number + order.most_states, False
         while replica.step and replica.latest.number < last and not is_late:
+            if (replica.step == SWAP) != isinstance(share, Seat):
+                break
             operation = partial(_finishing, replica.operation) if team[1:] else replica.operation
             own = share.visit(operation), time.monotonic() > deadline
             reports, lateness = zip(*swap(own), strict=True)

@@ -111,9 +111,9 @@ class Threads(Scheduler):
         # Its threads end with it.
         self._pool = dask.threaded.ContextAwareThreadPoolExecutor(self._n_threads, "kmeans")
 
-    def in_parts(self, function: Callable[[slice], None], n: int, work: int) -> None:
+    def in_parts(self, function: Callable[[slice], Any], n: int, work: int) -> list[Any]:
         """Call `function` on slices of `n` rows, on as many threads as their `work` repays."""
-        self.map(function, _even_parts(n, self._repaid(work)))
+        return self.map(function, _even_parts(n, min(self._repaid(work), max(n, 1))))
 
     def parts_of(self, rows: DeviceArray) -> list[slice]:
         """Slices of all the user's `rows`, for `map`. None takes long."""

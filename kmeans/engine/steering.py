@@ -22,6 +22,7 @@ from kmeans.engine.interface import setting_in_seconds
 from kmeans.engine.placement import Placement
 from kmeans.engine.reduction import Graph
 from kmeans.engine.replicas import News, Numbered, Order, Replica, newest_state
+from kmeans.engine.team import SWAP, Member
 from kmeans.engine.timing import Timing
 
 MOST_FUSED = 8  # workers; each of them receives every other's sums
@@ -85,20 +86,26 @@ class Steering:
         self._graphs = graphs = self._placement.graphs()
         self._next_step, self._epoch_seconds = "assign", math.inf
         algorithm, name = partial(self._algorithm, self._whole.state), fresh_name("replica")
-        reporting = self._whole.number, self._brief, max(self._ahead, 1)
-        self._order = Order(graphs.lease, name, graphs.team[0], algorithm, *reporting)
+        reporting, threads = (
+            (self._whole.number, self._brief, max(self._ahead, 1)),
+            graphs.scheduler.threads(),
+        )
+        members = {w: Member(threads.get(w, 1), graphs.rows[w]) for w in graphs.team}
+        self._order = Order(graphs.lease, name, graphs.team[0], algorithm, *reporting, members)
 
     def _send_order(self) -> Callable[[], list[News]]:
         """Order one round as a graph or, if the scheduler would outweigh it, many in one task."""
         assert self._graphs is not None
         graphs, order = self._graphs, replace(self._order, number=self._order.number + 1)
         self._order, size = replace(order, algorithm=None), len(graphs.team)
-        is_short = (0 if size == 1 else self._epoch_seconds) < self._fuse_below
+        step = str(self._next_step)
+        is_short = (0 if size == 1 or step == SWAP else self._epoch_seconds) < self._fuse_below
         # Two fits' tasks would each hold a resource that the other's fellow task waits for.
         may_swap = size <= (1 if dask.get_annotations().get("resources") else MOST_FUSED)
-        if is_short and may_swap and len(graphs.owners) == size:
-            return graphs.scheduler.start(*graphs.fused_rounds(order))
-        return graphs.scheduler.start(*graphs.round(str(self._next_step), order))
+        is_fused = is_short and may_swap and (step == SWAP or len(graphs.owners) == size)
+        return graphs.scheduler.start(
+            *(graphs.fused_rounds if is_fused else graphs.round)(step, order)
+        )
 
     def _take(self, news: News) -> None:
         self._next_step = news.next_step

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import dask.array as da
 import numpy as np
@@ -101,7 +101,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         init: Any = "auto",
         n_init: int | str = "auto",
         max_iter: int = 300,
-        tol: float = 1e-4,
+        tol: float | Literal["auto"] = "auto",
         verbose: int = 0,
         random_state: Any = None,
         device: Device = "auto",

@@ -1,36 +1,37 @@
-"""`MiniBatchKMeans`: a quick fit on a sample, in place of scikit-learn's mini-batches."""
+"""`MiniBatchKMeans`: a fit of little effort, in place of scikit-learn's mini-batches."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal
 
+from kmeans.algorithms.settings import USUAL_TOL
 from kmeans.estimators.kmeans import KMeans
 from kmeans.kernels.devices import Device
 from kmeans.kernels.preparation import Metric, Missing
 from kmeans.preprocessing import checks
 
 _ROWS_PER_CLUSTER, _LEAST_BATCHES = 256, 32  # in the sample
-_MOST_EPOCHS, _TOL = 15, 1e-4
+_MOST_EPOCHS = 15
 
 
 class MiniBatchKMeans(KMeans):
-    """k-means on a sample of the rows, in place of scikit-learn's `MiniBatchKMeans`.
+    """A quick k-means, in place of scikit-learn's `MiniBatchKMeans`.
 
-    Mini-batches save time by reading few rows. So does a sample, on which the exact loop then
-    finds better centres. `partial_fit` is a running mean, as scikit-learn's is.
+    The default start takes mini-batch steps, so this is `KMeans` with less `effort`. From any other
+    `init`, the exact loop runs on a sample. `partial_fit` is a running mean, as scikit-learn's is.
 
     Parameters
     ----------
     n_clusters, init, n_init, verbose, random_state
         As in `KMeans`, but `n_init="auto"` is 3 for a random or callable `init`.
     max_iter : int
-        The most epochs on the sample, which gets no more than 15 unless sizes are capped.
+        The most epochs. There are no more than 15, unless sizes are capped.
     batch_size, init_size : int
-        The sample has at least 32 batches, `init_size` rows, and 256 rows for each cluster.
+        Such a sample has at least 32 batches, `init_size` rows, and 256 rows for each cluster.
     compute_labels : bool
         Whether to set `labels_`.
     tol : float
-        As in `kmeans.fit`, but at least 1e-4.
+        As in `kmeans.fit`, where anything below 1e-4 counts as "auto".
     device, metric, missing, standardize, persist, effort, max_cluster_size
         As in `kmeans.fit`.
     max_samples : int or float, optional
@@ -55,7 +56,7 @@ class MiniBatchKMeans(KMeans):
         verbose: int = 0,
         compute_labels: bool = True,
         random_state: Any = None,
-        tol: float = 0.0,
+        tol: float | Literal["auto"] = 0.0,
         max_no_improvement: int | None = 10,
         init_size: int | None = None,
         n_init: int | str = "auto",
@@ -65,7 +66,7 @@ class MiniBatchKMeans(KMeans):
         missing: Missing = "error",
         standardize: bool = False,
         persist: bool | str = "auto",
-        effort: float = 0.0,
+        effort: float = 0.25,
         max_samples: int | float | None = None,
         max_cluster_size: int | None = None,
     ) -> None:
@@ -89,8 +90,14 @@ class MiniBatchKMeans(KMeans):
             _ROWS_PER_CLUSTER * self.n_clusters,
         )
         max_iter = checks.whole_number("max_iter", self.max_iter, 1)
+        tol, takes_steps = (
+            checks.tolerance(self.tol),
+            isinstance(self.init, str) and self.init == "auto",
+        )
         return super()._keywords() | {
             "max_iter": max_iter if self.max_cluster_size else min(max_iter, _MOST_EPOCHS),
-            "tol": max(checks.non_negative("tol", self.tol), _TOL),
-            "max_samples": max(sizes) if self.max_samples is None else self.max_samples,
+            "tol": "auto" if tol == "auto" or tol < USUAL_TOL else tol,
+            "max_samples": (
+                max(sizes) if self.max_samples is None and not takes_steps else self.max_samples
+            ),
         }

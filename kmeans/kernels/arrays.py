@@ -74,6 +74,11 @@ def to_host(array: DeviceArray) -> np.ndarray:
     return array.get() if is_cupy(array) else array
 
 
+def picked(rows: DeviceArray, numbers: DeviceArray) -> DeviceArray:
+    """The `rows` of these `numbers`. NumPy's indexing is several times slower on short rows."""
+    return rows.take(numbers, 0) if isinstance(rows, np.ndarray) else rows[numbers]
+
+
 def finished(array: DeviceArray) -> DeviceArray:
     """`array`, once this thread's work on it is done, so that any other thread may read it."""
     if is_cupy(array):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Any, NamedTuple, Protocol, runtime_checkable
@@ -145,6 +145,9 @@ class Kernels(Protocol):
 
         An array that is all of that already is returned itself.
         """
+
+    def read(self, arrays: Sequence[DeviceArray]) -> list[np.ndarray]:
+        """Small `arrays` of this device on the host, for the price of one wait."""
 
     def has_room(self) -> bool:
         """Whether adopted copies may stay on the device, with room left for the next block."""

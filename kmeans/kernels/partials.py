@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
@@ -13,12 +14,10 @@ from toolz import merge, merge_with
 
 from kmeans.kernels.arrays import DeviceArray, aligned_empty, finished, is_cupy, to_host
 from kmeans.kernels.compiling import kernel
-from kmeans.kernels.exact.integer_sums import Grid
 from kmeans.kernels.exact.randomness import Stream
 from kmeans.kernels.sparse.rows import SparseRows
 from kmeans.kernels.sparse.sums import SparseSums
 
-ERROR_GRID = Grid.covering(-120, 6, 2**40)  # a centre may lie a little beyond the rows
 _SMALL_SUMS = 2**19  # bytes; larger ones are worth huge pages
 
 
@@ -149,15 +148,13 @@ class Cover:
 
 
 @dataclass(frozen=True)
-class Survey:
-    """The rows nearest each of m centres."""
+class Several:
+    """The results of passes that share one reading."""
 
-    counts: np.ndarray  # (m,)
-    weights: np.ndarray  # (m, limbs, 1) int64
-    errors: np.ndarray  # likewise, on `ERROR_GRID`: weighted distances, in shares of the largest
+    results: tuple[Any, ...]
 
-    def __add__(self, other: Survey) -> Survey:
-        return Survey(*map(np.add, vars(self).values(), vars(other).values()))
+    def __add__(self, other: Several) -> Several:
+        return Several(tuple(map(operator.add, self.results, other.results)))
 
 
 @dataclass(frozen=True)
@@ -169,7 +166,7 @@ class RowErrors:
     costs: DeviceArray  # what the error would grow by without the row's centroid
 
     def __add__(self, other: RowErrors) -> RowErrors:
-        return RowErrors(*map(_joined, vars(self).values(), vars(other).values()))
+        return RowErrors(*map(joined, vars(self).values(), vars(other).values()))
 
 
 @dataclass(frozen=True)
@@ -195,7 +192,7 @@ class Picks:
 
     def __add__(self, other: Picks) -> Picks:
         columns = (
-            _joined(getattr(self, name), getattr(other, name))
+            joined(getattr(self, name), getattr(other, name))
             for name in ("priorities", "numbers", "rows", "weights", "masses")
         )
         return Picks.best_of(self.limit, self.distinct, *columns)
@@ -204,10 +201,26 @@ class Picks:
         return Picks, tuple(map(to_host, vars(self).values()))
 
 
-def _joined(*arrays: DeviceArray) -> DeviceArray:
+def joined(*arrays: DeviceArray) -> DeviceArray:
+    """One array of all their rows, to be read only. Neighbouring views of an array need no copy."""
     if all(map(is_cupy, arrays)):
-        return finished(np.concatenate(arrays))
+        return arrays[0] if len(arrays) == 1 else finished(np.concatenate(arrays))
+    first = to_host(arrays[0])
+    if isinstance(first, np.ndarray) and all(
+        itertools.starmap(_adjoin, itertools.pairwise(arrays))
+    ):
+        shape = sum(map(len, arrays)), *first.shape[1:]
+        return (
+            np.lib.stride_tricks.as_strided(first, shape, writeable=False) if arrays[1:] else first
+        )
     return np.concatenate([to_host(array) for array in arrays])
+
+
+def _adjoin(a: DeviceArray, b: DeviceArray) -> bool:
+    if not (isinstance(a, np.ndarray) and isinstance(b, np.ndarray)) or a.base is None:
+        return False
+    is_alike = a.base is b.base and a.dtype == b.dtype and a.strides == b.strides
+    return is_alike and a.ctypes.data + len(a) * a.strides[0] == b.ctypes.data
 
 
 @dataclass(frozen=True)
@@ -250,13 +263,10 @@ class Hands:
     def __add__(self, other: Hands) -> Hands:
         return Hands(merge_with(merge, self.parts, other.parts))
 
-    def size(self, cell: int) -> int:
-        return sum(len(part.rows) for part in self.parts[cell].values())
-
     def sample(self, cell: int) -> Sample:
         parts = [part for _, part in sorted(self.parts[cell].items())]
         weights = np.concatenate([part.weights for part in parts])
-        return Sample(_joined(*(part.rows for part in parts)), weights)
+        return Sample(joined(*(part.rows for part in parts)), weights)
 
 
 def first_occurrences(rows: np.ndarray | SparseRows) -> np.ndarray:

@@ -8,15 +8,15 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from kmeans.kernels.arrays import DeviceArray, are_equal, finished, to_host
+from kmeans.kernels.arrays import DeviceArray, are_equal, finished, is_cupy, to_host
 from kmeans.kernels.exact.integer_sums import COUNTING, LOWEST_BIT, Grid
 from kmeans.kernels.exact.randomness import Stream
 from kmeans.kernels.interface import Assignment, Block, Kernels, RoughKernels
 from kmeans.kernels.partials import (
-    ERROR_GRID,
     Changes,
     Cover,
     Hands,
@@ -25,8 +25,9 @@ from kmeans.kernels.partials import (
     RowErrors,
     Sample,
     Score,
-    Survey,
+    Several,
 )
+from kmeans.kernels.sparse.rows import SparseRows
 
 
 @dataclass(frozen=True)
@@ -126,19 +127,31 @@ class BlockPasses:
         inertia = self.kernels.total(self._weighted(coverage.distances))
         return Cover(self._weights(coverage.labels, len(candidates), weight_grid), inertia)
 
-    def survey(self, centres: np.ndarray, weight_grid: Grid) -> Survey:
-        """The number, weight and error of the rows nearest each centre."""
-        (labels, distances), m = self._relative(centres), len(centres)
-        errors = replace(self.block, rows=distances.reshape(-1, 1), magnitude=1.0)
-        sums = self._sums(errors, labels, m, ERROR_GRID, weight_grid)
-        return Survey(self._count(labels, m), self._weights(labels, m, weight_grid), sums)
+    def take(self, least: float, stream: Stream) -> Hands:
+        """Each row with a chance of its weight over `least`, as cell 0. Weights are unchanged."""
+        block, xp, n = self.block, self.kernels.xp, len(self.block.rows)
+        weights = np.ones(n) if block.weights is None else to_host(block.weights)
+        needed = least * stream.uniform(block.first_row, n) if least else 0.0
+        chosen = np.flatnonzero((weights > 0) & (weights >= needed))
+        is_array = isinstance(block.rows, np.ndarray | SparseRows) or is_cupy(block.rows)
+        rows = block.rows if is_array and len(chosen) == n else block.rows[xp.asarray(chosen)]
+        return Hands({0: {block.first_row: Sample(finished(rows), weights[chosen])}})
+
+    def total(self, grid: Grid, weight_grid: Grid) -> Changes:
+        """The totals of all the rows, as one cluster."""
+        labels = self.kernels.xp.zeros(len(self.block.rows), np.int32)
+        return self.kernels.changes(self.block, None, labels, 1, grid, weight_grid)
+
+    def together(self, *passes: tuple[Any, ...]) -> Several:
+        """Several of these methods, each followed by its arguments."""
+        return Several(tuple(method(self, *arguments) for method, *arguments in passes))
 
     def deal(
         self, centres: np.ndarray, floors: np.ndarray, least: np.ndarray, stream: Stream
     ) -> Hands:
         """Sample the rows nearest each centre as `draw` does, down to that one's `least` priority.
 
-        Distances are in the units of a `survey`.
+        Distances count as shares of the largest that there can be between rows.
         """
         block, xp, (labels, distances) = self.block, self.kernels.xp, self._relative(centres)
         masses = self._weighted(distances + xp.asarray(floors)[labels])

@@ -8,12 +8,16 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
 from kmeans.kernels.arrays import DeviceArray
 from kmeans.kernels.exact.randomness import Stream
+from kmeans.kernels.running import Batch, Pace, Running
+
+# Calls a function on slices of n rows, on as many threads as their work repays.
+InParts: TypeAlias = Callable[[Callable[[slice], Any], int, int], Any]
 
 
 @dataclass(frozen=True)
@@ -25,8 +29,7 @@ class Plan:
     pool_size: int  # the rows that a step draws
     per_step: int  # the most that it keeps
     stream: Stream  # with c centroids, a step draws by the numbers from c * pool_size on
-    # Calls a function on slices of n rows, on as many threads as their work repays.
-    in_parts: Callable[[Callable[[slice], None], int, int], None]
+    in_parts: InParts
 
 
 def drawn(masses: np.ndarray, uniform: np.ndarray) -> np.ndarray:
@@ -53,6 +56,17 @@ class SampleKernels(Protocol):
 
     def choice(self, rows: DeviceArray, weights: np.ndarray, plan: Plan) -> Choice:
         """The start of greedy k-means++."""
+
+    def step(
+        self, rows: DeviceArray, running: Running, batch: Batch, pace: Pace, in_parts: InParts
+    ) -> None:
+        """Move the `running` clusters by a `batch` of the `rows`. It may outlast the call."""
+
+    def frozen(self, centroids: DeviceArray, reach: float, middle: np.ndarray) -> np.ndarray:
+        """Float64 `centroids` to search, until they next change. They are not copied.
+
+        No value is larger in size than `reach`, and they lie about as the NumPy rows in `middle`.
+        """
 
     def distances(
         self, rows: DeviceArray, others: DeviceArray

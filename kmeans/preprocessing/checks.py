@@ -33,7 +33,6 @@ Seed: TypeAlias = int | np.random.RandomState | np.random.Generator | None
 INIT_METHODS = ("auto", "k-means||", "k-means++", "random")
 
 _CENTROID_COPIES = 4  # besides the float64 means
-_BREATHING_BYTES = 40  # more, for each value of a centroid
 
 
 def weights(given: Any) -> DeviceArray | da.Array | None:
@@ -216,6 +215,12 @@ def non_negative(name: str, given: Any) -> float:
     return float(given)
 
 
+def tolerance(given: Any) -> Any:
+    if isinstance(given, str) and given != "auto":
+        raise TypeError(must_be("tol", "a number or 'auto'", given))
+    return given if isinstance(given, str) else non_negative("tol", given)
+
+
 def share(name: str, given: Any) -> float:
     if non_negative(name, given) > 1:
         raise ValueError(must_be(name, "from 0 to 1", given))
@@ -280,26 +285,18 @@ def device(given: Any, scheduler: Scheduler) -> None:
         scheduler.require_gpus()  # of those that join later
 
 
-def room_for_centroids(
-    k: int, d: int, dtype: np.dtype, breathes: bool, scheduler: Scheduler
-) -> None:
+def room_for_centroids(k: int, d: int, dtype: np.dtype, scheduler: Scheduler) -> None:
     """Refuse sparse rows whose centroids, which are dense, would not fit in every process."""
     from distributed.system import MEMORY_LIMIT
 
     limits = [memory.limit for memory in scheduler.memory().values()] if scheduler.client else []
-    room, least = min([MEMORY_LIMIT, *limits]), k * d * (8 + _CENTROID_COPIES * dtype.itemsize)
-    if (needed := least + k * d * _BREATHING_BYTES * breathes) > room:
-        remedy = "Choose a smaller k or fewer features"
+    room, needed = min([MEMORY_LIMIT, *limits]), k * d * (8 + _CENTROID_COPIES * dtype.itemsize)
+    if needed > room:
         raise MemoryError(
             f"Centroids are dense: k={k:,} of {d:,} features take "
             f"{format_bytes(k * d * dtype.itemsize)}, and fitting them about "
             f"{format_bytes(needed)} in each process, where there are {format_bytes(int(room))}. "
-            + remedy
-            + (
-                mention(", or {effort=0}, which needs {}.", format_bytes(least))
-                if least <= room
-                else "."
-            )
+            "Choose a smaller k or fewer features."
         )
 
 

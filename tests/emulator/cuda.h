@@ -51,6 +51,12 @@ template <typename Integer> Integer atomicMax(Integer* address, Integer value) {
     return old;
 }
 
+template <typename Integer> Integer atomicExch(Integer* address, Integer value) {
+    const Integer old = *address;
+    *address = value;
+    return old;
+}
+
 template <typename Integer> Integer atomicCAS(Integer* address, Integer expected, Integer value) {
     const Integer old = *address;
     if (old == expected) *address = value;

@@ -1,21 +1,16 @@
-"""What large k adds gives the CPU's bits on a GPU: cells, a cap, ranks, and then an update."""
+"""What large k adds gives the CPU's bits on a GPU: a cap, ranks, and then an update."""
 
 import numpy as np
 import pytest
 
 import kmeans
-from kmeans.algorithms.seeding import starts
 from tests import reference
 
 POINTS = reference.blobs(400, 4, 8, spread=0.3)
 
 
-@pytest.mark.parametrize(
-    "options", [{"effort": 0}, {"effort": 0.001}, {"init": POINTS[:9], "max_cluster_size": 55}]
-)
-def test_a_fit(gpu, monkeypatch, options):
-    monkeypatch.setattr(starts, "LEAST_K", 9)
-    options = {"max_iter": 30 if "init" in options else 2, **options}
+def test_a_capped_fit(gpu):
+    options = {"init": POINTS[:9], "max_cluster_size": 55, "max_iter": 30}
     model = kmeans.fit(gpu.xp.asarray(POINTS), 9, device="gpu", **options)
     assert model.devices == (gpu.name,)
     assert reference.bits(model) == reference.bits(kmeans.fit(POINTS, 9, device="cpu", **options))

@@ -31,13 +31,10 @@ def greedy_kmeans_plus_plus(
     dtype: np.dtype,
     stream: Stream,
     first: np.ndarray | None = None,
-    n_steps: int = _SERIAL_STEPS,
 ) -> np.ndarray:
     """The `first` centroids, then well-spread rows of the `sample`: k, if so many are distinct."""
-    kernels, per_step = (
-        kernels_for(host.device, sample.rows),
-        min(math.ceil(k / n_steps), _MAX_KEPT),
-    )
+    kernels = kernels_for(host.device, sample.rows)
+    per_step = min(math.ceil(k / _SERIAL_STEPS), _MAX_KEPT)
     pool_size = max(2 + k.bit_length() * 7 // 10, _POOL_PER_KEPT * per_step)  # about 2 + ln k
     if first is None:
         first = to_host(sample.rows[drawn(sample.weights, stream.uniform(0, 1))])

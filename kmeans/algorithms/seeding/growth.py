@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from kmeans.algorithms.seeding.refinement import Breath, Refinement, epoch_work, refine
-from kmeans.algorithms.seeding.sampling import importance_sample
-from kmeans.algorithms.seeding.starts import refinement_size, repeated
+from kmeans.algorithms.seeding.sampling import importance_sample, refinement_size
+from kmeans.algorithms.seeding.starts import repeated
 from kmeans.algorithms.settings import Settings
 from kmeans.engine.points import Host, PointSet
 from kmeans.engine.samples import HeldSample
@@ -40,7 +40,7 @@ def _grow(
     added = k - len(centroids)
     with host.points(sample) as points:
         while (before := len(centroids)) < k:
-            stream = replace(stream, number=stream.number + 1)
+            stream = stream.later(1)
             breath = Breath(sample, points, stream)
             centroids = breath.inhale(centroids, min(k - before, max(1, before // 2)))
             if len(centroids) == before:  # no distinct row is left
@@ -48,10 +48,7 @@ def _grow(
             if len(centroids) < k or not effort:
                 centroids = breath.settled(centroids)
 
-        state, stream = (
-            Refinement.of(centroids, points.n),
-            replace(stream, number=stream.number + 1),
-        )
+        state, stream = Refinement.of(centroids, points.n), stream.later(1)
         state = replace(state, depth=min(state.depth, max(_DEPTH, added)))
         budget = effort * _EPOCHS * added * epoch_work(points, k)
         return refine(sample, points, state, stream, budget).centroids

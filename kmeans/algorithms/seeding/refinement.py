@@ -4,6 +4,8 @@ Lloyd's loop cannot carry a centroid from a crowded region to a starved one. A b
 centroids to the clusters of most error, settle, remove as many whose loss costs least, settle
 again. A breath that does not lower the inertia is taken back, and the next is shallower.
 
+That pays for small jobs, which can afford hundreds of epochs.
+
 All of this runs on a bounded sample. Its budget is counted in work, never in seconds, and its
 sums run in row order, so it too gives the same bits anywhere.
 """
@@ -47,7 +49,6 @@ class Refinement:
     inertia: float = math.inf  # on the sample; infinite until the centroids have settled
     breaths: int = 0
     work: int = 0
-    cells: int = 0  # if the centroids are only those of a hierarchy's first so many cells
 
     @classmethod
     def of(cls, centroids: np.ndarray, n: int) -> Refinement:
@@ -67,16 +68,12 @@ def refine(
     state: Refinement,
     stream: Stream,
     until_work: float,
-    least_gain: float = 0.0,
 ) -> Refinement:
-    """Breathe until the work is spent, or no breath pays. `points` are the `sample`'s.
-
-    With a `least_gain`, the first breath that saves a smaller share is the last.
-    """
+    """Breathe until the work is spent, or no breath pays. `points` are the `sample`'s."""
     if state.inertia < math.inf:  # an earlier release may have measured it on another sample
         state = replace(state, inertia=_inertia(points, state.centroids))
     while state.depth and state.work < until_work:
-        breath = Breath(sample, points, replace(stream, number=stream.number + state.breaths))
+        breath = Breath(sample, points, stream.later(state.breaths))
         centroids = state.centroids
         if state.inertia < math.inf:
             centroids = breath.settled(breath.inhale(centroids, state.depth), state.inertia)
@@ -87,8 +84,6 @@ def refine(
         depth = state.depth
         if not inertia < state.inertia * (1 - _PAYS):
             depth = depth - 1 if depth <= DEPTH else max(depth // 2, DEPTH)
-        if least_gain and not inertia < state.inertia * (1 - least_gain):
-            depth = 0
         if inertia < state.inertia:
             state = replace(state, centroids=centroids, inertia=inertia)
         work = state.work + breath.epochs * epoch_work(points, len(centroids))

@@ -13,14 +13,15 @@ import numpy as np
 
 from kmeans.algorithms.lloyd import State, lloyd, to_means
 from kmeans.algorithms.seeding.greedy import greedy_kmeans_plus_plus
-from kmeans.algorithms.seeding.hierarchy import (
-    LEAST_K,
-    LEAST_ROWS_PER_CENTROID,
-    MOST_VALUES,
-    Hierarchy,
-)
 from kmeans.algorithms.seeding.refinement import Refinement, epoch_work, refine
-from kmeans.algorithms.seeding.sampling import importance_sample
+from kmeans.algorithms.seeding.sampling import (
+    NEARLY_ALL,
+    importance_sample,
+    refinement_size,
+    sample_for_steps,
+    sample_size,
+)
+from kmeans.algorithms.seeding.steps import Stepping, Steps
 from kmeans.algorithms.settings import Settings
 from kmeans.engine.points import Host, PointSet
 from kmeans.engine.samples import HeldSample
@@ -36,25 +37,15 @@ ROUNDS = 5  # Bahmani et al. found five enough, with 2k candidates in each
 OVERSAMPLING = 2
 RECLUSTERING_EPOCHS = 10
 
-# Refinement may cost as much as so many epochs on all the rows, and small jobs get more.
-_REFINEMENT_EPOCHS, _LEAST_BUDGET = 25, 2**33
-_NEARLY_ALL = 1.5  # up to so many times a sample's rows, sampling loses more than it saves
-_LEAST_STEP, _MOST_STEPS = 2**34, 10  # between two steps come progress and a checkpoint
-# At large k a breath is dear: it gets fewer rows for each centroid, and must save this share.
-_LARGE_K_ROWS, _LARGE_K_GAIN = 32, 0.01
+_SMALL_JOB = 2**26  # an epoch's work, up to which breathing finds lower errors than steps do
+_FEW_CLUSTERS = 48  # up to so many, it improves on the steps too
+_BREATHING_WORK, _BREATHING_EPOCHS = 2**33, 40  # at an effort of 1
+_LEAST_STRETCH, _MOST_STRETCHES = 2**34, 10  # between two come progress and a checkpoint
 
-# Streams of random numbers. Rounds and breaths count up from theirs.
-_GREEDY, _SAMPLE, _ROUND, _BREATH = 0, 1, 3, 2**32
+# Streams of random numbers. Rounds, breaths and steps count up from theirs.
+_GREEDY, _SAMPLE, _ROUND, _BREATH, _STEPS = 0, 1, 3, 2**32, 2**35
 
-
-def sample_size(k: int, d: int) -> int:
-    """The most rows that k-means++ chooses from."""
-    return max(10 * k, min(2**15, 2**23 // d))
-
-
-def refinement_size(k: int, d: int) -> int:
-    """The rows that refinement samples."""
-    return max(sample_size(k, d), min(1024 * k, MOST_VALUES // d))
+Unfinished: TypeAlias = Refinement | Stepping
 
 
 @dataclass(frozen=True)
@@ -65,17 +56,19 @@ class Seeding:
     settings: Settings
     restart: int
     on_stage: OnStage
+    ahead: float = math.inf  # as in `restarts`
 
-    def steps(self, resumed: Refinement | None) -> Iterator[Refinement | State]:
-        """Yield any steps of refinement after `resumed`, and then the start."""
+    def steps(self, resumed: Unfinished | None) -> Iterator[Unfinished | State]:
+        """Yield any points after `resumed` from which the choice can go on, and then the start."""
         init = self.settings.init
         if not isinstance(init, str):
             yield State(init if len(init) == self.settings.k else self._completed(init))
-        elif init == "auto" and self.settings.k >= LEAST_K:
-            yield from self._hierarchical(resumed)
+        elif init == "auto" and isinstance(resumed, Refinement):
+            yield from self._breathing(resumed)
+        elif init == "auto" and epoch_work(self.points, self.settings.k) <= _SMALL_JOB:
+            yield from self._breathing(None)
         elif init == "auto":
-            size = refinement_size(self.settings.k, self.points.width)
-            yield from self._breathing(resumed, size, 0.0)
+            yield from self._stepping(resumed if isinstance(resumed, Stepping) else None)
         else:
             ways = {
                 "random": self._random,
@@ -123,47 +116,36 @@ class Seeding:
         weights = values(points.weigh(candidates).weights, points.arithmetic.weight_grid)
         return self._choosing(Sample(candidates, weights), _reclustered)
 
-    def _breathing(
-        self, state: Refinement | None, size: int, least_gain: float
-    ) -> Iterator[Refinement | State]:
+    def _stepping(self, resumed: Stepping | None) -> Iterator[Stepping | State]:
+        self.on_stage("Seeding: sampling", 0, 1)
+        algorithm = partial(_stepped, self.settings.k, self.settings.effort, self._stream(_STEPS))
+        brief = _progress_alone if self.ahead == math.inf else None
+        for state in self.points.on_workers(algorithm, resumed, brief, self.ahead):
+            if isinstance(state, Stepping):
+                self.on_stage("Seeding: refining", state.percent, 100)
+            if isinstance(state, State):
+                yield state
+            elif state.running and not brief:
+                yield state.on_host()
+
+    def _breathing(self, state: Refinement | None) -> Iterator[Refinement | State]:
         points, k = self.points, self.settings.k
         self.on_stage("Seeding: sampling", 0, 1)
-        if points.n <= _NEARLY_ALL * size:
-            size = points.n
-        n_centres = k if k < LEAST_K else math.isqrt(k)  # k would cost as much as an epoch
-        streams = self._stream(_SAMPLE), self._stream(_ROUND)
-        sample = importance_sample(points, n_centres, size, *streams)
+        size = refinement_size(k, points.width)
+        size = points.n if points.n <= NEARLY_ALL * size else size
+        sample = importance_sample(points, k, size, self._stream(_SAMPLE), self._stream(_ROUND))
         if state is None:
             state = self._choosing(
                 sample, _unrefined, self._stream(_SAMPLE + 1), sample_size(k, points.width)
             )
 
-        work = _REFINEMENT_EPOCHS * epoch_work(points, k)
-        budget = self.settings.effort * max(work, _LEAST_BUDGET)
+        budget = self.settings.effort * _BREATHING_WORK
         while state.depth and state.work < budget:
             self.on_stage("Seeding: refining", int(100 * state.work / budget), 100)
-            until = min(budget, state.work + max(_LEAST_STEP, budget / _MOST_STEPS))
-            arguments = state, self._stream(_BREATH), until, least_gain
-            yield (state := points.on_sample(sample, _refine, *arguments))
+            until = min(budget, state.work + max(_LEAST_STRETCH, budget / _MOST_STRETCHES))
+            yield (state := points.on_sample(sample, _refine, state, self._stream(_BREATH), until))
         sample.drop()
         yield State(state.centroids)
-
-    def _hierarchical(self, state: Refinement | None) -> Iterator[Refinement | State]:
-        """Cells, and then breaths that carry centroids between them, if one sample can hold all."""
-        points, k, effort = self.points, self.settings.k, self.settings.effort
-        size = min(_LARGE_K_ROWS * k, MOST_VALUES // points.width)
-        if state is None or state.cells:
-            self.on_stage("Seeding: choosing centroids", len(state.centroids) if state else 0, k)
-            for state in Hierarchy(points, k, effort, self._stream(0)).steps(state):  # noqa: B020
-                self.on_stage("Seeding: choosing centroids", len(state.centroids), k)
-                yield state
-            assert state is not None
-            whole = Refinement.of(repeated(state.centroids, k), points.n)
-            state = replace(whole, breaths=state.breaths)
-        if effort and size >= LEAST_ROWS_PER_CENTROID * k:
-            yield from self._breathing(state, size, _LARGE_K_GAIN / effort)
-        else:
-            yield State(state.centroids)
 
     def _choosing(
         self, sample: Sample | HeldSample, function: Callable[..., Any], *args: Any
@@ -188,6 +170,42 @@ class Seeding:
 def repeated(centroids: np.ndarray, k: int) -> np.ndarray:
     """k centroids: if there were too few distinct rows, some are repeated."""
     return centroids[np.arange(k) % len(centroids)]
+
+
+def _stepped(
+    k: int, effort: float, stream: Stream, points: PointSet, resumed: Stepping | None
+) -> Iterator[Stepping | State]:
+    """What every worker runs. The sample is drawn again whenever they begin anew."""
+    sample, spread = sample_for_steps(points, k, stream)
+    if resumed is None:
+        yield (resumed := Stepping())
+    team = points.team()
+    states = Steps(points, team, sample, stream.later(8)).states(k, effort, resumed)
+    while True:
+        with points.timed("refine"):
+            state = next(states)
+        if not isinstance(state, Stepping):
+            break
+        yield state
+    if k <= _FEW_CLUSTERS and effort and points.sparse is None:
+        host = Host(points.device, k, points.on_sphere, team.threads, lambda done: None)
+        sample = sample.thinned(refinement_size(k, points.width), stream.later(16))
+        with points.timed("refine"):
+            state = _breathed(sample, host, state, effort, stream.later(17))
+    yield State(state, spread=spread)
+
+
+def _breathed(
+    sample: Sample, host: Host, centroids: np.ndarray, effort: float, stream: Stream
+) -> np.ndarray:
+    with host.points(sample) as points:
+        work = max(_BREATHING_WORK // 2, _BREATHING_EPOCHS * epoch_work(points, len(centroids)))
+        first = Refinement.of(centroids, points.n)
+        return refine(sample, points, first, stream, effort * work).centroids
+
+
+def _progress_alone(state: Stepping | State) -> Stepping | State:
+    return replace(state, running=None) if isinstance(state, Stepping) else state
 
 
 def _reclustered(sample: Sample, host: Host, k: int, dtype: np.dtype, stream: Stream) -> np.ndarray:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from kmeans.kernels.arrays import DeviceArray, aligned_empty, storage_dtype, to_host
-from kmeans.kernels.cpu import assignment, distance, ranking, sums
+from kmeans.kernels.cpu import distance, outliers, sums
 from kmeans.kernels.cpu.bounds import SLAB_WORK
 from kmeans.kernels.cpu.fingerprint import fingerprint
 from kmeans.kernels.cpu.means import CpuMeans
@@ -34,6 +36,9 @@ class CpuKernels:
             return array
         return np.ascontiguousarray(array, dtype)
 
+    def read(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return list(arrays)
+
     def has_room(self) -> bool:
         return True  # the engine budgets host memory
 
@@ -43,9 +48,9 @@ class CpuKernels:
     fingerprint = staticmethod(fingerprint)
 
     def assign(self, block: Block, centroids: np.ndarray, hint: Assignment | None) -> Assignment:
-        return assignment.assign(block, centroids, hint)
+        return outliers.assign(block, centroids, hint)
 
-    nearest = staticmethod(ranking.nearest)
+    nearest = staticmethod(outliers.nearest)
 
     def distances(self, block: Block, centroids: np.ndarray, labels: np.ndarray) -> np.ndarray:
         result, centroids = aligned_empty(labels.shape, np.float64), np.ascontiguousarray(centroids)

@@ -8,6 +8,7 @@ taken to the winners of a few groups alone.
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from kmeans.kernels.compiling import called, inlined, kernel
 from kmeans.kernels.cpu import simd
 from kmeans.kernels.cpu.bounds import UNBOUNDED, UP, Bounds
-from kmeans.kernels.cpu.distance import distance
+from kmeans.kernels.cpu.distance import all_distances, distance, pad_columns
 from kmeans.kernels.cpu.group_kernel import Motion, screen_tile
 from kmeans.kernels.cpu.group_search import MAX_GROUPS, SETTLING_COST, screens_for
 from kmeans.kernels.cpu.microkernel import PANEL
@@ -29,7 +30,10 @@ from kmeans.kernels.interface import Block
 from kmeans.kernels.memo import remembered
 
 _SLAB_ROWS = 2048  # whose bounds stay in the cache
+_SLAB_DISTANCES = 2**18
 _LEAST_SCREENED = 2**19  # multiply-adds; fewer are quicker to take than a screen is to set up
+_SORTING_COST = 4  # for each centroid, in the steps of putting one among the ranks
+_MOST_KEPT = 2**11  # centroids, whose groups take as long to deal as the rest to pack
 _HEADROOM = 8  # bits above the centroids, so that one packing serves rows of any usual size
 
 
@@ -45,6 +49,8 @@ def nearest(block: Block, centroids: np.ndarray, n: int) -> Ranks:
     centroids, shape = np.ascontiguousarray(centroids), (len(block.rows), n)
     (k, d), targets = centroids.shape, Rows.of(centroids)
     ranks = Ranks(np.empty(shape, np.int32), np.empty(shape))
+    if n * n > _SORTING_COST * k:
+        return _sorted(block, centroids, ranks)
     if k <= 2 * n or block.rows.size * k < _LEAST_SCREENED:
         for start, stop in block.slabs(_SLAB_ROWS):
             labels, squares = ranks.labels[start:stop], ranks.squares[start:stop]
@@ -52,9 +58,10 @@ def nearest(block: Block, centroids: np.ndarray, n: int) -> Ranks:
         return ranks
 
     screens, tile = [*screens_for(k, d), FINE], None
+    n_groups = MAX_GROUPS // (2 if n <= 2 else 1)  # few ranks seldom meet in one group
     for start, stop in block.slabs(_SLAB_ROWS):
         if tile is None:
-            panels, motion = _packed(centroids, block, screens[0])
+            panels, motion = _packed(centroids, block, screens[0], n_groups)
             panels, tile = panels._replace(centroids=targets), Tile.empty(panels)
         bounds = Bounds.unknown(stop - start, len(motion.drifts))
         own, rows = Ranks(*(array[start:stop] for array in ranks)), Rows.of(block.rows[start:stop])
@@ -65,20 +72,40 @@ def nearest(block: Block, centroids: np.ndarray, n: int) -> Ranks:
     return ranks
 
 
-def _packed(centroids: np.ndarray, block: Block, screen: int) -> tuple[Panels, Motion]:
+def _sorted(block: Block, centroids: np.ndarray, ranks: Ranks) -> Ranks:
+    """Many `ranks`, from all the distances."""
+    k, n, centroids = len(centroids), ranks.labels.shape[1], pad_columns(centroids)
+    for start, stop in block.slabs(max(1, _SLAB_DISTANCES // k)):
+        all_distances(
+            Rows.of(block.rows[start:stop]), centroids, squares := np.empty((stop - start, k))
+        )
+        ranks.labels[start:stop] = labels = squares.argsort(axis=1, kind="stable")[:, :n]
+        ranks.squares[start:stop] = np.take_along_axis(squares, labels, 1)
+    return ranks
+
+
+def _packed(
+    centroids: np.ndarray, block: Block, screen: int, n_groups: int
+) -> tuple[Panels, Motion]:
     """Panels without their `centroids`, which a service's every call may then share."""
     k, largest = len(centroids), remembered(centroids, "largest", lambda: _largest(centroids))
     high = max(math.frexp(largest)[1] + _HEADROOM, math.frexp(block.magnitude)[1])
 
     def pack() -> tuple[Panels, Motion]:
         frame = Frame.of(centroids, Block(block.rows, math.ldexp(1.0, high)))
-        grouping = Grouping.in_order(np.random.default_rng(0).permutation(k), MAX_GROUPS)
+        grouping, motion = (_dealt if k <= _MOST_KEPT else _dealt.__wrapped__)(k, n_groups)
         panels = Panels.of(centroids, frame, grouping, screen)
-        motion = Motion.of(np.zeros(k, np.float32), grouping)
         return panels._replace(centroids=Rows.of(centroids[:1].copy())), motion
 
     is_usual = high == math.frexp(largest)[1] + _HEADROOM
-    return remembered(centroids, ("ranking", screen), pack) if is_usual else pack()
+    return remembered(centroids, ("ranking", screen, n_groups), pack) if is_usual else pack()
+
+
+@lru_cache(512)
+def _dealt(k: int, n_groups: int) -> tuple[Grouping, Motion]:
+    """Groups for any k centroids, which have not moved."""
+    grouping = Grouping.in_order(np.random.default_rng(0).permutation(k), n_groups)
+    return grouping, Motion.of(np.zeros(k, np.float32), grouping)
 
 
 def _largest(centroids: np.ndarray) -> float:

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
 from kmeans.kernels.arrays import DeviceArray, aligned_empty
 from kmeans.kernels.compiling import kernel
+from kmeans.kernels.cpu import steps
 from kmeans.kernels.interface import Block, Kernels
 from kmeans.kernels.norms import directions
 from kmeans.kernels.partials import first_occurrences
-from kmeans.kernels.sample_interface import Choice, Plan, drawn
+from kmeans.kernels.running import Batch, Pace, Running
+from kmeans.kernels.sample_interface import Choice, InParts, Plan, drawn
 
 _SLAB_DISTANCES = 2**20
+_STEP_COST = 4  # multiply-adds, for each value of a row or centroid
 
 
 class CpuSamples:
@@ -29,6 +32,17 @@ class CpuSamples:
             weights,
             plan,
         )
+
+    def step(
+        self, rows: np.ndarray, running: Running, batch: Batch, pace: Pace, in_parts: InParts
+    ) -> None:
+        work = _STEP_COST * (len(batch.numbers) * rows.size // len(rows) + running.centroids.size)
+        in_parts(partial(steps.step, rows, running, batch, pace), len(running.centroids), work)
+
+    def frozen(self, centroids: np.ndarray, reach: float, middle: np.ndarray) -> np.ndarray:
+        view = centroids.view()
+        view.flags.writeable = False  # so that threads share what they make from it
+        return view
 
     def distances(
         self, rows: np.ndarray, others: DeviceArray

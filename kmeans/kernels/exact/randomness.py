@@ -6,7 +6,7 @@ counter-based generator. It takes only integer arithmetic, so every device agree
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from types import ModuleType
 
@@ -22,6 +22,10 @@ class Stream:
     seed: int
     number: int
     restart: int = 0
+
+    def later(self, count: int) -> Stream:
+        """The sequence whose number is so much higher."""
+        return replace(self, number=self.number + count)
 
     def uniform(self, start: int, count: int, xp: ModuleType = np) -> DeviceArray:
         """The sequence's float64 numbers in (0, 1], from position `start`."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import starmap
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from kmeans.kernels.arrays import DeviceArray, is_cupy, storage_dtype
 from kmeans.kernels.exact.integer_sums import Extent, Grid
-from kmeans.kernels.gpu import measures, memory, sums
+from kmeans.kernels.gpu import measures, memory, ranking, sums
 from kmeans.kernels.gpu.fingerprint import fingerprint
 from kmeans.kernels.gpu.launch import card, slabs_reading
 from kmeans.kernels.gpu.means import GpuMeans
@@ -21,7 +21,7 @@ from kmeans.kernels.gpu.search import GpuAssignment, assign
 from kmeans.kernels.gpu.self_test import require_sound_kernels
 from kmeans.kernels.gpu.step_check import require_sound_means
 from kmeans.kernels.gpu.targets import Centroids
-from kmeans.kernels.gpu.transfer import localise, upload
+from kmeans.kernels.gpu.transfer import fetch, localise, upload
 from kmeans.kernels.interface import Assignment, Block, Means
 from kmeans.kernels.partials import Changes, QueuedChanges
 
@@ -40,6 +40,9 @@ class GpuKernels:
         dtype = storage_dtype(array.dtype)
         return localise(array, dtype) if is_cupy(array) else upload(array, dtype)
 
+    def read(self, arrays: Sequence[DeviceArray]) -> list[np.ndarray]:
+        return fetch(arrays)
+
     def has_room(self) -> bool:
         return memory.has_room()
 
@@ -53,19 +56,7 @@ class GpuKernels:
         require_sound_kernels(cupy.cuda.Device().id, block.rows.dtype, *centroids.shape)
         return assign(block, centroids, hint)
 
-    def nearest(
-        self, block: Block, centroids: np.ndarray, n: int
-    ) -> tuple[DeviceArray, DeviceArray]:
-        shape = len(block.rows), n
-        labels, squares = cupy.empty(shape, np.int32), cupy.empty(shape, np.float64)
-        for span, slab in self.samples.distances(block.rows, Centroids.of(centroids).exact):
-            block.raise_if_cancelled()
-            each = cupy.arange(len(slab))
-            for rank in range(n):
-                labels[span, rank] = nearest = slab.argmin(axis=1)
-                squares[span, rank] = slab[each, nearest]
-                slab[each, nearest] = math.inf
-        return labels, squares
+    nearest = staticmethod(ranking.nearest)
 
     def distances(self, block: Block, centroids: np.ndarray, labels: DeviceArray) -> DeviceArray:
         require_sound_measures(block.rows.dtype)

@@ -19,7 +19,7 @@ from kmeans.wording import mention
 
 SOURCE_FOLDER = Path(__file__).with_name("cuda")
 EXACT_ARITHMETIC = ("--fmad=false", "--ftz=false")  # round every operation as it is written
-READING_FILES = ("distances", "extent", "fma_screen", "pack", "settle", "sums")
+READING_FILES = ("distances", "extent", "fma_screen", "pack", "ranks", "settle", "sums")
 ROW_FILES = ("bounds", *READING_FILES)
 
 
@@ -56,8 +56,8 @@ def preparing(storage: np.dtype) -> Unit:
 
 
 def sampling(storage: np.dtype) -> Unit:
-    """The kernels that choose among rows of this dtype."""
-    return reading(storage)._replace(files=("distinct", "greedy"))
+    """The kernels that choose among rows of this dtype, and step by them."""
+    return reading(storage)._replace(files=("distinct", "greedy", "steps"))
 
 
 BY_LABEL = reading(np.dtype(np.float64))._replace(files=("by_label",))

@@ -10,8 +10,10 @@ import cupy
 import numpy as np
 
 from kmeans.kernels.arrays import DeviceArray, is_cupy, widened
+from kmeans.kernels.gpu import steps
 from kmeans.kernels.gpu.compiler import BY_LABEL, MEANS, sampling
 from kmeans.kernels.gpu.divided import stored, unit_for
+from kmeans.kernels.gpu.frame import Middle
 from kmeans.kernels.gpu.greedy import TERMS, GpuChoice, require_sound_choices
 from kmeans.kernels.gpu.launch import BLOCK_SIZE, PARTIAL_SUMS, kernel
 from kmeans.kernels.gpu.measures import require_sound_measures, to_all
@@ -20,7 +22,8 @@ from kmeans.kernels.gpu.transfer import converted, upload
 from kmeans.kernels.gpu.verdict import require
 from kmeans.kernels.norms import unit_rounding
 from kmeans.kernels.partials import first_occurrences
-from kmeans.kernels.sample_interface import Choice, Plan
+from kmeans.kernels.running import Batch, Pace, Running
+from kmeans.kernels.sample_interface import Choice, InParts, Plan
 
 SLAB_DISTANCES = 2**24
 
@@ -31,6 +34,15 @@ class GpuSamples:
     def choice(self, rows: DeviceArray, weights: np.ndarray, plan: Plan) -> Choice:
         require_sound_choices(cupy.cuda.Device().id, rows.dtype)
         return GpuChoice(rows, weights, plan)
+
+    def step(
+        self, rows: DeviceArray, running: Running, batch: Batch, pace: Pace, in_parts: InParts
+    ) -> None:
+        steps.require_sound_steps(cupy.cuda.Device().id, rows.dtype)
+        steps.step(rows, running, batch, pace)
+
+    def frozen(self, centroids: DeviceArray, reach: float, middle: np.ndarray) -> np.ndarray:
+        return cast(np.ndarray, Centroids(centroids, _FLOAT64, reach, middle=Middle.of(middle)))
 
     def distances(
         self, rows: DeviceArray, others: DeviceArray

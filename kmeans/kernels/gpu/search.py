@@ -103,7 +103,7 @@ def search(
     (n, d), storage, bounds = block.rows.shape, block.rows.dtype, GpuBounds.empty(len(block.rows))
     scale, k = targets.frame.scale, len(targets.exact)
     shifts = _shifts(earlier[0], targets, storage) if earlier else None
-    for start, stop in paced(block.slabs(_slab_size(n, d))):
+    for start, stop in paced(block.slabs(slab_size(n, d))):
         rows, own, size = block.rows[start:stop], bounds.between(start, stop), stop - start
         sizes, lists = cupy.zeros(5, np.int32), cupy.empty((size, MAX_CANDIDATES), np.int32)
         queues = (Queue(cupy.empty(size, np.int32), sizes[i : i + 1]) for i in (0, 1, 2, 4))
@@ -159,9 +159,9 @@ def _coarse_is_worth_trying(hint: GpuAssignment) -> bool:
     return cost <= SPLIT_COST * taken * scores
 
 
-def _slab_size(n: int, d: int) -> int:
+def slab_size(n: int, d: int, n_lists: int = 1) -> int:
     """The rows of a slab. Slabs are alike, as a small last one could not fill the device."""
-    row_bytes = 4 * padded(d, CHUNK) + 4 * MAX_CANDIDATES + 32  # halves, a list, terms and queues
+    row_bytes = 4 * padded(d, CHUNK) + 4 * MAX_CANDIDATES * n_lists + 32  # and terms and queues
     if n * row_bytes <= SCRATCH_BYTES:
         return n
     most = max(1, int(max(SCRATCH_BYTES, SCRATCH_SHARE * free_bytes())) // row_bytes // TILE) * TILE

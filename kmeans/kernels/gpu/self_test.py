@@ -32,7 +32,12 @@ Case: TypeAlias = tuple[np.ndarray, np.ndarray]  # rows and centroids
 
 def require_sound_kernels(device: int, storage: np.dtype, k: int, d: int) -> None:
     """Raise RuntimeError unless the kernels for such a block pass on `device`, the current one."""
-    _check(device, storage, "fma" if fma_screen.suits(k, d) else "tensor")
+    require_sound_screens(device, storage, "fma" if fma_screen.suits(k, d) else "tensor", k, d)
+
+
+def require_sound_screens(device: int, storage: np.dtype, screens: str, k: int, d: int) -> None:
+    """The same for one kind of `screens`."""
+    _check(device, storage, screens)
     if may_stay_in_place(storage, k, d):
         _check(device, storage, "in place")
 

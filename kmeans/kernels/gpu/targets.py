@@ -97,14 +97,13 @@ class Centroids:
         with _lock:
             if purpose in self._targets:
                 return self._targets[purpose]
-        (k, d), is_known = self.shape, earlier is not None and earlier.purpose == purpose
-        if earlier and is_known and earlier.frame.is_near(self.middle):
+        k, d = self.shape
+        if earlier and earlier.purpose == purpose and earlier.frame.is_near(self.middle):
             frame = earlier.frame
         elif may_stay_in_place(storage, k, d) and self.middle.suits_halves:
             frame = GpuFrame.for_halves(d, magnitude)
         else:
-            among = self.middle.point[np.newaxis] if is_known else np.asarray(self)
-            frame = GpuFrame.of(among, magnitude, storage)
+            frame = GpuFrame.of(self.middle.point[np.newaxis], magnitude, storage)
         with _lock:
             return self._targets.setdefault(purpose, Targets(self, frame, purpose))
 

@@ -68,7 +68,7 @@ from kmeans.kernels.gpu.compiler import TENSOR_SCREENS, Unit, reading
 from kmeans.kernels.gpu.divided import stored, unit_for
 from kmeans.kernels.gpu.frame import CHUNK, GpuFrame, padded
 from kmeans.kernels.gpu.launch import card, kernel, kernel_on_grid, team_size
-from kmeans.kernels.gpu.slab import GpuBounds, Queue
+from kmeans.kernels.gpu.slab import MAX_CANDIDATES, GpuBounds, Queue
 
 TILE = 128  # as in tiles.cuh
 PACKED_NORM = 16800  # likewise. Its square is just over a power of two, as the self-test needs
@@ -158,6 +158,15 @@ def pack_centroids(centroids: DeviceArray, frame: GpuFrame, like: np.dtype) -> T
     return Tiles.empty(n, d, SPLIT).fill("pack_centroids", reading(like), frame, centroids, k, n)
 
 
+class Shortlists(NamedTuple):
+    """For each span of the centroids and each row, the likeliest few, numbered within the span."""
+
+    n_spans: int
+    span: int  # centroids
+    lists: DeviceArray  # (n_spans, rows, MAX_CANDIDATES) int32, with -1 in a free place
+    floors: DeviceArray  # (n_spans, rows) float32 bounds on the distances to the span's others
+
+
 class TensorScreen:
     """The launch of tensor_screen.cu that scores rows against packed centroids."""
 
@@ -174,6 +183,19 @@ class TensorScreen:
         """Pack the queued rows if need be, and score them."""
         tiles = packed(rows, self._frame, self.parts_for(rows), queue)
         self._score(rows, tiles, tiles, -1, queue, bounds, lists)
+
+    def shortlists(self, rows: DeviceArray, queue: Queue, most_spans: int) -> Shortlists:
+        """Those of the queued rows, which get no labels."""
+        span = padded(math.ceil(self.n_scores / most_spans), _launch_shape().n_centroids)
+        shape = math.ceil(self.n_scores / span), len(rows)
+        lists = cupy.empty((*shape, MAX_CANDIDATES), np.int32)
+        floors = cupy.empty(shape, np.float32)
+        tiles = packed(rows, self._frame, self.parts_for(rows), queue)
+        for i in range(len(lists)):
+            centroids = self._centroids.between(i * span, (i + 1) * span)
+            screen = TensorScreen(centroids, self._frame, self.n_parts)
+            screen._score(rows, tiles, tiles, -1, queue, GpuBounds(None, None, floors[i]), lists[i])
+        return Shortlists(len(lists), span, lists, floors)
 
     def apply_kept(
         self,

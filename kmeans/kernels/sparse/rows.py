@@ -113,6 +113,15 @@ class SparseRows:
         starts = kept.searchsorted(self.starts)
         return SparseRows(starts, self.columns[kept], self.values[kept], self.shape[1], self.dtype)
 
+    def without_empty_columns(self) -> tuple[SparseRows, np.ndarray]:
+        """These rows in the columns that any of them has, but at least one; and those columns."""
+        is_used = np.zeros(self.shape[1], bool)
+        is_used[self.columns if len(self.columns) else 0] = True
+        places, used = np.cumsum(is_used, dtype=np.uint32) - 1, np.flatnonzero(is_used)
+        return SparseRows(
+            self.starts, places[self.columns], self.values, len(used), self.dtype
+        ), used
+
     def astype(self, dtype: Any, **layout: Any) -> SparseRows:
         return self if dtype == self.dtype else self.with_values(self.values, dtype)
 

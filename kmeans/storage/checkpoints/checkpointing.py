@@ -32,7 +32,7 @@ class Checkpointing:
             "k": settings.k,
             "init": init if isinstance(init, str) else "an array",
             "start": None if isinstance(init, str) else hashlib.sha256(init.data).hexdigest(),
-            "tol": settings.tol,
+            "tol": "auto" if settings.stops_early else settings.least_shift,
             "random_state": settings.seed,
             "n_init": settings.n_init,
             "effort": settings.effort,

@@ -47,10 +47,10 @@ class Folder:
         self._opened: Store | None = None
         self._ask(self._store)
 
-    def newest_seed(self) -> int | None:
-        """The seed of the fit that is stored here, for a call that leaves the seed open."""
+    def newest_identity(self) -> Identity:
+        """That of the fit that is stored here, if any, for what a call leaves open."""
         stored = self._newest_whole(self.names())
-        return stored.identity["random_state"] if stored else None
+        return stored.identity if stored else {}
 
     def check(self, settings: Identity) -> None:
         """Refuse early if no fit stored here has these `settings`, a part of an identity."""

@@ -14,7 +14,9 @@ import numpy as np
 from kmeans.algorithms.lloyd import State
 from kmeans.algorithms.restarts import Progress
 from kmeans.algorithms.seeding.refinement import Refinement
+from kmeans.algorithms.seeding.steps import Stepping
 from kmeans.kernels.partials import Score
+from kmeans.kernels.running import Running
 from kmeans.storage import npz
 
 FORMAT_VERSION = 1
@@ -58,19 +60,28 @@ class Checkpoint:
     @property
     def name(self) -> Name:
         state = self.progress.state
-        number = len(state.history) if isinstance(state, State) else state.breaths
+        if isinstance(state, State):
+            number = len(state.history)
+        else:
+            number = state.rounds if isinstance(state, Stepping) else state.breaths
         return Name(self.progress.restart, isinstance(state, State), number, digest(self.identity))
 
     @property
     def n_bytes(self) -> int:
-        """Roughly the file's size: a state holds its centroids and the previous ones."""
-        return 2 * self.progress.state.centroids.nbytes * (2 if self.progress.best else 1)
+        """Roughly the file's size: a state holds its centroids, and the previous ones or axes."""
+        state = self.progress.state
+        clusters = state.running if isinstance(state, Stepping) else state
+        assert clusters is not None
+        return 2 * int(clusters.centroids.nbytes) * (2 if self.progress.best else 1)
 
     def encode(self) -> bytes:
         state, best = self.progress.state, self.progress.best
         arrays = {"identity": json.dumps(self.identity), "restart": self.progress.restart}
         if isinstance(state, State):
             arrays |= _state_arrays(state, "")
+        elif isinstance(state, Stepping):
+            assert state.running is not None
+            arrays |= {**state.running._asdict(), "rounds": state.rounds, "percent": state.percent}
         else:
             arrays |= {
                 "centroids": state.centroids,
@@ -84,10 +95,15 @@ class Checkpoint:
 
     @classmethod
     def _parse(cls, arrays: Mapping[str, np.ndarray]) -> Checkpoint:
-        state: State | Refinement
-        if "refinement" in arrays:
+        state: State | Refinement | Stepping
+        if "rounds" in arrays:
+            running = Running(*(arrays[name] for name in Running._fields))
+            state = Stepping(running, int(arrays["rounds"]), int(arrays["percent"]))
+        elif "refinement" in arrays:
             fields = json.loads(arrays["refinement"].item())
-            state = Refinement(**{**fields, "centroids": arrays["centroids"]})
+            is_partial = fields.pop("cells", 0)  # only some regions have centroids: no use to steps
+            fields["centroids"] = arrays["centroids"]
+            state = Stepping() if is_partial else Refinement(**fields)
         else:
             state = _state(arrays, "")
         best = _state(arrays, "best_") if "best_centroids" in arrays else None

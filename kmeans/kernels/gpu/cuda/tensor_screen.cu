@@ -62,7 +62,9 @@ struct TensorScreen {
         }
 #pragma unroll
         for (int r = 0; r < OWN_ROWS; ++r) {
-            conclude(rows[r], operands.row_terms(row_tile * TILE + own_row(r)).bias, lists[r]);
+            const float bias = operands.row_terms(row_tile * TILE + own_row(r)).bias;
+            if (bounds.labels) conclude(rows[r], bias, lists[r]);
+            else hand_over(rows[r], bias, lists[r]);
         }
     }
 
@@ -96,6 +98,19 @@ struct TensorScreen {
 #pragma unroll
         for (int j = 0; j < LISTED; ++j) {
             own_places[j] = list.keys[j] > limit ? -1 : list.centroid(j);
+        }
+    }
+
+    // For ranks.cu, they give their whole lists, and a lower bound for every other centroid.
+    __device__ void hand_over(const Row& row, float bias, const Shortlist& list) const {
+        const Team team = Team::in_step(THREADS_PER_ROW);
+        const float floor = team.minimum(list.floor);
+        if (row.number < 0) return;
+        if (team.member == 0) bounds.lower[row.number] = below(floor + (bias + errors.t));
+        int* own_places = candidates + i64(row.number) * MAX_CANDIDATES + team.member * LISTED;
+#pragma unroll
+        for (int j = 0; j < LISTED; ++j) {
+            own_places[j] = list.keys[j] < infinity() ? list.centroid(j) : -1;
         }
     }
 };

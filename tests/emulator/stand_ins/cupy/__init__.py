@@ -71,6 +71,10 @@ def take(a, indices, axis=None):
     return call_on_device(np.take, a, asarray(indices), axis)
 
 
+def argsort(a, axis=-1):
+    return call_on_device(np.argsort, a, axis, "stable")
+
+
 class _MemoryPool:
     def malloc(self, size):
         return object()

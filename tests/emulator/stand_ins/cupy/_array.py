@@ -14,10 +14,13 @@ FUNCTIONS = (
     *("all", "any", "argmax", "argmin", "argwhere", "ascontiguousarray", "bincount"),
     *("broadcast_to", "concatenate", "count_nonzero", "empty_like", "flatnonzero", "isfinite"),
     *("isnan", "max", "may_share_memory", "min", "ndim", "nonzero", "ones_like", "partition"),
-    *("ravel", "reshape", "result_type", "shape", "sqrt", "sum", "tensordot", "transpose"),
-    *("where", "zeros_like"),
+    *("ravel", "reshape", "result_type", "shape", "sqrt", "sum", "take_along_axis"),
+    *("tensordot", "transpose", "where", "zeros_like"),
 )
-METHODS = ("all", "any", "argmax", "argmin", "max", "min", "ravel", "reshape", "sum", "view")
+METHODS = (
+    *("all", "any", "argmax", "argmin", "clip", "max", "min"),
+    *("ravel", "reshape", "sum", "view"),
+)
 ATTRIBUTES = ("dtype", "flags", "itemsize", "nbytes", "ndim", "shape", "size", "strides")
 
 
