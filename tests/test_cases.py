@@ -152,13 +152,15 @@ def test_read_only_input():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("init", ["auto", "k-means||"])
-def test_seeding_at_large_k_shows_progress_can_be_interrupted_and_stays_small(init, monkeypatch):
+@pytest.mark.parametrize(("init", "stage"), [("auto", "refining"), ("k-means||", "choosing")])
+def test_seeding_at_large_k_shows_progress_can_be_interrupted_and_stays_small(
+    init, stage, monkeypatch
+):
     points, stages = reference.blobs(100_000, 64, 50), []
 
     def show(self, text, done=0, total=None):
         stages.append(text)
-        if "choosing" in text and done > 100:
+        if stage in text and done > total / 50:
             raise KeyboardInterrupt
 
     monkeypatch.setattr("kmeans.monitoring.progress.Lines.stage", show)
@@ -167,7 +169,7 @@ def test_seeding_at_large_k_shows_progress_can_be_interrupted_and_stays_small(in
         kmeans.fit(points, 10_000, init=init, progress=True, device="cpu")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert sum("choosing" in text for text in stages) > 1
+    assert sum(stage in text for text in stages) > 1
     assert peak < 300e6  # a distance for each row and centroid would take 8 GB
 
 

@@ -121,7 +121,7 @@ def test_restarts_resume_in_their_middle(done, tmp_path):
 
 
 def test_refinement_resumes_in_its_middle(tmp_path, monkeypatch):
-    monkeypatch.setattr(seeding, "_LEAST_STRETCH", 0)
+    monkeypatch.setattr("kmeans.algorithms.seeding.steps._LEAST_STRETCH", 0)
     refine, breaths = seeding.refine, []
 
     def counted(sample, points, state, *args):

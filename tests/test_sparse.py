@@ -134,8 +134,8 @@ def test_repeated_cells_add_up_and_the_matrix_is_left_alone():
 
 
 @pytest.mark.parametrize("options", [{}, {"metric": "cosine"}, {"max_cluster_size": 60}])
-def test_the_hierarchy_and_a_cap_take_sparse_rows(monkeypatch, options):
-    monkeypatch.setattr(starts, "LEAST_K", 64)
+def test_steps_and_a_cap_take_sparse_rows(monkeypatch, options):
+    monkeypatch.setattr(starts, "_SMALL_JOB", 0)
     model = kmeans.fit(ROWS, 64, effort=0.1, **options)
     assert model.counts.min() > 0
     assert model.counts.max() <= options.get("max_cluster_size", 1500)

@@ -13,6 +13,9 @@ import kmeans
 from kmeans.algorithms.seeding import sampling, starts, steps
 from kmeans.algorithms.seeding.batches import Batches
 from kmeans.engine import layout
+from kmeans.engine.cluster import Cluster
+from kmeans.engine.interface import Memory
+from kmeans.engine.steering import Steering
 from kmeans.kernels.cpu.backend import CpuKernels
 from kmeans.kernels.exact.randomness import Stream
 from kmeans.monitoring.progress import Log
@@ -40,6 +43,7 @@ class Crash(Exception):
 def _for_small_jobs(monkeypatch):
     """Only the client decides that."""
     monkeypatch.setattr(starts, "_SMALL_JOB", 0)
+    monkeypatch.setattr(starts, "_SMALL_JOB_OF_SINGLE_ROWS", 0)
 
 
 def set_stretch(work):
@@ -165,6 +169,44 @@ def test_a_few_far_rows_get_their_own_cluster(seed):
     points = np.random.default_rng(0).standard_normal((200_005, 16), np.float32)
     points[1000:1005] += 300
     assert 5 in kmeans.fit(points, 100, random_state=seed, max_iter=2).counts
+
+
+@pytest.mark.parametrize("n", [60_000, 200_000])
+def test_single_far_rows_keep_their_centroids_among_few_clusters(n):
+    points = np.random.default_rng(0).standard_normal((n, 16), np.float32)
+    points[:10] *= 1000
+    assert np.count_nonzero(kmeans.fit(points, 20).counts == 1) == 10
+
+
+def test_cosine_among_rows_that_hardly_cluster():
+    """Their means are far shorter than 1, as those of embeddings are."""
+    points, options = reference.blobs(6000, 200, 300, spread=0.3), {"metric": "cosine"}
+    model = kmeans.fit(points, 200, **options)
+    assert model.history[0].inertia < 1.02 * model.inertia  # the start leaves the epochs little
+    assert model.inertia < 1.005 * kmeans.fit(points, 200, init="k-means++", **options).inertia
+
+
+@pytest.mark.parametrize("k", [2400, 2990])
+def test_nearly_as_many_clusters_as_rows(k):
+    points = POINTS[:3000, :16]
+    assert kmeans.fit(points, k).inertia < 1.02 * kmeans.fit(points, k, init="k-means++").inertia
+
+
+def test_a_lone_worker_reports_while_it_steps(monkeypatch, tmp_path):
+    heard, take = [], Steering._take
+    monkeypatch.setattr("kmeans.engine.layout.SMALL_ROWS", 0)
+    monkeypatch.setattr("kmeans.engine.replicas.SLICE_SECONDS", 0)
+    monkeypatch.setattr(steps, "_LEAST_STRETCH", 0)
+    monkeypatch.setattr(Steering, "_take", lambda *args: heard.append(args[1]) or take(*args))
+    with clusters.in_this_process(1, 1) as client:
+        kmeans.fit(POINTS, K, client=client, checkpoint=tmp_path, max_iter=1)
+    assert sum(news.next_step == "refine" for news in heard) >= 8
+
+
+def test_a_sample_that_no_worker_could_hold_is_refused(client, monkeypatch):
+    monkeypatch.setattr(Cluster, "memory", lambda self: {"one": Memory(1e9, 1.5 * POINTS.nbytes)})
+    with pytest.raises(MemoryError, match=r"gathers 2\.93 MiB of the rows on every worker"):
+        kmeans.fit(da.from_array(POINTS, (4000, -1)), K, client=client)
 
 
 @pytest.mark.parametrize("far", [1e6, 1e30])

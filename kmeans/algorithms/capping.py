@@ -68,7 +68,7 @@ class Capping:
         if not spare:
             return []
         least = np.where(wanted > 0, totals.weights / (_DRAWN * np.maximum(wanted, 1)), np.inf)
-        hands, splits = self.points.deal(np.asarray(old), np.ones(len(counts)), least, stream), []
+        hands, splits = self.points.deal(np.asarray(old), least, stream), []
         for cluster in sorted(hands.parts, key=lambda cluster: (-counts[cluster], cluster)):
             rows = to_host(hands.sample(cluster).rows)
             rows = rows[first_occurrences(rows)]

@@ -14,8 +14,16 @@ import dask.array as da
 import dask.core
 import numpy as np
 from dask.task_spec import List, Task, TaskRef
+from dask.utils import format_bytes
 
-from kmeans.engine.arrays import fresh_name, has_unknown_rows, row_count, sparse_meta, width_of
+from kmeans.engine.arrays import (
+    bytes_of_a_row,
+    fresh_name,
+    has_unknown_rows,
+    row_count,
+    sparse_meta,
+    width_of,
+)
 from kmeans.engine.interface import Scheduler
 from kmeans.engine.placement import Placement
 from kmeans.engine.recovery import Result, gathered
@@ -44,6 +52,7 @@ from kmeans.kernels.partials import (
 from kmeans.kernels.passes import BlockPasses
 from kmeans.kernels.scan import Arithmetic, Scan, scan_rows, scan_weights
 from kmeans.kernels.sparse.rows import SparseRows
+from kmeans.wording import mention
 
 _VALUES_IN_ONE_DRAW = 2**27
 
@@ -140,6 +149,20 @@ class PointSet:
         yield
         self.runner.waited(Timing(step, self.clock() - started))
 
+    def require_room(self, n_rows: int) -> None:
+        """Raise MemoryError if a worker could never gather so many of the rows."""
+        placement: Placement = self.runner
+        if placement.scheduler.client is None:
+            return
+        size = n_rows * bytes_of_a_row(placement.sources[0])
+        limit = min(memory.limit for memory in placement.scheduler.memory().values())
+        if 2 * size > limit:  # its parts, and then the whole
+            raise MemoryError(
+                f"The default start gathers {format_bytes(size)} of the rows on every worker, "
+                f"which takes twice that, and one has a limit of {format_bytes(int(limit))}. "
+                + mention("Use workers with more memory, a smaller k, or {max_samples}.")
+            )
+
     def team(self) -> Team:
         """Within `on_workers`: all that run the algorithm, for work on a sample that each has."""
         team: Team = self.runner.team(self.kernels)
@@ -171,10 +194,8 @@ class PointSet:
         results: tuple[Any, ...] = self._pass("seed", BlockPasses.together, *passes).results
         return results
 
-    def deal(
-        self, centres: np.ndarray, floors: np.ndarray, least: np.ndarray, stream: Stream
-    ) -> Hands:
-        return self._pass("seed", BlockPasses.deal, centres, floors, least, stream)
+    def deal(self, centres: np.ndarray, least: np.ndarray, stream: Stream) -> Hands:
+        return self._pass("seed", BlockPasses.deal, centres, least, stream)
 
     def errors(self, centroids: np.ndarray, neighbours: np.ndarray | None) -> RowErrors:
         return self._pass("errors", BlockPasses.errors, centroids, neighbours)

@@ -86,10 +86,8 @@ class Steering:
         self._graphs = graphs = self._placement.graphs()
         self._next_step, self._epoch_seconds = "assign", math.inf
         algorithm, name = partial(self._algorithm, self._whole.state), fresh_name("replica")
-        reporting, threads = (
-            (self._whole.number, self._brief, max(self._ahead, 1)),
-            graphs.scheduler.threads(),
-        )
+        reporting = self._whole.number, self._brief, max(self._ahead, 1)
+        threads = graphs.scheduler.threads()
         members = {w: Member(threads.get(w, 1), graphs.rows[w]) for w in graphs.team}
         self._order = Order(graphs.lease, name, graphs.team[0], algorithm, *reporting, members)
 

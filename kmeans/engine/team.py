@@ -14,7 +14,7 @@ from kmeans.engine.timing import Work
 from kmeans.kernels.arrays import DeviceArray
 from kmeans.kernels.interface import Kernels
 
-SWAP = "refine"  # the step of a round in which no block is visited
+SWAP = "refine"  # the name of a round, and of its tasks, in which no block is visited
 
 _LEAST_SHARED = 2**26  # multiply-adds; less is done before other workers could answer
 _MULTIPLY_ADDS = 16  # of a search, in the time of one in float64

@@ -90,10 +90,8 @@ class MiniBatchKMeans(KMeans):
             _ROWS_PER_CLUSTER * self.n_clusters,
         )
         max_iter = checks.whole_number("max_iter", self.max_iter, 1)
-        tol, takes_steps = (
-            checks.tolerance(self.tol),
-            isinstance(self.init, str) and self.init == "auto",
-        )
+        tol = checks.tolerance(self.tol)
+        takes_steps = isinstance(self.init, str) and self.init == "auto"
         return super()._keywords() | {
             "max_iter": max_iter if self.max_cluster_size else min(max_iter, _MOST_EPOCHS),
             "tol": "auto" if tol == "auto" or tol < USUAL_TOL else tol,

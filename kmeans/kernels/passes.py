@@ -146,15 +146,13 @@ class BlockPasses:
         """Several of these methods, each followed by its arguments."""
         return Several(tuple(method(self, *arguments) for method, *arguments in passes))
 
-    def deal(
-        self, centres: np.ndarray, floors: np.ndarray, least: np.ndarray, stream: Stream
-    ) -> Hands:
+    def deal(self, centres: np.ndarray, least: np.ndarray, stream: Stream) -> Hands:
         """Sample the rows nearest each centre as `draw` does, down to that one's `least` priority.
 
-        Distances count as shares of the largest that there can be between rows.
+        A row's mass is its weight, times 1 plus its distance as a share of the largest possible.
         """
         block, xp, (labels, distances) = self.block, self.kernels.xp, self._relative(centres)
-        masses = self._weighted(distances + xp.asarray(floors)[labels])
+        masses = self._weighted(distances + 1)
         uniform = stream.uniform(block.first_row, len(labels), xp)
         chosen = xp.flatnonzero((masses > 0) & (masses >= uniform * xp.asarray(least)[labels]))
         cells, masses, chosen = (to_host(each) for each in (labels[chosen], masses[chosen], chosen))

@@ -10,7 +10,7 @@ the first of those rows, so that a large constant column stays exact. Then
 
     W' = (1 - rate) W + Σw       s = w / W'       t = (1 - rate) W / W'
     p  = (x.u - c.u) (unit / |u|)             a row's height along the axis
-    c' = t c + Σ s x                          on a sphere, scaled to length 1
+    c' = t c + Σ s x
     u' = (t u - (Σ s p) c) + Σ (s p) x        Oja's rule, which turns u to the widest spread
 
 So |u| / unit is the variance along the axis. A cluster with no axis takes the direction of its
@@ -62,8 +62,7 @@ class Batch(NamedTuple):
 
 
 class Pace(NamedTuple):
-    """The terms of a step."""
+    """How fast a step forgets, and the scale that it works in."""
 
     rate: float  # the batch's share in the running means
     unit: float  # a power of two that brings the rows' values below 1
-    on_sphere: bool

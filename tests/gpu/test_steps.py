@@ -41,11 +41,11 @@ def test_far_clusters_of_narrow_values(gpu):
 
 
 def test_a_search_in_cells(gpu, monkeypatch):
-    searches, among_lists = [], search.Search.among_lists
+    searches, among_lists = [], search.BatchSearch.among_lists
     monkeypatch.setattr(schedule.Schedule, "n_probes", 2)
     monkeypatch.setattr(steps, "_LEAST_LISTED", 8)
     monkeypatch.setattr(
-        search.Search, "among_lists", lambda *args: searches.append(1) or among_lists(*args)
+        search.BatchSearch, "among_lists", lambda *args: searches.append(1) or among_lists(*args)
     )
     assert_same_bits(gpu, POINTS[:, :3].copy(), 40, effort=0.1)
     assert searches

@@ -18,10 +18,10 @@ _EXPLAINED = 2 / math.pi  # the share of a normal variance that halving takes aw
 
 def gains(figures: np.ndarray, unit: float) -> np.ndarray:
     """What splitting each cluster across its axis would save."""
-    return _EXPLAINED * figures[:, WEIGHT] * _borne_out(figures, LENGTH) / unit
+    return _EXPLAINED * figures[:, WEIGHT] * _measured(figures, LENGTH) / unit
 
 
-def _borne_out(figures: np.ndarray, column: int) -> np.ndarray:
+def _measured(figures: np.ndarray, column: int) -> np.ndarray:
     """One of the `figures`, but zero where a split has guessed it and no row has come since."""
     return np.where(figures[:, NEIGHBOUR] < 0, 0.0, figures[:, column])
 
@@ -33,7 +33,7 @@ def grown(figures: np.ndarray, unit: float, count: int) -> tuple[np.ndarray, np.
 
 def moved(figures: np.ndarray, unit: float, most: int) -> tuple[np.ndarray, np.ndarray]:
     """At `most` so many clusters to split, and the centroids to take for that, while it pays."""
-    savings, costs = gains(figures, unit), _borne_out(figures, COST)
+    savings, costs = gains(figures, unit), _measured(figures, COST)
     best = iter(np.argsort(-savings, kind="stable")[: 4 * most + 1].tolist())
     pairs, taken = [], set()
     for cheap in np.argsort(costs, kind="stable")[:most].tolist():

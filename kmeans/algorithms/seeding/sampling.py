@@ -59,10 +59,8 @@ def sample_for_steps(points: PointSet, k: int, stream: Stream) -> tuple[Sample, 
         (hands,) = points.together((BlockPasses.take, 0.0, stream))
         return hands.sample(0), None
 
-    least, grids = (
-        _least_weight(points, size, stream),
-        (points.arithmetic.grid, points.arithmetic.weight_grid),
-    )
+    least = _least_weight(points, size, stream)
+    grids = points.arithmetic.grid, points.arithmetic.weight_grid
     hands, changes = points.together((BlockPasses.take, least, stream), (BlockPasses.total, *grids))
     common, totals = hands.sample(0), Totals(points, 1)
     del hands
@@ -71,7 +69,8 @@ def sample_for_steps(points: PointSet, k: int, stream: Stream) -> tuple[Sample, 
     steps = Steps(points, points.team(), Sample(common.rows, weights), stream.later(1))
     cells = steps.cells(min(2 * k, _MOST_CENTRES))
 
-    count, centres = size // _COMMON_PER_FAR, steps.placed(cells.centres)
+    count = size // _COMMON_PER_FAR
+    centres = steps.placed(cells.centres)
     least_error = float(np.cumsum(weights * cells.squares)[-1]) / count
     drawing = BlockPasses.draw, centres, 2 * count + 1, stream.later(2), 0.0, least_error
     far, scatter = points.together(drawing, (BlockPasses.scatter, mean[0]))
@@ -87,7 +86,13 @@ def sample_for_steps(points: PointSet, k: int, stream: Stream) -> tuple[Sample, 
 
 def steps_size(k: int, d: int) -> int:
     """The rows that steps sample: 1,024 a cluster, or down to 16 where those would be large."""
-    return max(refinement_size(k, d), min(64 * k, 2**28 // d), 16 * k)
+    return max(refinement_size(k, d), min(64 * k, 2**26 // d), 16 * k)
+
+
+def steps_rows(points: PointSet, k: int) -> int:
+    """About how many rows `sample_for_steps` gives."""
+    size = steps_size(k, points.width)
+    return points.n if points.n <= NEARLY_ALL * size else size + size // _COMMON_PER_FAR
 
 
 def _least_weight(points: PointSet, size: int, stream: Stream) -> float:

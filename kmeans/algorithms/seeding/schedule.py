@@ -59,31 +59,32 @@ class Schedule:
         passes = _CHEAP_PASSES if self.n_probes or self.width < self.d else _PASSES
         passes = max(passes, _LEAST_WORK / pass_work(self.n, self.k, self.width))
         draws = self.effort * min(passes * self.n / self.k, _MOST_DRAWS)
-        each = min(math.sqrt(draws / _STEPS_A_DRAW), _MOST_DRAWN * self.n / self.k)
-        each, rounds, k = max(each, _LEAST_DRAWS), [], 1
+        rows_each = min(math.sqrt(draws / _STEPS_A_DRAW), _MOST_DRAWN * self.n / self.k)
+        rows_each = max(rows_each, _LEAST_DRAWS)  # for each cluster, in a step
+        rounds, k = [], 1
         while k < self.k:
             added = min(max(int(k * _GROWTH), k + 1), self.k) - k
-            rounds.append(self._round(k, each, [_GROWING_RATE] * STEPS_A_ROUND, added))
+            rounds.append(self._round(k, rows_each, [_GROWING_RATE] * STEPS_A_ROUND, added))
             k += added
 
-        wanted = draws * k / self._size(k, each) / STEPS_A_ROUND
+        wanted = draws * k / self._size(k, rows_each) / STEPS_A_ROUND
         count = max(round(wanted), math.ceil(_LEAST_ROUNDS * math.sqrt(self.effort)), 1)
         last_rate = min(1 / count, _FIRST_RATE / 2)
         for done in range(count):
             shares = [(done + step / STEPS_A_ROUND) / count for step in range(STEPS_A_ROUND)]
             rates = [last_rate + (_FIRST_RATE - last_rate) * _eased(share) for share in shares]
             moves = math.ceil(_MOST_MOVED * k * (1 - done / count)) * (done + 1 < _MOVING * count)
-            rounds.append(self._round(k, each, rates, 0, moves))
+            rounds.append(self._round(k, rows_each, rates, 0, moves))
         return rounds
 
-    def _round(self, k: int, each: float, rates: list[float], *move: int) -> Round:
-        size = self._size(k, each)
+    def _round(self, k: int, rows_each: float, rates: list[float], *move: int) -> Round:
+        size = self._size(k, rows_each)
         is_whole = size == self.n  # there is then no noise to average out
         return Round(k, size, tuple(_WHOLE_RATE if is_whole else rate for rate in rates), *move)
 
-    def _size(self, k: int, each: float) -> int:
+    def _size(self, k: int, rows_each: float) -> int:
         """A step handles every value of the centroids, which sparse rows must outweigh."""
-        return min(max(int(each * k), _LEAST_BATCH, self.d // (2 * self.width)), self.n)
+        return min(max(int(rows_each * k), _LEAST_BATCH, self.d // (2 * self.width)), self.n)
 
 
 def _eased(share: float) -> float:

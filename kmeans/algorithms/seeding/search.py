@@ -16,7 +16,7 @@ from kmeans.kernels.interface import Block, pass_work
 
 
 @dataclass(frozen=True)
-class Cells:
+class Partition:
     """A coarse clustering of the sample."""
 
     centres: np.ndarray
@@ -25,7 +25,7 @@ class Cells:
 
 
 @dataclass(frozen=True)
-class Search:
+class BatchSearch:
     """The searches of one sample's rows, which a team shares."""
 
     team: Team
@@ -34,7 +34,7 @@ class Search:
     reach: float  # no value of a row or centroid is larger in size
     middle: np.ndarray  # a few rows, which show a GPU where the centroids lie
 
-    def cells(self, centres: np.ndarray) -> Cells:
+    def cells(self, centres: np.ndarray) -> Partition:
         kernels, n = self.team.kernels, len(self.rows)
 
         def nearest(part: slice) -> tuple[DeviceArray, DeviceArray]:
@@ -43,7 +43,7 @@ class Search:
             return labels, kernels.distances(block, centres, labels)
 
         found = self.team.mapped(nearest, n, pass_work(n, len(centres), self.width))
-        return Cells(centres, *kernels.read(found))
+        return Partition(centres, *kernels.read(found))
 
     def among_all(self, numbers: DeviceArray, centroids: DeviceArray) -> list[DeviceArray]:
         """The labels and squares of the rows of these `numbers`."""
@@ -51,7 +51,7 @@ class Search:
         work = pass_work(size, len(centroids), self.width)
         return self.team.mapped(lambda part: self._two(numbers[part], targets), size, work)
 
-    def lists(self, centroids: DeviceArray, cells: Cells, n_probes: int) -> list[DeviceArray]:
+    def lists(self, centroids: DeviceArray, cells: Partition, n_probes: int) -> list[DeviceArray]:
         """For each cell, the centroids that have it among their `n_probes` nearest."""
         kernels, (k, d), m = self.team.kernels, centroids.shape, len(cells.centres)
 
@@ -100,7 +100,7 @@ def _by_cell(cells: np.ndarray) -> np.ndarray:
     return np.argsort(cells.astype(np.uint16), kind="stable")  # a radix sort, for 16 bits
 
 
-def in_cell_order(numbers: np.ndarray, weights: np.ndarray, cells: Cells) -> list[np.ndarray]:
+def in_cell_order(numbers: np.ndarray, weights: np.ndarray, cells: Partition) -> list[np.ndarray]:
     """A batch's `numbers`, `weights` and cells, sorted by cell."""
     own = cells.labels[numbers]
     order = _by_cell(own)

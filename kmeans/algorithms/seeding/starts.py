@@ -20,8 +20,9 @@ from kmeans.algorithms.seeding.sampling import (
     refinement_size,
     sample_for_steps,
     sample_size,
+    steps_rows,
 )
-from kmeans.algorithms.seeding.steps import Stepping, Steps
+from kmeans.algorithms.seeding.steps import Stepping, Steps, stretch_of
 from kmeans.algorithms.settings import Settings
 from kmeans.engine.points import Host, PointSet
 from kmeans.engine.samples import HeldSample
@@ -38,12 +39,13 @@ OVERSAMPLING = 2
 RECLUSTERING_EPOCHS = 10
 
 _SMALL_JOB = 2**26  # an epoch's work, up to which breathing finds lower errors than steps do
+_SMALL_JOB_OF_SINGLE_ROWS = 2**32  # likewise, where most clusters have one row
 _FEW_CLUSTERS = 48  # up to so many, it improves on the steps too
-_BREATHING_WORK, _BREATHING_EPOCHS = 2**33, 40  # at an effort of 1
-_LEAST_STRETCH, _MOST_STRETCHES = 2**34, 10  # between two come progress and a checkpoint
+_BREATHING_WORK, _BREATHING_EPOCHS = 2**33, 25  # at an effort of 1
 
 # Streams of random numbers. Rounds, breaths and steps count up from theirs.
 _GREEDY, _SAMPLE, _ROUND, _BREATH, _STEPS = 0, 1, 3, 2**32, 2**35
+_BATCHES, _LAST_BREATHS = 8, 16  # from `_STEPS` on, after those of the sample
 
 Unfinished: TypeAlias = Refinement | Stepping
 
@@ -65,7 +67,7 @@ class Seeding:
             yield State(init if len(init) == self.settings.k else self._completed(init))
         elif init == "auto" and isinstance(resumed, Refinement):
             yield from self._breathing(resumed)
-        elif init == "auto" and epoch_work(self.points, self.settings.k) <= _SMALL_JOB:
+        elif init == "auto" and self._is_small():
             yield from self._breathing(None)
         elif init == "auto":
             yield from self._stepping(resumed if isinstance(resumed, Stepping) else None)
@@ -76,6 +78,11 @@ class Seeding:
                 "k-means||": self._parallel,
             }
             yield State(repeated(dense(ways[init]().astype(self.points.dtype)), self.settings.k))
+
+    def _is_small(self) -> bool:
+        points, k = self.points, self.settings.k
+        most = _SMALL_JOB_OF_SINGLE_ROWS if points.n < 2 * k else _SMALL_JOB
+        return epoch_work(points, k) <= most
 
     def _completed(self, first: np.ndarray) -> np.ndarray:
         """k centroids that begin with the `first`. Breathing would renumber those."""
@@ -118,6 +125,7 @@ class Seeding:
 
     def _stepping(self, resumed: Stepping | None) -> Iterator[Stepping | State]:
         self.on_stage("Seeding: sampling", 0, 1)
+        self.points.require_room(steps_rows(self.points, self.settings.k))
         algorithm = partial(_stepped, self.settings.k, self.settings.effort, self._stream(_STEPS))
         brief = _progress_alone if self.ahead == math.inf else None
         for state in self.points.on_workers(algorithm, resumed, brief, self.ahead):
@@ -139,10 +147,10 @@ class Seeding:
                 sample, _unrefined, self._stream(_SAMPLE + 1), sample_size(k, points.width)
             )
 
-        budget = self.settings.effort * _BREATHING_WORK
+        budget = _breathing_budget(points, k, self.settings.effort)
         while state.depth and state.work < budget:
             self.on_stage("Seeding: refining", int(100 * state.work / budget), 100)
-            until = min(budget, state.work + max(_LEAST_STRETCH, budget / _MOST_STRETCHES))
+            until = min(budget, state.work + stretch_of(budget))
             yield (state := points.on_sample(sample, _refine, state, self._stream(_BREATH), until))
         sample.drop()
         yield State(state.centroids)
@@ -180,7 +188,7 @@ def _stepped(
     if resumed is None:
         yield (resumed := Stepping())
     team = points.team()
-    states = Steps(points, team, sample, stream.later(8)).states(k, effort, resumed)
+    states = Steps(points, team, sample, stream.later(_BATCHES)).states(k, effort, resumed)
     while True:
         with points.timed("refine"):
             state = next(states)
@@ -189,9 +197,8 @@ def _stepped(
         yield state
     if k <= _FEW_CLUSTERS and effort and points.sparse is None:
         host = Host(points.device, k, points.on_sphere, team.threads, lambda done: None)
-        sample = sample.thinned(refinement_size(k, points.width), stream.later(16))
         with points.timed("refine"):
-            state = _breathed(sample, host, state, effort, stream.later(17))
+            state = _breathed(sample, host, state, effort, stream.later(_LAST_BREATHS))
     yield State(state, spread=spread)
 
 
@@ -199,9 +206,12 @@ def _breathed(
     sample: Sample, host: Host, centroids: np.ndarray, effort: float, stream: Stream
 ) -> np.ndarray:
     with host.points(sample) as points:
-        work = max(_BREATHING_WORK // 2, _BREATHING_EPOCHS * epoch_work(points, len(centroids)))
-        first = Refinement.of(centroids, points.n)
-        return refine(sample, points, first, stream, effort * work).centroids
+        budget = _breathing_budget(points, len(centroids), effort)
+        return refine(sample, points, Refinement.of(centroids, points.n), stream, budget).centroids
+
+
+def _breathing_budget(points: PointSet, k: int, effort: float) -> float:
+    return effort * max(_BREATHING_WORK, _BREATHING_EPOCHS * epoch_work(points, k))
 
 
 def _progress_alone(state: Stepping | State) -> Stepping | State:

@@ -2,6 +2,9 @@
 
 Every worker has the whole sample and the same clusters. They share a batch's search, swap its
 labels, and each then takes the same step. So no sum travels, and no result depends on the workers.
+
+Under cosine the steps are Euclidean too, and the means get unit length only at the end. A running
+mean that is lengthened after each step would give its old rows too much weight.
 """
 
 from __future__ import annotations
@@ -17,7 +20,7 @@ import numpy as np
 from kmeans.algorithms.seeding import moves
 from kmeans.algorithms.seeding.batches import Batches, importances
 from kmeans.algorithms.seeding.schedule import Round, Schedule
-from kmeans.algorithms.seeding.search import Cells, Search, in_cell_order
+from kmeans.algorithms.seeding.search import BatchSearch, Partition, in_cell_order
 from kmeans.engine.points import PointSet
 from kmeans.engine.team import Team
 from kmeans.kernels.arrays import picked, to_host
@@ -30,9 +33,14 @@ from kmeans.kernels.running import N_FIGURES, Batch, Pace, Running
 from kmeans.kernels.sparse.rows import SparseRows, dense
 
 _PILOT_K = 12  # the cells, where they only show which rows matter
-_LEAST_STRETCH, _MOST_STRETCHES = 2**35, 12  # between two come progress and a checkpoint
+_LEAST_STRETCH, _MOST_STRETCHES = 2**34, 12  # between two come progress and a checkpoint
 _MOST_EFFORT = 100.0  # more would only take longer
 _LEAST_LISTED = 16  # centroids a cell, before its own are searched in place of all
+
+
+def stretch_of(work: float) -> float:
+    """The part of a start's `work` that lies between two reports."""
+    return max(_LEAST_STRETCH, work / _MOST_STRETCHES)
 
 
 @dataclass(frozen=True)
@@ -63,8 +71,9 @@ class Steps:
         self._reach, self._unit = magnitude, math.ldexp(1, -max(math.frexp(magnitude)[1], -1000))
         few = team.kernels.adopt(some_of(np.arange(len(rows), dtype=np.int32)))
         middle = dense(picked(rows, few if self._columns is None else few[:1]))
+        middle.flags.writeable = False
         # Rounding may carry a running mean a little beyond the rows.
-        self._search = Search(team, rows, self._width, 2 * magnitude, middle)
+        self._search = BatchSearch(team, rows, self._width, 2 * magnitude, middle)
 
     def states(self, k: int, effort: float, resumed: Stepping) -> Iterator[Stepping | np.ndarray]:
         """A `Stepping` now and then, and last the k centroids."""
@@ -75,15 +84,16 @@ class Steps:
         rounds, running = schedule.rounds(), self._running(k, resumed.running)
         works = [len(each.rates) * pass_work(each.size, each.k, self._width) for each in rounds]
         spent = list(itertools.accumulate(works, initial=0))
-        stretch = max(_LEAST_STRETCH, spent[-1] // _MOST_STRETCHES)
+        stretch = stretch_of(spent[-1])
 
         for done in self._walk(running, rounds, resumed.rounds, batches, cells, schedule.n_probes):
             if done < len(rounds) and spent[done] // stretch > spent[done - 1] // stretch:
                 copy = Running(*(array.copy() for array in running.head(rounds[done].k)))
                 yield Stepping(copy, done, 100 * spent[done] // spent[-1])
+                self._team.swap([])  # a worker's task can report only at a swap
         yield self.placed(to_host(running.centroids))
 
-    def cells(self, k: int) -> Cells:
+    def cells(self, k: int) -> Partition:
         """A quick clustering of the sample, for which rows are drawn by weight alone."""
         batches = Batches(self._weights, self._weights, self._stream)
         rounds, running = self._schedule(k, 0).rounds(), self._running(k, None)
@@ -124,7 +134,7 @@ class Steps:
         rounds: list[Round],
         first: int,
         batches: Batches,
-        cells: Cells | None = None,
+        cells: Partition | None = None,
         n_probes: int = 0,
     ) -> Iterator[int]:
         """Take the `rounds` from the `first` on, and count those that are done."""
@@ -144,7 +154,7 @@ class Steps:
                     numbers = kernels.adopt(numbers)
                     found = search.among_all(numbers, own.centroids)
                 batch = Batch(numbers, kernels.adopt(rate * weights), *found)
-                pace = Pace(rate, self._unit, self._points.on_sphere)
+                pace = Pace(rate, self._unit)
                 kernels.samples.step(search.rows, own, batch, pace, self._team.threads.in_parts)
                 position += size
             if added or most_moved:

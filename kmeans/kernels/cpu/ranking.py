@@ -33,7 +33,7 @@ _SLAB_ROWS = 2048  # whose bounds stay in the cache
 _SLAB_DISTANCES = 2**18
 _LEAST_SCREENED = 2**19  # multiply-adds; fewer are quicker to take than a screen is to set up
 _SORTING_COST = 4  # for each centroid, in the steps of putting one among the ranks
-_MOST_KEPT = 2**11  # centroids, whose groups take as long to deal as the rest to pack
+_MOST_KEPT = 2**11  # the largest k whose groups are cached
 _HEADROOM = 8  # bits above the centroids, so that one packing serves rows of any usual size
 
 

@@ -33,14 +33,14 @@ _FADED = 0.25
 _NO_DENSE, _NO_SPARSE = Rows.of(np.zeros((1, 1))), SparseRows.none(np.float64).stored
 
 
-class _Source(NamedTuple):
+class _Sampled(NamedTuple):
     """A sample's rows, in one of two forms. The other is empty."""
 
     dense: Rows
     sparse: Csr
 
 
-class _Lines(NamedTuple):
+class _Vectors(NamedTuple):
     """Scratch. A cluster's places in the batch are a linked list, which -1 ends."""
 
     centroid: np.ndarray  # (padded d,), with zeros at the end
@@ -54,18 +54,18 @@ class _Lines(NamedTuple):
 def step(rows: Any, running: Running, batch: Batch, pace: Pace, clusters: slice) -> None:
     """Move some of the `clusters`. Other threads may move the others."""
     is_sparse, size = isinstance(rows, SparseRows), len(batch.numbers)
-    source = _Source(_NO_DENSE, rows.stored) if is_sparse else _Source(Rows.of(rows), _NO_SPARSE)
+    source = _Sampled(_NO_DENSE, rows.stored) if is_sparse else _Sampled(Rows.of(rows), _NO_SPARSE)
     vectors = aligned_empty((3, padded(rows.shape[1])), np.float64)
     vectors[:2, -LANES:] = vectors[2] = 0
     firsts = np.full(clusters.stop - clusters.start, -1, np.int64)
     centroid, axis, origin = vectors
-    lines = _Lines(centroid, axis, origin, firsts, np.empty(size, np.int64), np.empty(size))
+    lines = _Vectors(centroid, axis, origin, firsts, np.empty(size, np.int64), np.empty(size))
     _step(source, running, batch, pace, clusters.start, lines)
 
 
 @kernel
 def _step(
-    source: _Source, running: Running, batch: Batch, pace: Pace, first: int, lines: _Lines
+    source: _Sampled, running: Running, batch: Batch, pace: Pace, first: int, lines: _Vectors
 ) -> None:
     for place in range(len(batch.numbers) - 1, -1, -1):
         own = batch.labels[place, 0] - first
@@ -82,14 +82,14 @@ def _step(
 
 @called
 def _follow(
-    source: _Source,
+    source: _Sampled,
     centroid: np.ndarray,
     axis: np.ndarray,
     figures: np.ndarray,
     batch: Batch,
     pace: Pace,
     start: int,
-    lines: _Lines,
+    lines: _Vectors,
 ) -> None:
     """Move one cluster, whose rows begin at `start`."""
     c, u, origin, d = lines.centroid, lines.axis, lines.origin, len(centroid)
@@ -133,10 +133,10 @@ def _follow(
     noise = ROUNDING * _dot(c, u) / length if length > 0 else 0.0
     figures[LENGTH] = length if length > noise * pace.unit * noise else 0.0
     figures[WEIGHT], figures[SKEW] = earlier + added, skew
-    radius = np.sqrt(_dot(c, c)) if pace.on_sphere else 1.0
-    factor, faded = 1 / radius if radius > 0 else 0.0, _FADED * least if least < np.inf else 0.0
+    faded = _FADED * least if least < np.inf else 0.0
     for j in range(d):
-        centroid[j], axis[j] = 0.0 if abs(c[j]) < faded else c[j] * factor, u[j]
+        centroid[j] = 0.0 if abs(c[j]) < faded else c[j]
+        axis[j] = u[j]
 
 
 @inlined
@@ -155,7 +155,7 @@ def _tally(figures: np.ndarray, batch: Batch, start: int, nexts: np.ndarray) -> 
 
 
 @inlined
-def _measure(source: _Source, batch: Batch, start: int, factor: float, lines: _Lines) -> Any:
+def _measure(source: _Sampled, batch: Batch, start: int, factor: float, lines: _Vectors) -> Any:
     """Fill in the rows' heights, and return their weighted sum."""
     place, total, middle = start, 0.0, _dot(lines.centroid, lines.axis)
     while place >= 0:
@@ -174,7 +174,7 @@ def _dot(one: np.ndarray, other: np.ndarray) -> Any:
 
 
 @inlined
-def _row_dot(source: _Source, row: int, lines: _Lines, coming: int) -> Any:
+def _row_dot(source: _Sampled, row: int, lines: _Vectors, coming: int) -> Any:
     """With the axis. A sparse row is summed in its own order, as only the CPU steps those."""
     sparse, total = source.sparse, 0.0
     if len(sparse.starts) > 1:
@@ -190,7 +190,7 @@ def _row_dot(source: _Source, row: int, lines: _Lines, coming: int) -> Any:
 
 
 @inlined
-def _add(source: _Source, row: int, share: float, pull: float, lines: _Lines) -> Any:
+def _add(source: _Sampled, row: int, share: float, pull: float, lines: _Vectors) -> Any:
     """Add multiples of a row to the centroid and axis. Return the former's least sparse term."""
     sparse, c, u, least = source.sparse, lines.centroid, lines.axis, np.inf
     if len(sparse.starts) > 1:

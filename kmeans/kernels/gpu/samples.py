@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cache
-from typing import cast
+from typing import Any, cast
 
 import cupy
 import numpy as np
@@ -15,11 +15,12 @@ from kmeans.kernels.gpu.compiler import BY_LABEL, MEANS, sampling
 from kmeans.kernels.gpu.divided import stored, unit_for
 from kmeans.kernels.gpu.frame import Middle
 from kmeans.kernels.gpu.greedy import TERMS, GpuChoice, require_sound_choices
-from kmeans.kernels.gpu.launch import BLOCK_SIZE, PARTIAL_SUMS, kernel
+from kmeans.kernels.gpu.launch import BLOCK_SIZE, PARTIAL_SUMS, current_stream, kernel
 from kmeans.kernels.gpu.measures import require_sound_measures, to_all
 from kmeans.kernels.gpu.targets import Centroids
 from kmeans.kernels.gpu.transfer import converted, upload
 from kmeans.kernels.gpu.verdict import require
+from kmeans.kernels.memo import remembered
 from kmeans.kernels.norms import unit_rounding
 from kmeans.kernels.partials import first_occurrences
 from kmeans.kernels.running import Batch, Pace, Running
@@ -42,7 +43,9 @@ class GpuSamples:
         steps.step(rows, running, batch, pace)
 
     def frozen(self, centroids: DeviceArray, reach: float, middle: np.ndarray) -> np.ndarray:
-        return cast(np.ndarray, Centroids(centroids, _FLOAT64, reach, middle=Middle.of(middle)))
+        # A new frame would be an upload, in each step and each cell.
+        shared: Any = remembered(middle, current_stream(), lambda: (Middle.of(middle), {}))
+        return cast(np.ndarray, Centroids(centroids, _FLOAT64, reach, None, *shared))
 
     def distances(
         self, rows: DeviceArray, others: DeviceArray

@@ -34,10 +34,10 @@ def require_sound_steps(device: int, storage: np.dtype) -> None:
     rows = rng.integers(0, 99, (n, d)).astype(storage)
     expected = Running(*(np.zeros((k, size)) for size in (d, d, N_FIGURES)))
     found = Running(*(upload(array, array.dtype) for array in expected))
-    for on_sphere in (False, False, True):
+    for _ in range(3):
         labels, squares = rng.integers(0, k - 1, (n, 2), np.int32), 1e4 * rng.random((n, 2))
         batch = Batch(rng.integers(0, n, n, np.int32), 1 + rng.random(n), labels, np.sort(squares))
-        pace = Pace(0.25, 2.0**-7, on_sphere)
+        pace = Pace(0.25, 2.0**-7)
         on_cpu.step(rows, expected, batch, pace, slice(0, k))
         step(upload(rows, storage), found, Batch(*(upload(a, a.dtype) for a in batch)), pace)
     for result, array in zip(found, expected, strict=True):

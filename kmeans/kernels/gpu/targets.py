@@ -44,11 +44,14 @@ class Centroids:
         magnitude: float,
         on_host: np.ndarray | None = None,
         middle: Middle | None = None,
+        frames: dict[tuple[np.dtype, int], GpuFrame] | None = None,
     ) -> None:
+        """Sets that have the same `middle` may share their `frames`."""
         self.exact, self.shape, self.dtype, self.magnitude = exact, exact.shape, dtype, magnitude
         self.on_host, self._middle, self.number = on_host, middle, next(_numbers)
         self.shifts: dict[int, DeviceArray] = {}  # as in bounds.cu, by the earlier set's number
         self._targets: dict[tuple[np.dtype, int], Targets] = {}
+        self._frames = {} if frames is None else frames
         self._stream = current_stream()
         with _lock:
             _known.add(self)
@@ -100,10 +103,13 @@ class Centroids:
         k, d = self.shape
         if earlier and earlier.purpose == purpose and earlier.frame.is_near(self.middle):
             frame = earlier.frame
+        elif purpose in self._frames:
+            frame = self._frames[purpose]
         elif may_stay_in_place(storage, k, d) and self.middle.suits_halves:
             frame = GpuFrame.for_halves(d, magnitude)
         else:
             frame = GpuFrame.of(self.middle.point[np.newaxis], magnitude, storage)
+            self._frames[purpose] = frame
         with _lock:
             return self._targets.setdefault(purpose, Targets(self, frame, purpose))
 

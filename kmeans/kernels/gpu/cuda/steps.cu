@@ -13,7 +13,8 @@ KERNEL chain_places(const int* labels, i64 size, int* heads, int* links) {
     }
 }
 
-// Make the same chains in the batch's order. They are short, so each place reads all of its own.
+// Make the same chains in the batch's order. Each place reads all of its own, which is short unless
+// many rows are equal.
 KERNEL order_places(const int* labels, i64 size, const int* heads, const int* links, int* firsts,
                     int* nexts) {
     for (i64 place = thread_number(); place < size; place += thread_count()) {
@@ -53,8 +54,7 @@ struct RelativeRow {
 KERNEL_OF(BLOCK_SIZE, 1)
 step_clusters(const Value* rows, i64 d, i64 k, double* centroids, double* axes, double* all_figures,
               const int* numbers, const double* weights, const int* labels, const double* squares,
-              double rate, double unit, i64 on_sphere, const int* firsts, const int* nexts,
-              double* heights) {
+              double rate, double unit, const int* firsts, const int* nexts, double* heights) {
     const Team team(PARTIAL_SUMS);
     const Columns columns{team, int(d)};
     for (i64 cluster = team.number(); cluster < k; cluster += team.count()) {
@@ -121,10 +121,6 @@ step_clusters(const Value* rows, i64 d, i64 k, double* centroids, double* axes, 
         columns.each([&](int j) { c[j] += widen(origin[j]); });
         length = sqrt(columns.dot(u, u));  // so all the members have read the figures
         const double noise = length > 0 ? ROUNDING * columns.dot(c, u) / length : 0.0;
-        if (on_sphere) {
-            const double radius = sqrt(columns.dot(c, c)), shrink = radius > 0 ? 1 / radius : 0.0;
-            columns.each([&](int j) { c[j] *= shrink; });
-        }
         if (team.member != 0) continue;
         figures[WEIGHT] = earlier + added, figures[COST] = cost;
         figures[LENGTH] = length > noise * unit * noise ? length : 0.0;
