@@ -28,7 +28,7 @@ OTHERS = (peers.shapes, peers.predict, costs.rates, costs.scheduling, costs.surv
 USES = (inputs.inputs, race.reads, sparse.sparse, serving.serving)
 ENGINE = (on_workers.overhead, on_workers.seeding)
 LARGE_K = (large_k.nearest, large_k.huge, large_k.million, large_k.cap, large_k.recall)
-QUALITY = (quality.optima, quality.defaults, quality.sweep, suggestions.suggestions)
+QUALITY = (quality.optima, quality.sweep, suggestions.suggestions)
 PARTS = {part.__name__: part for part in (*MAIN, *OTHERS, *USES, *ENGINE, *LARGE_K, *QUALITY)}
 PACKAGES = (
     "dask numba scikit-learn scikit-learn-intelex faiss-cpu superkmeans rabitqlib dask-ml bkmeans"

@@ -66,16 +66,16 @@ def _huge_by_e_means():
 def huge(options):
     """1,000,000 × 128 with k=65,536: the default call on two workers, beside e-means."""
     seconds, centroids, epoch, peak = isolated(_huge)
+    print(f"\nAn unpruned epoch takes {epoch:.1f} s. A worker's peak is {peak:,} MB.", flush=True)
     runs = {"dask-kmeans": (seconds, centroids), "e-means": isolated(_huge_by_e_means)}
     points, held = split(HUGE.load())
     rows = (
         (name, f"{seconds:.0f}", seconds / epoch, *(f"{sse(each, found):.6g}" for each in parts))
-        for parts in [(points[::10], held)]
+        for parts in [(points[::20], held)]
         for name, (seconds, found) in runs.items()
     )
-    header = ["", "seconds", "unpruned epochs", "SSE of each tenth row", "held out"]
+    header = ["", "seconds", "unpruned epochs", "SSE of each 20th row", "held out"]
     table(f"{len(points):,} × {HUGE.d}, k={HUGE.k:,}", header, rows)
-    print(f"\nAn unpruned epoch takes {epoch:.1f} s. A worker's peak is {peak:,} MB.")
 
 
 def _million():

@@ -43,7 +43,7 @@ def _runs(contender, jobs, n_seeds):
     for load, k in jobs:
         points, seconds, errors = load(), 0.0, []
         contender(points[:: len(points) // 500 + 1], 10, 0)
-        for seed in range(n_seeds(k) if callable(n_seeds) else n_seeds):
+        for seed in range(n_seeds):
             started = time.perf_counter()
             centroids = contender(points, k, seed)
             seconds += time.perf_counter() - started
@@ -83,28 +83,6 @@ def optima(options):
         for (name, k), (_, best), *others in zip(cases, *results, strict=True)
     )
     table("Mean SSE of 10 seeds, beside bkmeans", ["", "dask-kmeans", "scikit-learn"], rows)
-
-
-def _seeds_for(k):
-    return 5 if k <= 10 else 1  # with few clusters, luck counts for more
-
-
-def defaults(options):
-    """Default against default on the five workloads, seeding included."""
-    jobs = [(workload.load, workload.k) for workload in WORKLOADS.values()]
-    results = [isolated(_runs, contender, jobs, _seeds_for) for contender in (_ours, _scikit_learn)]
-    rows = (
-        (
-            name,
-            ours[0],
-            theirs[0],
-            ours[0] / theirs[0],
-            f"{ours[1].mean() / theirs[1].mean() - 1:+.2%}",
-        )
-        for name, ours, theirs in zip(WORKLOADS, *results, strict=True)
-    )
-    header = ["", "dask-kmeans, s", "scikit-learn, s", "time ratio", "SSE beside theirs"]
-    table("Default against default", header, rows)
 
 
 def _sweep_seconds():
