@@ -4,10 +4,11 @@ import asyncio
 import logging
 import multiprocessing
 import threading
+import time
 from contextlib import suppress
 
 import psutil
-from distributed import Status, Worker
+from distributed import Status, Worker, secede
 
 # Forked from a process that has its imports, a worker is up in a fraction of a second.
 _forks = multiprocessing.get_context("forkserver")
@@ -28,6 +29,17 @@ def set_status(status, dask_worker):
     dask_worker.memory_manager.memory_pause_fraction = False  # or it would resume by itself
     if dask_worker.status in (Status.running, Status.paused):
         dask_worker.status = status
+
+
+def _is_moving(dask_scheduler):
+    tasks = dask_scheduler.tasks.values()
+    return any(task.prefix.name == "kmeans-block" and task.state == "processing" for task in tasks)
+
+
+def _linger(seconds, secedes):
+    if secedes:
+        secede()
+    time.sleep(seconds)
 
 
 class Fleet:
@@ -72,6 +84,21 @@ class Fleet:
 
     def kill(self, name, address, seconds):
         self._processes[name].kill()
+
+    def kill_in_a_move(self, name, address, seconds):
+        """Kill the worker once blocks are on their way, which a newcomer may bring about."""
+        while not self.client.run_on_scheduler(_is_moving):
+            if self.relief.wait(0.005):
+                break
+        self.kill(name, address, seconds)
+
+    def crowd(self, name, address, seconds):
+        """Give the worker two tasks of another user. One gives up its thread."""
+        options = {"workers": [address], "pure": False}
+        tasks = [self.client.submit(_linger, min(seconds, 8), s, **options) for s in (True, False)]
+        self._troubled.discard(name)  # it may meanwhile pause, or die
+        self.relief.wait(seconds)
+        self.client.cancel(tasks)
 
     def retire(self, name, address, seconds):
         if not self.client.retire_workers([address], close_workers=True):

@@ -1,4 +1,4 @@
-"""Run jobs while workers are killed, frozen, paused, retired and added, and compare their bits."""
+"""Run jobs while workers are killed, halted, crowded, retired and added, and compare their bits."""
 
 import argparse
 import faulthandler
@@ -27,7 +27,10 @@ from benchmarks.workloads import Generated
 from kmeans.command import main as command
 
 JOB_SECONDS = 300  # a job that takes longer is taken to hang
-EVENTS = Fleet.kill, Fleet.kill, Fleet.freeze, Fleet.pause, Fleet.retire, Fleet.add
+EVENTS = (
+    *(Fleet.kill, Fleet.kill_in_a_move, Fleet.freeze, Fleet.pause),
+    *(Fleet.retire, Fleet.add, Fleet.crowd),
+)
 HALTS = 0.5, 2, 8, 40  # seconds; the longest outlasts the engine's patience
 MOST_WORKERS = 4
 
@@ -35,7 +38,10 @@ MOST_WORKERS = 4
 class Jobs:
     """Each call that users make. A job takes the points and a client, and returns its bits."""
 
-    NAMES = "fit", "seeding", "restarts", "sweep", "predict", "transform", "assign", "command"
+    NAMES = (
+        *("fit", "seeding", "restarts", "lazy_arguments", "sweep"),
+        *("predict", "transform", "assign", "command"),
+    )
 
     def __init__(self, folder):
         self.points = points = Generated(20_000, 24, 0).load()
@@ -54,6 +60,11 @@ class Jobs:
     def restarts(self, points, **where):
         options = {"init": "random", "n_init": 2, "max_iter": 15, "callback": lambda epoch: None}
         return _bits(kmeans.fit(points, 150, **options, **where))
+
+    def lazy_arguments(self, points, **where):
+        weights, start = da.from_array(self.weights, 1500) + 0, da.from_array(self.points[:30]) + 0
+        options = {"sample_weight": weights, "init": start, "standardize": True, "max_iter": 10}
+        return _bits(kmeans.fit(points, 30, **options, **where))
 
     def sweep(self, points, **where):
         return kmeans.sweep(points, [3, 5, 8], **where).scores.to_csv()
@@ -97,7 +108,8 @@ def _trouble(fleet, choices, seconds, is_over, events):
         if event is not Fleet.add and well:
             threads.append(fleet.befall(event, *choices.choice(well), choices.choice(HALTS)))
             events[event.__name__] += 1
-        if not fleet.count() or (event is Fleet.add and fleet.count() < MOST_WORKERS):
+        brings_one = event in (Fleet.add, Fleet.kill_in_a_move)
+        if not fleet.count() or (brings_one and fleet.count() < MOST_WORKERS):
             fleet.add(choices.randint(1, 2))
             events["add"] += 1
     is_over.wait()
@@ -126,7 +138,8 @@ def soak(n_jobs, seed):
         expected = {name: getattr(jobs, name)(jobs.points) for name in Jobs.NAMES}
         with workers(0) as client, closing(Fleet(client)) as fleet:
             for number in range(n_jobs):
-                choices, name = random.Random(f"{seed}/{number}"), Jobs.NAMES[number % 8]
+                choices = random.Random(f"{seed}/{number}")
+                name = Jobs.NAMES[number % len(Jobs.NAMES)]
                 for _ in range(choices.randint(1, 3) - fleet.count()):
                     fleet.add(choices.randint(1, 2))
                 is_lazy, persist = choices.random() < 0.5, choices.random() < 0.8

@@ -33,7 +33,7 @@ from distributed.protocol.pickle import dumps
 from kmeans.engine import leases, masks
 from kmeans.engine.admission import Admission
 from kmeans.engine.arrays import fresh_name, is_computed
-from kmeans.engine.interface import BlocksLostError, Memory, Scheduler
+from kmeans.engine.interface import BlocksLostError, Held, Memory, Scheduler
 from kmeans.engine.watchdog import Watchdog, check_scheduler, ignore_outcome
 from kmeans.kernels import gpu
 from kmeans.kernels.arrays import DeviceArray, is_cupy, to_host
@@ -64,7 +64,6 @@ class Cluster(Scheduler):
         self._admission = Admission(client, watchdog.roster)
         # Elsewhere a firewall may stand between client and workers, so the client's setting holds.
         self._direct = True if isinstance(client.cluster, distributed.LocalCluster) else None
-        self._spans: dict[str, Any] = {}
         self._begin()
         if self._admission.knows_nobody:
             self._wait(watchdog.look)
@@ -167,16 +166,14 @@ class Cluster(Scheduler):
         chunks = [array.dask[array.name, i, 0] for i in range(array.numblocks[0])]
         if not all(isinstance(chunk, Future) and chunk.client is self.client for chunk in chunks):
             return None
-        self._wait(partial(_settled, chunks))
+        self._wait(partial(_settled, chunks), keys=[chunk.key for chunk in chunks])
         return [Future(chunk.key, self.client) for chunk in chunks]
 
-    def hold(self, graph: Mapping[Any, Any], keys: list[Any], pins: Mapping[Any, str]) -> list[Any]:
+    def hold(self, graph: Mapping[Any, Any], keys: list[Any], pins: Mapping[Any, str]) -> Held:
         if confinement := self._roster.confinement():
             self._confinements.add(frozenset(confinement))
-        return self._submit(graph, keys, pins)
-
-    def settle(self, blocks: Sequence[Any], owners: Collection[str] = ()) -> None:
-        self._watching(owners, is_free=not owners)(partial(_settled, blocks))
+        blocks, wait = self._submit(graph, keys, pins)
+        return blocks, partial(wait, partial(_settled, blocks))
 
     def send(self, block: DeviceArray, owner: str) -> Any:
         # The owner may have no GPU, and would then never finish receiving a CuPy array.
@@ -212,8 +209,7 @@ class Cluster(Scheduler):
     def start(
         self, graph: Mapping[Any, Any], keys: list[Any], pins: Mapping[Any, str]
     ) -> Callable[[], list[Any]]:
-        futures = self._submit(graph, keys, pins)
-        wait = self._watching(pins.values(), is_free=len(pins) < len(graph))
+        futures, wait = self._submit(graph, keys, pins)
         self._running += futures
 
         async def gather() -> Any:
@@ -233,7 +229,7 @@ class Cluster(Scheduler):
         return results
 
     def results(self, graph: Mapping[Any, Any], keys: list[Any]) -> Generator[Any]:
-        futures, wait = self._submit(graph, keys, {}), self._watching((), is_free=True)
+        futures, wait = self._submit(graph, keys, {})
         try:
             for future in futures:
                 yield wait(partial(self._gathered, [future]))[0]
@@ -252,15 +248,20 @@ class Cluster(Scheduler):
 
     @contextmanager
     def span(self, name: str) -> Iterator[None]:
-        if name not in self._spans:  # the scheduler never forgets a span
-            with distributed.span(name):
-                self._spans[name] = dask.get_annotations()["span"]
-        with dask.annotate(span=self._spans[name]):
+        # The scheduler never forgets a span, so all jobs share one of each name.
+        outer = dask.get_annotations().get("span", {"name": (), "ids": ()})
+        own = "/".join([*outer["ids"][-1:], name])
+        with dask.annotate(span={"name": (*outer["name"], name), "ids": (*outer["ids"], own)}):
             yield
 
-    def _submit(self, graph: Mapping[Any, Any], keys: list[Any], pins: Mapping[Any, str]) -> Any:
+    def _submit(
+        self, graph: Mapping[Any, Any], keys: list[Any], pins: Mapping[Any, str]
+    ) -> tuple[list[Future], Callable[[Any], Any]]:
+        """The futures of `keys`, and the way to wait for them."""
         confinement = self._roster.confinement()
+        needed = set(pins.values())
         if confinement and len(pins) < len(graph):
+            needed.update(confinement)
             graph, keys = _renamed(graph, keys, pins, sorted(confinement))
         workers = partial(_pin, pins, confinement) if pins else confinement
         with dask.annotate(
@@ -269,12 +270,9 @@ class Cluster(Scheduler):
             if not isinstance(graph, HighLevelGraph):
                 # As a layer, the graph is not hashed, which would take longer than sending it.
                 graph = HighLevelGraph.from_collections(fresh_name("pass"), graph)
-            return list(self.client.get(graph, keys, sync=False))
-
-    def _watching(self, pinned: Iterable[str], is_free: bool) -> Callable[[Any], Any]:
-        """A way to wait for the tasks just submitted, of which some may be free of pins."""
-        needed = {*pinned, *(self._roster.confinement() if is_free else ())}
-        return partial(self._wait, needed=needed, used=set(self._roster.threads if is_free else ()))
+            futures = list(self.client.get(graph, keys, sync=False))
+        used = set(self._roster.threads)  # any of them may hold what a task needs
+        return futures, partial(self._wait, needed=needed, used=used, keys=keys)
 
     async def _gathered(self, futures: list[Future]) -> Any:
         await _settled(futures)

@@ -68,9 +68,10 @@ class Holding:
             (array,) = dask.optimize(
                 array if len(lacking) == len(self._sizes) else array.blocks[lacking]
             )
-            held = self._scheduler.hold(array.dask, [key for (key,) in array.__dask_keys__()], {})
+            keys = [key for (key,) in array.__dask_keys__()]
+            held, wait = self._scheduler.hold(array.dask, keys, {})
             self._pieces += map(Piece, (self._spans[index] for index in lacking), held)
-            self._scheduler.settle(held)
+            wait()
             self._locate()
         return [pieces[0].holder if pieces else None for pieces in self._containing()]
 
@@ -94,12 +95,11 @@ class Holding:
             else:  # one at a time: the scheduler relays each, and must not have to hold them all
                 sent = self._scheduler.send(self._source[span.start : span.stop], owner)
                 self._pieces.append(chosen.setdefault(span, Piece(span, sent, owner)))
-        held = self._scheduler.hold(*moves) if moved else []
+        held, wait = self._scheduler.hold(*moves) if moved else ([], lambda: None)
         for (span, owner), block in zip(moved, held, strict=True):
             self._pieces.append(chosen.setdefault(span, Piece(span, block, owner)))
         self._keep(chosen.values())  # first, so that each other piece is freed once it has moved
-        if moved:
-            self._scheduler.settle(held, set(moves.pins.values()))
+        wait()
         return [chosen[span].view(span) for span in self._spans]
 
     def streamed(self) -> da.Array | None:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 import dask.array as da
 import dask.config
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from distributed import Client
 
 THIS_PROCESS = "this process"
+
+Held: TypeAlias = tuple[list[Any], Callable[[], Any]]  # blocks, and a wait until they are computed
 
 
 class BlocksLostError(RuntimeError):
@@ -91,11 +93,8 @@ class Scheduler(Protocol):
     def held(self, array: da.Array) -> list[Any] | None:
         """The chunks of `array`, if it is persisted on these workers."""
 
-    def hold(self, graph: Mapping[Any, Any], keys: list[Any], pins: Mapping[Any, str]) -> list[Any]:
+    def hold(self, graph: Mapping[Any, Any], keys: list[Any], pins: Mapping[Any, str]) -> Held:
         """Begin to compute `keys`, as blocks."""
-
-    def settle(self, blocks: Sequence[Any], owners: Collection[str] = ()) -> None:
-        """Wait until `blocks` are computed. If they were pinned, `owners` are the workers."""
 
     def send(self, block: DeviceArray, owner: str) -> Any:
         """Hold an array that is in this process's memory."""

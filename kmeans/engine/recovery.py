@@ -61,12 +61,12 @@ def gathered(
     return despite_losses(scheduler, attempt, taken)
 
 
-def compute(*collections: Any) -> tuple[Any, ...]:
-    """`dask.compute`, which on a cluster does not wait for a halted worker."""
-    client: Any = getattr(dask.base.get_scheduler(), "__self__", None)
-    get: Any = None
+def compute(*collections: Any, on: Scheduler | None = None) -> tuple[Any, ...]:
+    """`dask.compute`, which never waits for a cluster in vain. By default it is Dask's choice."""
+    client: Any = on.client if on else getattr(dask.base.get_scheduler(), "__self__", None)
+    get: Any = "threads" if on else None
     if hasattr(client, "scheduler_info"):
-        get = "threads" if is_inherited(client) else partial(_get, scheduler_for(client))
+        get = "threads" if is_inherited(client) else partial(_get, on or scheduler_for(client))
     return tuple(dask.compute(*collections, scheduler=get))
 
 

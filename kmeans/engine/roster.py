@@ -10,9 +10,12 @@ from typing import Any
 
 import dask
 
+from kmeans.engine.interface import worker_timeout
+
 logger = logging.getLogger("kmeans")
 
 PAUSE_SECONDS = 5.0  # that a worker may stay idle while it is paused, or stay silent
+BUSY_SECONDS = 120.0  # that it may stay paused while it has tasks, which may be anybody's
 SILENT_SECONDS = 15.0  # without a heartbeat
 
 PAUSED, RETIRING, SILENT = "has paused for lack of memory", "is retiring", "does not answer"
@@ -72,6 +75,7 @@ class Roster:
         self.barred: dict[str, str] = {}  # until they leave, with the reason
         self.restrictions = Restrictions.annotated()
         self._halted_since: dict[str, float] = {}
+        self._paused_since: dict[str, float] = {}
         self._heard = (-math.inf, 0.0)  # the latest heartbeat, by the scheduler's clock and ours
         self._patience = 1
 
@@ -100,6 +104,8 @@ class Roster:
         """Take in the scheduler's list of `workers`, at a monotonic time."""
         was_silent = set(filter(self.is_silent, self.workers))
         self.barred = {w: reason for w, reason in self.barred.items() if w in workers}
+        paused = (w for w, worker in workers.items() if worker["status"] == "paused")
+        self._paused_since = {w: self._paused_since.get(w, now) for w in paused}
         self.workers, self.troubles = workers, self._troubles(workers, now)
         # If all seem to have halted, it may be the scheduler that has. Their grace then lies ahead.
         earlier = {} if self.is_stalled else self._halted_since
@@ -130,6 +136,7 @@ class Roster:
         # The larger the cluster, the rarer its heartbeats.
         silence = self._patience * SILENT_SECONDS * max(1, len(workers) / 1000)
         oldest = latest + (now - self._heard[1]) - silence
+        busy_seconds = min(BUSY_SECONDS, worker_timeout())
         allowed, troubles = self.restrictions.allowed(workers), {}
         for address, worker in workers.items():
             counts = worker["metrics"].get("task_counts", {})
@@ -141,7 +148,8 @@ class Roster:
             elif worker["last_seen"] < oldest:
                 troubles[address] = SILENT
             elif worker["status"] == "paused":
-                if not (is_busy and address in self.threads):  # its tasks may yet free the memory
+                may_recover = is_busy and now - self._paused_since[address] < busy_seconds
+                if not (may_recover and address in self.threads):  # its tasks may free the memory
                     troubles[address] = PAUSED
             elif worker["status"] != "running":
                 troubles[address] = "is starting" if worker["status"] == "init" else RETIRING

@@ -6,7 +6,7 @@ import math
 import os
 import sys
 import uuid
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +19,7 @@ from dask.task_spec import DataNode
 
 from kmeans.engine import leases
 from kmeans.engine.arrays import is_computed
-from kmeans.engine.interface import THIS_PROCESS, Memory, Scheduler
+from kmeans.engine.interface import THIS_PROCESS, Held, Memory, Scheduler
 from kmeans.kernels.arrays import DeviceArray
 
 if TYPE_CHECKING:
@@ -143,11 +143,8 @@ class Threads(Scheduler):
             return None
         return [DataNode(None, array.dask[array.name, i, 0]) for i in range(array.numblocks[0])]
 
-    def hold(self, graph: Mapping[Any, Any], keys: list[Any], pins: Mapping[Any, str]) -> list[Any]:
-        return [DataNode(None, block) for block in self.results(graph, keys)]
-
-    def settle(self, blocks: Sequence[Any], owners: Collection[str] = ()) -> None:
-        """They were computed at once."""
+    def hold(self, graph: Mapping[Any, Any], keys: list[Any], pins: Mapping[Any, str]) -> Held:
+        return [DataNode(None, block) for block in self.results(graph, keys)], lambda: None
 
     def send(self, block: DeviceArray, owner: str) -> Any:
         return DataNode(None, block)

@@ -12,6 +12,7 @@ import logging
 import math
 import time
 from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
 from typing import Any
 
 import dask.config
@@ -20,7 +21,8 @@ from distributed import Client, KilledWorker
 from kmeans.engine import links
 from kmeans.engine.demand import Demand
 from kmeans.engine.interface import BlocksLostError, worker_timeout
-from kmeans.engine.roster import CUT_OFF, RETIRING, SILENT, SILENT_SECONDS, Roster
+from kmeans.engine.roster import CUT_OFF, GONE, RETIRING, SILENT, SILENT_SECONDS, Roster
+from kmeans.engine.unrunnable import unrunnable
 from kmeans.wording import mention
 
 logger = logging.getLogger("kmeans")
@@ -61,14 +63,16 @@ class Watchdog:
         call: Callable[[], Awaitable[Any]],
         needed: Collection[str] = (),
         used: Collection[str] = (),
+        keys: Collection[Any] = (),
     ) -> Any:
         """The result of `call`, which is made on the event loop.
 
         It fails once a `needed` worker is lost in any way. Dask makes up for a `used` one that has
-        gone, but not for one that is still there and has halted.
+        gone, but not for one that is still there and has halted. Whoever those are, it fails
+        once the `keys` that it waits for rest on a task that no worker may run.
         """
         check_scheduler(self._client)
-        watched = self._watched(call, set(needed), set(used))
+        watched = self._watched(call, set(needed), set(used), list(keys))
         running = asyncio.run_coroutine_threadsafe(watched, self._client.loop.asyncio_loop)
         try:
             return running.result()
@@ -78,9 +82,13 @@ class Watchdog:
                 self.demand.withdraw()
             raise
 
-    async def _watched(self, call: Callable[[], Awaitable[Any]], *workers: set[str]) -> Any:
-        started = call(), self._for_workers(*workers), self._for_scheduler(), self._for_links()
-        tasks = list(map(asyncio.ensure_future, started))
+    async def _watched(
+        self, call: Callable[[], Awaitable[Any]], needed: set[str], used: set[str], keys: list[Any]
+    ) -> Any:
+        watches = [self._for_workers(needed, used), self._for_scheduler(), self._for_links()]
+        if keys:
+            watches.append(self._for_tasks(keys))
+        tasks = list(map(asyncio.ensure_future, [call(), *watches]))
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             if (first := min(done, key=tasks.index)).cancelled():
@@ -132,6 +140,29 @@ class Watchdog:
                 f"kmeans.worker-timeout){f', and {fates}' if fates else ''}. "
                 "Start one and " + _HOW_TO_RESUME
             )
+
+    async def _for_tasks(self, keys: list[Any]) -> None:
+        runnable_at, has_warned = time.monotonic(), False
+        while True:
+            await asyncio.sleep(4 * self.interval)
+            task = None
+            if not self.roster.is_stalled:  # that has a time limit of its own
+                with suppress(ValueError):  # this scheduler blocks `run_function`
+                    task = await self._client.run_on_scheduler(unrunnable, keys)
+            if task is None:
+                runnable_at = time.monotonic()
+                continue
+            cause = f"The task {task.name} needs {task.needs}, which no worker offers"
+            if task.is_orphaned:
+                raise BlocksLostError(f"{task.name} can run only on {task.needs}, which {GONE}")
+            if time.monotonic() > runnable_at + self._timeout:
+                raise TimeoutError(
+                    f"{cause}, and none has joined in {self._timeout:g} s (the Dask setting "
+                    "kmeans.worker-timeout). Start one and " + _HOW_TO_RESUME
+                )
+            if not has_warned:
+                has_warned = True
+                logger.warning("%s. Waiting up to %g s for one that does.", cause, self._timeout)
 
     async def _for_links(self) -> None:
         roster, broken = self.roster, list[tuple[str, str]]()

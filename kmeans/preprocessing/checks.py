@@ -13,6 +13,7 @@ import numpy as np
 from dask.utils import format_bytes
 
 from kmeans.engine.interface import Scheduler
+from kmeans.engine.recovery import compute
 from kmeans.kernels import gpu
 from kmeans.kernels.arrays import DeviceArray, to_host, working_dtype
 from kmeans.kernels.devices import Device
@@ -113,7 +114,7 @@ def centroids(
             subject + f" has shape {array.shape}. Give it shape {shape}: "
             "a row for each of the k clusters, with the points' columns."
         )
-    array = to_host(array.compute() if isinstance(array, da.Array) else array)
+    array = to_host(compute(array)[0] if isinstance(array, da.Array) else array)
     with np.errstate(over="ignore"):
         start: np.ndarray = np.array(array, dtype, order="C")
     for row, column in np.argwhere(~np.isfinite(start) | np.ma.getmaskarray(array))[:1]:
@@ -313,7 +314,8 @@ def are_numbered(names: Sequence[str]) -> bool:
 
 def _in_order_of(columns: Sequence[str] | None, start: Points, subject: Message) -> DeviceArray:
     """The rows of `start`, with columns matched by name unless one side only numbers them."""
-    names, rows = start.columns, start.chunked.compute() if start.values is None else start.values
+    names = start.columns
+    rows = compute(start.chunked)[0] if start.values is None else start.values
     if not (names and columns):
         return rows
     if sorted(names) == sorted(columns):

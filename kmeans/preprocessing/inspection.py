@@ -18,7 +18,7 @@ from dask.task_spec import TaskRef
 
 from kmeans.engine.arrays import fresh_name, row_count, views
 from kmeans.engine.interface import Scheduler
-from kmeans.engine.recovery import gathered
+from kmeans.engine.recovery import compute, gathered
 from kmeans.engine.reduction import FAN_IN, Graph, combine
 from kmeans.engine.schedulers import threads_here
 from kmeans.kernels.arrays import DeviceArray, to_host
@@ -74,7 +74,7 @@ class Inspection:
         """`rows` are in chunks of whole rows, whose sizes must be known if there are `weights`."""
         if not isinstance(rows, da.Array):
             if isinstance(weights, da.Array):
-                weights = weights.compute(scheduler=scheduler.client or "threads")
+                (weights,) = compute(weights, on=scheduler)
             if not isinstance(rows, np.ndarray):
                 return self.of_chunk(rows, weights)
 

@@ -62,7 +62,7 @@ class GeoTiff(StripWriter):
                     tiff.write_colormap(1, dict(enumerate(distinct_colours(k).tolist())))
                 for window in _whole_tiles(labels):
                     tiff.write(
-                        labels[window].astype(dtype).compute(),
+                        labels[window].astype(dtype).compute(scheduler="synchronous"),
                         1,
                         window=Window.from_slices(*window),
                     )

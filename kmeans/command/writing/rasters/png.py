@@ -47,7 +47,7 @@ class Png(StripWriter):
         palette = np.zeros((k + 1, 4), np.uint8)  # the last, for skipped pixels, is transparent
         palette[:k, :3], palette[:k, 3] = distinct_colours(k) if colours is None else colours, 255
         lazy = as_picture(results["cluster"], points, "png").data
-        labels = (lazy % (k + 1)).astype(np.min_scalar_type(k)).compute()
+        labels = (lazy % (k + 1)).astype(np.min_scalar_type(k)).compute(scheduler="synchronous")
         palette = palette if labels.max() == k else palette[:k, :3]
         if len(palette) > 256:
             image = Image.fromarray(palette[labels])
