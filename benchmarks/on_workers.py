@@ -69,12 +69,10 @@ def overhead(options):
 
 def _seeding_share(points, start):
     """The scheduler runs in the client's process here, so its time counts too."""
-    clocks = []
-    for init, effort in ("auto", 0.01), (start, 1), ("auto", 1):  # the first loads the kernels
+    for _ in range(2):  # the first loads the kernels
         began = time.perf_counter(), time.process_time()
-        kmeans.fit(points, len(start), init=init, effort=effort, max_iter=1, progress=False)
-        clocks.append((time.perf_counter() - began[0], time.process_time() - began[1]))
-    wall, cpu = np.subtract(clocks[2], clocks[1])
+        kmeans.fit(points, len(start), progress=False)
+    wall, cpu = time.perf_counter() - began[0], time.process_time() - began[1]
     return f"{cpu / wall:.0%} of {wall:.2g} s"
 
 
@@ -84,6 +82,6 @@ def _seeding_shares(layout):
 
 
 def seeding(options):
-    """The client's CPU time, as a share of the time that the default seeding takes."""
+    """The client's CPU time, as a share of the time that the default call takes."""
     rows = ((layout, *isolated(_seeding_shares, layout)) for layout in list(LAYOUTS)[1:])
-    table("The client's share of seeding", ["", *JOBS], rows)
+    table("The client's share of the default call", ["", *JOBS], rows)

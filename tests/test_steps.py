@@ -1,6 +1,7 @@
 """The start by steps: its quality, its cost, its checkpoints, and its bits on any layout."""
 
 import shutil
+import tracemalloc
 from pathlib import Path
 
 import dask
@@ -16,6 +17,7 @@ from kmeans.engine import layout
 from kmeans.engine.cluster import Cluster
 from kmeans.engine.interface import Memory
 from kmeans.engine.steering import Steering
+from kmeans.kernels.arrays import picked
 from kmeans.kernels.cpu.backend import CpuKernels
 from kmeans.kernels.exact.randomness import Stream
 from kmeans.monitoring.progress import Log
@@ -281,6 +283,16 @@ def test_auto_stops_only_large_fits_from_the_default_start():
     for rows, options in (points[:3000], {}), (points, {"init": "random", "max_iter": 9}):
         fits = (kmeans.fit(rows, 128, tol=tol, **options) for tol in ("auto", 1e-4))
         assert reference.bits(next(fits)) == reference.bits(next(fits))
+
+
+def test_picking_a_batch_copies_no_other_rows():
+    unaligned = np.frombuffer(b" " + POINTS.tobytes(), POINTS.dtype, offset=1).reshape(8000, -1)
+    tracemalloc.start()
+    rows = picked(unaligned, np.array([7, 3], np.int32))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert np.array_equal(rows, POINTS[[7, 3]])
+    assert peak < POINTS.nbytes / 10
 
 
 def test_a_cycle_has_each_row_as_often_as_its_mass_says():

@@ -76,7 +76,9 @@ def to_host(array: DeviceArray) -> np.ndarray:
 
 def picked(rows: DeviceArray, numbers: DeviceArray) -> DeviceArray:
     """The `rows` of these `numbers`. NumPy's indexing is several times slower on short rows."""
-    return rows.take(numbers, 0) if isinstance(rows, np.ndarray) else rows[numbers]
+    # `take` would first copy all of an unaligned array, which a worker may have been sent.
+    is_plain = isinstance(rows, np.ndarray) and rows.flags.aligned and rows.flags.c_contiguous
+    return rows.take(numbers, 0) if is_plain else rows[numbers]
 
 
 def finished(array: DeviceArray) -> DeviceArray:

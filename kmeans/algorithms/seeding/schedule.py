@@ -12,6 +12,7 @@ STEPS_A_ROUND = 2
 
 _GROWTH, _GROWING_RATE = 1.5, 0.25
 _PASSES, _CHEAP_PASSES = 3.0, 5.5  # over the sample; those in cells or of sparse rows are cheap
+_FEW_ROWS = 32  # for each cluster; on fewer, further passes only fit their noise
 _LEAST_WORK = 2**31  # multiply-adds, which allow a small job more passes
 _MOST_DRAWS = 3000  # rows for each cluster; more teach it next to nothing
 _LEAST_ROUNDS = 6
@@ -56,7 +57,8 @@ class Schedule:
 
     def rounds(self) -> list[Round]:
         """Grow from one cluster to k, and then let those settle."""
-        passes = _CHEAP_PASSES if self.n_probes or self.width < self.d else _PASSES
+        are_cheap = self.n_probes or self.width < self.d
+        passes = _CHEAP_PASSES if are_cheap and self.n >= _FEW_ROWS * self.k else _PASSES
         passes = max(passes, _LEAST_WORK / pass_work(self.n, self.k, self.width))
         draws = self.effort * min(passes * self.n / self.k, _MOST_DRAWS)
         rows_each = min(math.sqrt(draws / _STEPS_A_DRAW), _MOST_DRAWN * self.n / self.k)
