@@ -7,7 +7,7 @@ import pandas as pd
 import sklearn.cluster
 
 import kmeans
-from benchmarks.measuring import in_turns, isolated, sse, table, timed
+from benchmarks.measuring import in_turns, isolated, table, timed
 from benchmarks.workloads import WORKLOADS, Generated
 
 K, BATCH, CALLS = 100, 1024, 100
@@ -57,14 +57,6 @@ def _milliseconds(prepare, cases):
         yield case, 1e3 * ours / CALLS, 1e3 * theirs / CALLS, f"{theirs / ours:.1f}×"
 
 
-def _mini_batch_fit(name, workload):
-    """The mean seconds and SSE of five seeds."""
-    points, kind = workload.load(), MODULES[name].MiniBatchKMeans
-    kind(K).fit(points[:30_000])
-    runs = [timed(partial(kind(K, random_state=seed).fit, points), 0.5) for seed in range(5)]
-    return np.mean([(time, sse(points, fit.cluster_centers_)) for time, fit in runs], axis=0)
-
-
 def _update(workload):
     points = workload.load()
     model = kmeans.fit(points[::10], K, effort=0, progress=False)
@@ -73,17 +65,10 @@ def _update(workload):
 
 
 def serving(options):
-    """Small predictions, MiniBatchKMeans, partial_fit and update, with k=100."""
-
-    def fits():
-        for title, workload in REAL.items():
-            ours, theirs = (isolated(_mini_batch_fit, name, workload) for name in MODULES)
-            lead, error = theirs[0] / ours[0], ours[1] / theirs[1] - 1
-            yield title, ours[0], theirs[0], f"{lead:.1f}×", f"{error:+.2%}"
+    """Small predictions, partial_fit and update, with k=100."""
 
     header = ["", *MODULES, "lead"]
     table("predict at d=384: ms a call", header, _milliseconds(_predicting, REQUESTS))
     table("partial_fit: ms for 1,024 rows", header, _milliseconds(_taking_batches, REAL))
-    table("MiniBatchKMeans.fit: seconds", [*header, "SSE beside theirs"], fits())
     updates = ((title, *isolated(_update, workload)) for title, workload in REAL.items())
     table("update on all the rows: seconds", ["", "update", "predict", "ratio"], updates)
