@@ -18,7 +18,7 @@ from kmeans.kernels.arrays import DeviceArray
 from kmeans.kernels.gpu import fma_screen
 from kmeans.kernels.gpu.divided import stored, unit_for
 from kmeans.kernels.gpu.launch import PARTIAL_SUMS, kernel, paced
-from kmeans.kernels.gpu.measures import require_sound_measures, to_all
+from kmeans.kernels.gpu.samples import GpuSamples
 from kmeans.kernels.gpu.search import slab_size
 from kmeans.kernels.gpu.self_test import require_sound_screens
 from kmeans.kernels.gpu.slab import Queue
@@ -29,7 +29,6 @@ from kmeans.kernels.gpu.verdict import require
 from kmeans.kernels.interface import Block
 
 MOST_INSERTED = 64  # ranks; more are quicker to sort
-SORTED_DISTANCES = 2**24  # at once
 RANKS_A_SPAN = 2
 CENTROIDS_A_RANK = 32  # with fewer, the lists would often overflow, and save little
 
@@ -75,12 +74,11 @@ def ranked(block: Block, targets: Targets, screens: Sequence[TensorScreen], n: i
 
 
 def _sorted(block: Block, exact: DeviceArray, n: int) -> Ranks:
-    require_sound_measures(block.rows.dtype)
-    (labels, squares), k = _empty(block, n), len(exact)
-    for start, stop in paced(block.slabs(max(1, SORTED_DISTANCES // k))):
-        slab = to_all(block.rows[start:stop], exact, cupy.empty((stop - start, k), np.float64))
-        labels[start:stop] = order = cupy.argsort(slab, axis=1)[:, :n]  # CuPy's sort is stable
-        squares[start:stop] = cupy.take_along_axis(slab, order, 1)
+    labels, squares = _empty(block, n)
+    for span, slab in GpuSamples().distances(block.rows, exact):
+        block.raise_if_cancelled()
+        labels[span] = order = cupy.argsort(slab, axis=1)[:, :n]  # CuPy's sort is stable
+        squares[span] = cupy.take_along_axis(slab, order, 1)
     return labels, squares
 
 
