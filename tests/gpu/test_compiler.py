@@ -1,6 +1,5 @@
 """NVRTC compiles every kernel, and keeps the arithmetic as written, which no emulator can see."""
 
-import ctypes
 import re
 import sys
 from itertools import cycle, product, starmap
@@ -9,7 +8,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from kmeans.kernels.gpu import compiler, nvrtc
+from kmeans.kernels.gpu import compiler
 from tests.reference import STORAGE_DTYPES
 
 FLOAT32 = compiler.reading(np.dtype(np.float32))
@@ -118,14 +117,3 @@ def test_an_unknown_architecture_is_named():
 def test_a_missing_nvrtc_names_its_extra():
     with pytest.raises(RuntimeError, match=r"(?s)need NVRTC 99.*cuda99 extra"):
         compiler.compile_kernels(FLOAT32, "sm_75", cuda=99)
-
-
-def test_a_newer_nvrtc_beside_the_one_asked_for_is_not_loaded(tmp_path, monkeypatch):
-    (tmp_path / "nvidia/cu13/lib").mkdir(parents=True)
-    (tmp_path / "nvidia/cu13/lib/libnvrtc.so.13").write_text("no library")
-    monkeypatch.syspath_prepend(tmp_path)
-    major, minor = ctypes.c_int(), ctypes.c_int()
-    nvrtc.library.__wrapped__(12).nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
-    assert major.value == 12
-    with pytest.raises(RuntimeError, match="cu13/lib"):
-        nvrtc.library.__wrapped__(13)

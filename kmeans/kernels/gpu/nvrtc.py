@@ -6,10 +6,8 @@ NVIDIA's own bindings load the newest NVRTC that is installed, whose code the dr
 from __future__ import annotations
 
 import ctypes
-import sys
 from collections.abc import Mapping, Sequence
 from functools import cache
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from kmeans.wording import mention
@@ -58,12 +56,13 @@ def version(major: int) -> tuple[int, int]:
 
 @cache
 def library(major: int) -> ctypes.CDLL:
-    """The NVRTC of CUDA `major`: from NVIDIA's wheel, or else wherever the system finds it."""
-    name = f"libnvrtc.so.{major}"
-    in_wheels = (path for folder in sys.path for path in Path(folder).glob(f"nvidia/*/lib/{name}"))
+    """The NVRTC of CUDA `major`, found as CuPy finds it."""
+    from cuda import pathfinder
+
     try:
-        return ctypes.CDLL(str(next(in_wheels, name)))
-    except OSError as error:
+        pathfinder.load_nvidia_dynamic_lib("nvrtc")  # and the builtins, which it would not find
+        return ctypes.CDLL(f"libnvrtc.so.{major}")
+    except (OSError, pathfinder.DynamicLibNotFoundError) as error:
         raise RuntimeError(
             f"The GPU kernels need NVRTC {major}: {error}\n"
             f"Install dask-kmeans with its cuda{major} extra, " + mention("or use {device='cpu'}.")
