@@ -127,6 +127,14 @@ def test_prepared_rows_and_a_models_methods_match_the_dense_ones(options, dtype)
     assert_same_fit(model.update(matrix[:700]), expected.update(dense[:700]))
 
 
+@pytest.mark.parametrize("n", [3, 40, 299, 300])
+def test_many_ranks_with_near_ties_are_those_of_the_dense_rows(n):
+    rng = np.random.default_rng(0)
+    rows, centroids = (0.1 * rng.integers(-9, 3, (size, 12)).clip(0) for size in (50, 300))
+    model = kmeans.Model.from_centroids(centroids)
+    assert_array_equal(model.nearest(scipy.sparse.csr_array(rows), n)[0], model.nearest(rows, n)[0])
+
+
 def test_repeated_cells_add_up_and_the_matrix_is_left_alone():
     matrix = scipy.sparse.csr_array(([1.0, 2, 4, 8], [2, 0, 2, 1], [0, 3, 3, 4]), (3, 3))
     assert kmeans.fit(matrix, 1).centroids.tolist() == [[2 / 3, 8 / 3, 5 / 3]]

@@ -26,6 +26,7 @@ SMALL_ROWS = 2**12
 
 _FEW_ROWS, _SMALL_WORK = 128, 2**30  # multiply-adds: what a trip through the scheduler would cost
 _SPILLS, _PAUSES = 0.6, 0.8  # Dask's shares of a worker's limit: for what it holds, and in all
+_AMPLE_ROWS = 2**15  # the search of so many outweighs the packing of any number of centroids
 _NEGLIGIBLE = 1 / 16  # of that limit
 _BLOCKS_IN_USE = 8  # a thread's room, in blocks: half for hints, and half for copies on their way
 _LEAST_SENT_BYTES = 2**20
@@ -142,7 +143,7 @@ def is_small(rows: DeviceArray, k: int) -> bool:
 
 def least_rows(k: int) -> int:
     """Every visit handles all k centroids, which a block must have the rows to outweigh."""
-    return max(MIN_BLOCK_ROWS, 2 * k)
+    return max(MIN_BLOCK_ROWS, min(2 * k, _AMPLE_ROWS))
 
 
 def share_bytes(memory_limit: float, on_gpu: bool) -> float:

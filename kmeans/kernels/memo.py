@@ -5,32 +5,39 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, MutableMapping
 from typing import Any, TypeVar
 
 import numpy as np
 
 Made = TypeVar("Made")
 
-_memos: dict[int, dict[Hashable, Any]] = {}
+_ABSENT: Any = object()
+_memos: dict[tuple[int, bool], MutableMapping[Hashable, Any]] = {}
 _locks: dict[Hashable, threading.Lock] = {}  # of what is being made
 os.register_at_fork(after_in_child=_locks.clear)  # their holders are not in the child
 
 
-def remembered(centroids: np.ndarray, key: Hashable, make: Callable[[], Made]) -> Made:
+def remembered(
+    centroids: np.ndarray, key: Hashable, make: Callable[[], Made], weakly: bool = False
+) -> Made:
     """What `make` returns, which must hold no view of the `centroids`, or they would never go.
 
     Only read-only centroids are known again. Threads that come together wait for one to make it.
+    What is remembered `weakly` goes with its last user, and so may be large and may hold a view.
     """
     if centroids.flags.writeable:
         return make()
-    if key not in (memo := _memos.setdefault(id(centroids), {})):
-        with _locks.setdefault((id(centroids), key), threading.Lock()):
+    if (name := (id(centroids), weakly)) not in _memos:
+        weakref.finalize(centroids, _memos.pop, name, None)
+        _memos.setdefault(name, weakref.WeakValueDictionary() if weakly else {})
+    memo = _memos[name]
+    made: Made = memo.get(key, _ABSENT)
+    if made is _ABSENT:
+        with _locks.setdefault((name, key), threading.Lock()):
             try:
-                if key not in memo:
-                    weakref.finalize(centroids, _memos.pop, id(centroids), None)
-                    memo[key] = make()
+                if (made := memo.get(key, _ABSENT)) is _ABSENT:
+                    made = memo[key] = make()
             finally:
-                _locks.pop((id(centroids), key), None)
-    made: Made = memo[key]
+                _locks.pop((name, key), None)
     return made

@@ -53,9 +53,7 @@ class CpuKernels:
     nearest = staticmethod(outliers.nearest)
 
     def distances(self, block: Block, centroids: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        result, centroids = aligned_empty(labels.shape, np.float64), np.ascontiguousarray(centroids)
-        distance.distances(Rows.of(block.rows), Rows.of(centroids), labels, result)
-        return result
+        return distance.to_own(block.rows, centroids, labels)
 
     def all_distances(self, block: Block, centroids: np.ndarray) -> np.ndarray:
         centroids = distance.pad_columns(centroids)

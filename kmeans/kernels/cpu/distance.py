@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from kmeans.kernels.arrays import aligned_empty
 from kmeans.kernels.compiling import called, inlined, kernel
 from kmeans.kernels.cpu.rows import Rows, prefetch, read
 from kmeans.kernels.cpu.simd import LANES, fma, lane_sum, load, padded, splat
@@ -79,6 +80,13 @@ def all_distances(rows: Rows, centroids: np.ndarray, out: np.ndarray) -> None:
                     to_e = _add_squares(to_e, values - load(centroids, (e, column)))
                 out[row, a], out[row, b] = lane_sum(to_a), lane_sum(to_b)
                 out[row, c], out[row, e] = lane_sum(to_c), lane_sum(to_e)
+
+
+def to_own(rows: np.ndarray, centroids: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The canonical distance from each row to the centroid of its label."""
+    result = aligned_empty(labels.shape, np.float64)
+    distances(Rows.of(rows), Rows.of(np.ascontiguousarray(centroids)), labels, result)
+    return result
 
 
 def paired_distances(rows: np.ndarray, others: np.ndarray) -> np.ndarray:

@@ -6,7 +6,9 @@ No choice here changes a label. docs/contributing/kernels.md has the time that e
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -22,6 +24,7 @@ from kmeans.kernels.cpu.simd import LANES, padded
 from kmeans.kernels.cpu.target import INSTRUCTION_SET
 from kmeans.kernels.cpu.tile import Tile
 from kmeans.kernels.interface import BOUNDS_SHARE, Block
+from kmeans.kernels.memo import Made, remembered
 
 LEAST_BOUNDS = 4 * LANES  # bytes a row: one vector
 
@@ -55,7 +58,7 @@ class GroupSearch:
         self._tries_gaps = _LARGE_K <= len(centroids) <= n // _LEAST_ROWS_PER_GAP
         # With neither bounds nor gaps nothing is pruned, and sorting by length is quicker.
         by_length = not (is_kept or self._tries_gaps) and n < _ROWS_PER_GAP * len(centroids)
-        self.grouping = Grouping.of(centroids, frame, int(budget) // 4 // LANES * LANES, by_length)
+        self.grouping = _grouping(centroids, frame, int(budget) // 4 // LANES * LANES, by_length)
         self.bounds = Bounds.unknown(n, padded(self.grouping.n_groups) if is_kept else 0)
         self.screens = screens_for(*centroids.shape)  # those that pay, in the order of their use
         self.screened = 1.0  # the share of all distances, in the last search
@@ -74,7 +77,7 @@ class GroupSearch:
             self.bounds = self.bounds.with_new_labels()
             if self._nearness_fails(block, packed):
                 n_groups = self.grouping.n_groups
-                self.grouping = Grouping.of(centroids, frame, n_groups, by_length=True)
+                self.grouping = _grouping(centroids, frame, n_groups, by_length=True)
                 self.bounds.lower[:] = 0
                 packed = self._packed(n, centroids, frame, shifts)
 
@@ -97,11 +100,8 @@ class GroupSearch:
         shifts = np.zeros(k, np.float32) if shifts is None else shifts
         packed = _Packed(centroids, frame, self.grouping, Motion.of(shifts, self.grouping))
         if n >= _ROWS_PER_GAP * k or (is_first and self._gaps_would_prune(packed)):
-            # With the centroids as the rows, the lower bounds that come out are the gaps.
-            gaps = Bounds.unknown(k, padded(self.grouping.n_groups))
-            packed.search(centroids, gaps, self.screens[-1])
-            gaps.lower[gaps.labels != np.arange(k)] = 0  # those leave out an equal centroid
-            packed.motion = packed.motion._replace(gaps=gaps.lower)
+            gaps = packed.shared("gaps", partial(packed.gaps, self.screens[-1]))
+            packed.motion = packed.motion._replace(gaps=gaps)
         return packed
 
     def _gaps_would_prune(self, packed: _Packed) -> bool:
@@ -159,18 +159,49 @@ class _Packed:
     frame: Frame
     grouping: Grouping
     motion: Motion
-    by_screen: dict[int, tuple[Panels, Tile]] = field(default_factory=dict)
+    by_screen: dict[int, tuple[_SharedPanels, Tile]] = field(default_factory=dict)
+
+    def shared(self, name: Hashable, make: Callable[[], Made]) -> Made:
+        """What `make` returns. Threads that search many centroids at once share one copy."""
+        if len(self.centroids) < _LARGE_K:
+            return make()
+        key = name, id(self.grouping.members), self.frame.scale
+        return remembered(self.centroids, key, make, weakly=True)
+
+    def gaps(self, screen: int) -> np.ndarray:
+        """With the centroids as the rows, the lower bounds that come out are the gaps."""
+        k = len(self.centroids)
+        found = Bounds.unknown(k, padded(self.grouping.n_groups))
+        self.search(self.centroids, found, screen)
+        found.lower[found.labels != np.arange(k)] = 0  # those leave out an equal centroid
+        return found.lower
 
     def search(
         self, rows: np.ndarray, bounds: Bounds, screen: int, again: bool = False
     ) -> tuple[int, int]:
         """Run the kernel. Searching `again` takes bounds that already allow for the motion."""
         if screen not in self.by_screen:
-            panels = Panels.of(self.centroids, self.frame, self.grouping, screen)
-            self.by_screen[screen] = panels, Tile.empty(panels)
-        panels, tile = self.by_screen[screen]
+            pack = partial(Panels.of, self.centroids, self.frame, self.grouping, screen)
+            shared = self.shared(screen, lambda: _SharedPanels(pack()))
+            self.by_screen[screen] = shared, Tile.empty(shared.panels)
+        shared, tile = self.by_screen[screen]
         motion = self.motion.ended() if again else self.motion
-        return group_kernel.search(Rows.of(rows), panels, motion, bounds, tile)
+        return group_kernel.search(Rows.of(rows), shared.panels, motion, bounds, tile)
+
+
+@dataclass
+class _SharedPanels:
+    """A tuple cannot be remembered weakly."""
+
+    panels: Panels
+
+
+def _grouping(centroids: np.ndarray, frame: Frame, max_groups: int, by_length: bool) -> Grouping:
+    """Among many centroids, the same for all blocks, which can then share the panels too."""
+    group = partial(Grouping.of, centroids, frame, max_groups, by_length)
+    if len(centroids) < _LARGE_K:
+        return group()
+    return remembered(centroids, ("grouping", max_groups, by_length), group)
 
 
 def _share_within_reach(gaps: np.ndarray) -> float:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kmeans.kernels.cpu import assignment, ranking
+from kmeans.kernels.cpu import assignment, movers, ranking
 from kmeans.kernels.exact.screen import some_of
 from kmeans.kernels.interface import Assignment, Block
 
@@ -33,7 +33,7 @@ class ClippedAssignment(Assignment):
 
 def assign(block: Block, centroids: np.ndarray, hint: Assignment | None) -> Assignment:
     if not (box := _box(block, centroids)):
-        return assignment.assign(block, centroids, hint)
+        return movers.assign(block, centroids, hint)
     earlier = hint.clipped if isinstance(hint, ClippedAssignment) and hint.box == box else None
     clipped = assignment.assign(*_clipped(block, centroids, box), earlier)
     labels = clipped.labels.copy()

@@ -44,12 +44,17 @@ class Ranks(NamedTuple):
     squares: np.ndarray  # (rows, n) canonical distances
 
 
+def are_many(n: int, k: int) -> bool:
+    """Whether sorting k distances is quicker than putting each among the `n` nearest."""
+    return n * n > _SORTING_COST * k
+
+
 def nearest(block: Block, centroids: np.ndarray, n: int) -> Ranks:
     """See `kmeans.kernels.interface.Kernels.nearest`."""
     centroids, shape = np.ascontiguousarray(centroids), (len(block.rows), n)
     (k, d), targets = centroids.shape, Rows.of(centroids)
     ranks = Ranks(np.empty(shape, np.int32), np.empty(shape))
-    if n * n > _SORTING_COST * k:
+    if are_many(n, k):
         return _sorted(block, centroids, ranks)
     if k <= 2 * n or block.rows.size * k < _LEAST_SCREENED:
         for start, stop in block.slabs(_SLAB_ROWS):

@@ -13,6 +13,7 @@ themselves. Each operation that underflows is off by at most 2**-1075, which t c
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,15 +21,16 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from kmeans.kernels.compiling import called, inlined, kernel
 from kmeans.kernels.cpu import simd
-from kmeans.kernels.cpu.ranking import clear, enter
+from kmeans.kernels.cpu.ranking import are_many, clear, enter
 from kmeans.kernels.cpu.simd import LANES, load, splat, store
 from kmeans.kernels.exact.quotients import fma
 from kmeans.kernels.interface import Block
-from kmeans.kernels.sparse.distance import canonical, split
+from kmeans.kernels.sparse.distance import canonical, distances, slack, split
 from kmeans.kernels.sparse.rows import Csr
 from kmeans.kernels.sparse.table import Transposed
 
 _SLAB_WORK = 2**28
+_SORTED_VALUES = 2**22  # at a time: a row's, once for each centroid
 _CANCELLED = 1 / 16  # of N; a smaller distance has lost too many of its score's bits
 _LEAST_NORMAL = 2.0**-900
 
@@ -47,10 +49,28 @@ class _Workspace(NamedTuple):
 
 def ranked(block: Block, table: Transposed, n: int) -> np.ndarray:
     """The `(rows, n)` nearest centroids by canonical distance, the lowest first on a tie."""
-    labels = np.empty((len(block.rows), n), np.int32)
+    labels, k = np.empty((len(block.rows), n), np.int32), len(table.centroids.starts) - 1
+    if are_many(n, k):
+        for start, stop in block.slabs(max(1, int(_SORTED_VALUES / k / (block.rows.filled + 1)))):
+            labels[start:stop] = _sorted(replace(block, rows=block.rows[start:stop]), table, n)
+        return labels
     for start, stop in block.slabs(_slab_rows(block, table)):
         _rank(block.rows[start:stop].stored, table, _Workspace.of(table, n), labels[start:stop])
     return labels
+
+
+def _sorted(block: Block, table: Transposed, n: int) -> np.ndarray:
+    """Many ranks, from all the distances. Only near ties need the canonical ones."""
+    squares = all_distances(block, table)
+    order = squares.argsort(axis=1)
+    ascending = np.take_along_axis(squares, order, 1)
+    limits = ascending * (1 + 4 * slack(block.rows.shape[1]) / _CANCELLED)
+    is_near = np.pad(ascending[:, 1:] <= limits[:, :-1], ((0, 0), (1, 1)))
+    rows, ranks = np.nonzero((is_near[:, 1:] | is_near[:, :-1]) & (ascending <= limits[:, [n - 1]]))
+    if len(rows):
+        tied = order[rows, ranks]
+        squares[rows, tied] = distances(block.rows[rows].stored, table, tied, exact=True)
+    return squares.argsort(axis=1, kind="stable")[:, :n]
 
 
 def all_distances(block: Block, table: Transposed) -> np.ndarray:
