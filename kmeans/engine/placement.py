@@ -43,7 +43,7 @@ from kmeans.engine.team import Team
 from kmeans.engine.timing import Load, Timing, Work
 from kmeans.engine.uploads import upload_as_they_come, uploading
 from kmeans.kernels.arrays import DeviceArray, is_cupy
-from kmeans.kernels.devices import Device, has_gpu, this_card
+from kmeans.kernels.devices import Device, has_gpu, in_stream_order, this_card
 from kmeans.kernels.interface import Kernels, pass_work
 from kmeans.kernels.preparers import Pending
 
@@ -120,7 +120,8 @@ class Placement:
             self.record(Timing(step, self.clock() - started, report.work))
             return report.value
 
-        return self.despite_losses(attempt)
+        with in_stream_order(self._card):
+            return self.despite_losses(attempt)
 
     def team(self, kernels: Kernels) -> Team:
         """This process, where it is the only worker."""

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -64,6 +65,21 @@ def this_card(device: Device) -> int | None:
 def on_card(number: int | None) -> AbstractContextManager[Any]:
     """The context in which this thread uses the GPU of that `number`, if there is one."""
     return nullcontext() if number is None else kernels_for("gpu").xp.cuda.Device(number)
+
+
+@contextmanager
+def in_stream_order(card: int | None) -> Iterator[None]:
+    """The context for other threads' work on this thread's `card`, if it has one.
+
+    That work comes after what this thread has queued, and before what it queues next.
+    """
+    cuda = None if card is None else kernels_for("gpu").xp.cuda
+    if not (cuda and cuda.get_current_stream().ptr):  # all threads share the default stream
+        yield
+        return
+    cuda.runtime.deviceSynchronize()
+    yield
+    cuda.runtime.deviceSynchronize()
 
 
 def give_back_memory() -> None:
