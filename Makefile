@@ -13,7 +13,7 @@ test: $(VENV)/.has-test
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-page: $(VENV)/.has-test
-	$(BIN)/pytest --require-programs tests/page_in_use.py $(ARGS)
+	$(BIN)/pytest --require-programs tests/monitoring/page_in_use.py $(ARGS)
 
 test-hosts: $(VENV)/.has-test
 	tests/isolated/run $(BIN)/pytest --require-programs tests/isolated/between_hosts.py $(ARGS)

@@ -14,7 +14,7 @@ import kmeans
 from benchmarks.contenders import dask_kmeans
 from benchmarks.measuring import isolated, table, workers
 from benchmarks.workloads import WORKLOADS, Generated, start_for
-from kmeans.engine import layout
+from kmeans.engine.placement import layout
 
 
 @contextmanager

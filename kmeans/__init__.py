@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import sys
 from importlib import import_module
 from importlib.metadata import version
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
+
+from kmeans.storage.migrations import add_former_modules
 
 if TYPE_CHECKING:
     from kmeans.algorithms.epoch import Epoch
@@ -56,20 +56,4 @@ def __dir__() -> list[str]:
     return [*__all__, "__version__"]
 
 
-class _MovedModule(ModuleType):
-    """A module's former name, under which stored pickles still look for its classes."""
-
-    def __init__(self, former: str, present: str) -> None:
-        super().__init__(f"kmeans.{former}")
-        self._present = f"kmeans.{present}"
-        sys.modules[self.__name__] = self
-
-    def __getattr__(self, name: str) -> Any:
-        if not name[0].isupper():  # tools that probe every module must not load this one
-            raise AttributeError(name)
-        return getattr(import_module(self._present), name)
-
-
-_MovedModule("epoch", "algorithms.epoch")
-_MovedModule("estimator", "estimators.kmeans")
-_MovedModule("profile", "monitoring.profile")
+add_former_modules()

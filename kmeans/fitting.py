@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from kmeans.algorithms.epoch import Epoch
-from kmeans.algorithms.settings import USUAL_TOL
-from kmeans.engine.placement import Persist
+from kmeans.algorithms.settings import USUAL_TOL, Settings
+from kmeans.engine.passes.runner import PassRunner
+from kmeans.engine.placement.plan import Persist
 from kmeans.job import Job, checked_settings
 from kmeans.kernels.devices import Device
 from kmeans.kernels.preparation import Metric, Missing
 from kmeans.model import Model
 from kmeans.preprocessing import checks
+from kmeans.preprocessing.inheritance import Default
 from kmeans.preprocessing.inputs import Given
-from kmeans.preprocessing.precedent import Default
 from kmeans.storage.checkpoints.checkpointing import Checkpointing
 from kmeans.storage.checkpoints.folder import Folder
 from kmeans.wording import mention, warn
@@ -117,43 +120,61 @@ def fit(
     -------
     Model
     """
-    settings = checked_settings(
-        checks.whole_number("k", k, 1), max_iter, tol, random_state, effort, n_init
-    )
-    k, resume = settings.k, checks.switch("resume", resume)
-    checks.sample_count(max_samples, None, k)
-    if max_cluster_size is not None:
-        settings = replace(
-            settings, cap=checks.whole_number("max_cluster_size", max_cluster_size, 1)
-        )
-    checks.callback(callback)
-    job = Job(client, device, progress, persist)
-    precedent = init._precedent if isinstance(init, Model) else None
-    given = Given(
-        points, sample_weight, precedent, metric=metric, missing=missing, standardize=standardize
-    )
+    arguments = dict(locals())
+    return fit_and_keep(None, **arguments)[0]
 
-    settings = replace(settings, init=given.start(init, k))
-    if settings.n_init > 1 and not isinstance(settings.init, str) and len(settings.init) == k:
+
+def fit_and_keep(
+    keeper: ExitStack | None, points: Any, k: int, **keywords: Any
+) -> tuple[Model, PassRunner]:
+    """`fit`'s model, and the runner of its rows. That is open for as long as the `keeper` is."""
+    call = SimpleNamespace(**{**(fit.__kwdefaults__ or {}), **keywords})
+    settings = _settings(checks.whole_number("k", k, 1), call)
+    job = Job(call.client, call.device, call.progress, call.persist, keeper=keeper)
+    given = Given(
+        points,
+        call.sample_weight,
+        call.init._inherited if isinstance(call.init, Model) else None,
+        metric=call.metric,
+        missing=call.missing,
+        standardize=call.standardize,
+    )
+    start = given.start(call.init, settings.k)
+    settings = replace(settings, init=start)
+    if settings.n_init > 1 and not isinstance(start, str) and len(start) == settings.k:
         warn(mention("Restarts from the centroids of {init} would all be the same: running one."))
         settings = replace(settings, n_init=1)
 
     checkpointing = None
-    if checkpoint is not None:
-        folder = Folder(checkpoint)
-        stored = folder.newest_identity() if resume else {}
-        if random_state is None and stored:
+    if call.checkpoint is not None:
+        folder = Folder(call.checkpoint)
+        stored = folder.newest_identity() if call.resume else {}
+        if call.random_state is None and stored:
             settings = replace(settings, seed=stored["random_state"])
         if settings.tol == "auto" and stored.get("tol") == USUAL_TOL:  # the fit goes on as it began
             settings = replace(settings, tol=USUAL_TOL)
-        others = {**given.keywords, "max_samples": np.asarray(max_samples).item()}
-        checkpointing = Checkpointing(folder, resume, settings, **others)
+        others = {**given.keywords, "max_samples": np.asarray(call.max_samples).item()}
+        checkpointing = Checkpointing(folder, bool(call.resume), settings, **others)
 
-    with job.started(given, settings, max_samples, fingerprinted=checkpoint is not None):
-        model = Model(**job.fields(job.run(job.adapted(settings), callback, checkpointing)))
+    with job.started(given, settings, call.max_samples, fingerprinted=checkpointing is not None):
+        state = job.run(job.adapted(settings), call.callback, checkpointing)
+        model = Model._of(job.fitted(state))
     if settings.cap and (largest := int(model.counts.max())) > settings.cap:
-        warn(_over_the_cap(model, largest, settings.cap, max_samples))
-    return model
+        warn(_over_the_cap(model, largest, settings.cap, call.max_samples))
+    return model, job.all_rows
+
+
+def _settings(k: int, call: SimpleNamespace) -> Settings:
+    """Check the arguments that need no points."""
+    settings = checked_settings(
+        k, call.max_iter, call.tol, call.random_state, call.effort, call.n_init
+    )
+    checks.switch("resume", call.resume)
+    checks.sample_count(call.max_samples, None, k)
+    checks.callback(call.callback)
+    if call.max_cluster_size is None:
+        return settings
+    return replace(settings, cap=checks.whole_number("max_cluster_size", call.max_cluster_size, 1))
 
 
 def _over_the_cap(model: Model, largest: int, cap: int, max_samples: object) -> str:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,21 +15,31 @@ from kmeans.algorithms.lloyd import State
 from kmeans.algorithms.restarts import Progress, restarts
 from kmeans.algorithms.settings import Settings
 from kmeans.engine.arrays import sparse_meta
-from kmeans.engine.placement import Placement
+from kmeans.engine.passes.runner import PassRunner
+from kmeans.engine.placement.plan import Persist
 from kmeans.engine.points import PointSet
-from kmeans.engine.schedulers import Threads, following, scheduler_for
+from kmeans.engine.schedulers.choice import following, scheduler_for
+from kmeans.engine.schedulers.threads import Threads
 from kmeans.engine.timing import Timing
+from kmeans.fitted import Fitted, mean_error
+from kmeans.kernels.arrays import DeviceArray
+from kmeans.kernels.devices import Device
 from kmeans.kernels.exact.integer_sums import as_float
+from kmeans.kernels.partials import Score
 from kmeans.kernels.scan import check_magnitude
 from kmeans.monitoring.listener import FitInfo, FitResult
 from kmeans.monitoring.listeners import listening
 from kmeans.monitoring.profile import Profile
 from kmeans.preprocessing import checks
-from kmeans.preprocessing.inputs import Given, Prepared
+from kmeans.preprocessing.inputs import Given
+from kmeans.preprocessing.preparing import Prepared, naming_defects
 from kmeans.preprocessing.subsampling import Subsample, score_all
 from kmeans.storage.checkpoints.checkpointing import Checkpointing
 from kmeans.storage.checkpoints.format import Name
 from kmeans.wording import counted, warn
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 _UNSAVED_EPOCHS = 8  # that workers may run at a stretch, if they take under half a second
 
@@ -48,61 +58,78 @@ def checked_settings(
 
 
 class Job:
-    """One call's workers, listeners and placed points. With `is_direct`, this thread works."""
+    """One call's workers, listeners and placed points. With `is_direct`, this thread works.
+
+    If there is a `keeper`, the rows stay placed until that is closed, for further passes.
+    """
 
     def __init__(
-        self, client: Any, device: Any, progress: Any, persist: Any, is_direct: bool = False
+        self,
+        client: Client | None,
+        device: Device,
+        progress: object,
+        persist: object,
+        is_direct: bool = False,
+        keeper: ExitStack | None = None,
     ) -> None:
         self._progress = checks.switch("progress", progress, "auto")
-        self._persist = checks.switch("persist", persist, "auto")
+        self._persist: Persist = checks.switch("persist", persist, "auto")
         self._scheduler = Threads(1) if is_direct else scheduler_for(client)
-        self._device: Any = "cpu" if is_direct else device
+        self._device: Device = "cpu" if is_direct else device
+        self._keeper = keeper
         checks.device(self._device, self._scheduler)
-        self.profile = self._recent = Profile()  # since the last model, and the last epoch
+        self.profile = Profile()  # since the last model
+        self._recent = Profile()  # since the last epoch
 
     @contextmanager
     def started(
         self,
         given: Given,
         settings: Settings,
-        max_samples: Any = None,
+        max_samples: float | None = None,
         fingerprinted: bool = False,
         least_rows: int | None = None,
     ) -> Iterator[PointSet]:
         """Place the points, or `max_samples` of them, for fits of up to `settings.k` clusters."""
-        k, seed = settings.k, settings.seed
-        self._seed, self._schema, self._summary = seed, given.points.schema, given.points.summary
-        self._last_k, source = k, getattr(given.points.source, "name", None)
+        self._given = given
+        self._settings = settings
+        k, source = least_rows or settings.k, getattr(given.points.source, "name", None)
         with (
-            following(self._scheduler, given.rows, given.weights) as scheduler,
-            listening(self._progress, scheduler.client, source) as self.listener,
-            scheduler.span("kmeans"),
+            following(self._scheduler, given.rows, given.weights) as self._scheduler,
+            listening(self._progress, self._scheduler.client, source) as self.listener,
+            self._scheduler.span("kmeans"),
+            ExitStack() as stack,
         ):
-            self._scheduler = scheduler
             if sparse_meta(given.rows) is not None:
-                checks.room_for_centroids(k, given.rows.shape[1], given.dtype, scheduler)
+                checks.room_for_centroids(
+                    settings.k, given.rows.shape[1], given.dtype, self._scheduler
+                )
             self.listener.stage("Reading the points")
-            prepared = Prepared(given, least_rows or k, scheduler, self._device, self._persist)
-            self._prepared = prepared
-            arrays, n, persist = prepared.arrays, len(prepared.rows), prepared.persist
-            if (size := checks.sample_count(max_samples, n, k) or n) < n:
-                arrays, persist = list(map(Subsample(n, size, seed).of, arrays)), self._persist
-            with self._place(arrays, k, persist) as self._placement:
-                on_sphere = prepared.preparation.metric == "cosine"
-                with prepared.naming_defects():
-                    self._points = PointSet.of(self._placement, on_sphere, fingerprinted)
-                yield self._points
+            may_sample = max_samples is not None
+            # A sample has the first claim to the memory.
+            runner = self._runner(given.sources(k, self._scheduler), not may_sample)
+            self.all_rows = (self._keeper or stack).enter_context(runner)
+            self._prepared = Prepared.of(given, runner, k, marks_rows=may_sample)
+            self._sample = stack.enter_context(ExitStack())
+            if may_sample:
+                runner = self._sampled(max_samples)
+            with self._naming_defects():
+                on_sphere = given.preparation.metric == "cosine"
+                self._points = PointSet.of(runner, on_sphere, fingerprinted)
+            self._devices = runner.devices
+            yield self._points
 
     def adapted(self, settings: Settings) -> Settings:
         """`settings` for the placed rows: `init` in their space, and their share of the cap."""
-        if settings.cap and self._points.n < len(self._prepared.rows):
-            share = settings.cap * self._points.n / len(self._prepared.rows)
+        if settings.cap and self._points.n < self._prepared.n_rows:
+            share = settings.cap * self._points.n / self._prepared.n_rows
             # Leave room for chance, but stay well above the mean size.
             cap = max(share - 3 * math.sqrt(share), (share + self._points.n / settings.k) / 2)
             settings = replace(settings, cap=max(1, int(cap)))
+        if isinstance(settings.init, str):
+            return settings
         init = self._prepared.start(settings.init)
-        if not isinstance(init, str):
-            check_magnitude("init", float(np.abs(init).max()), self._points.n, self._points.d)
+        check_magnitude("init", float(np.abs(init).max()), self._points.n, self._points.d)
         return replace(settings, init=init)
 
     def run(
@@ -130,57 +157,41 @@ class Job:
             assert progress is not None
             return progress.outcome(points, settings.cap)
 
-    def fields(self, state: State, weights: np.ndarray | None = None) -> dict[str, Any]:
-        """The `Model`'s fields for a scored `state`, whose clusters' `weights` an update knows.
+    def fitted(self, state: State, weights: np.ndarray | None = None) -> Fitted:
+        """A model's fields for a scored `state`, whose clusters' `weights` an update knows.
 
         Its profile is the time since the model before it.
         """
-        is_fit, is_weighted = weights is None, self._prepared.weights is not None
-        points, prepared, score, k = self._points, self._prepared, state.score, len(state.centroids)
-        if points.n < len(prepared.rows):
-            self._placement.close()
-            self.listener.stage("Scoring all the rows")
-            everything = self._place(prepared.arrays, k, persist=False)
-            with prepared.naming_defects(), everything:
-                score, exact = score_all(everything, state.centroids, points.arithmetic)
-        elif is_fit and is_weighted:
+        points, prepared, score = self._points, self._prepared, state.score
+        if points.n < prepared.n_rows:
+            score, exact = self._scored_on_all(state.centroids)
+        elif weights is None and points.is_weighted:
             exact = points.cluster_weights(state.centroids)
         assert score is not None
         if weights is None:
-            weights = np.array(list(map(as_float, exact))) if is_weighted else score.counts
+            weights = np.array(list(map(as_float, exact))) if points.is_weighted else score.counts
             weights = weights * points.arithmetic.weight_unit
-        if is_fit and (filled := int(score.occupied.sum())) < k and score.inertia == 0:
-            from sklearn.exceptions import ConvergenceWarning
-
-            remedy = "Choose a smaller k."
-            if 0 < points.arithmetic.magnitude < 1e-140:
-                remedy = "Squares of such small differences vanish in float64: scale the points up."
-            warn(
-                f"Only {counted(filled, 'distinct row')} of positive weight "
-                f"{'was' if filled == 1 else 'were'} found for k={k}, "
-                f"so {k - filled} of the clusters stay empty. {remedy}",
-                ConvergenceWarning,
-            )
+            _warn_of_empty_clusters(score, points.arithmetic.magnitude)
         inertia = as_float(score.inertia) * points.inertia_unit
-        fields = {
-            "centroids": prepared.preparation.restored(state.centroids),
-            "counts": score.counts,
-            "weights": weights,
-            "inertia": inertia,
-            "converged": state.converged,
-            "random_state": self._seed,
-            "history": state.history,
-            "profile": self.profile,
-            "n_skipped": prepared.n_skipped,
-            "summary": self._summary,
-            "_is_weighted": is_weighted,
-            "_schema": self._schema,
-            "_preparation": prepared.preparation,
-            "_prepared_centroids": state.centroids,
-        }
         self.listener.finished(FitResult(state.converged, state.history[-1], inertia, score.counts))
-        self.profile = Profile()
-        return fields
+        profile, self.profile = self.profile, Profile()
+        return Fitted(
+            centroids=prepared.preparation.restored(state.centroids),
+            counts=score.counts,
+            weights=weights,
+            inertia=inertia,
+            converged=state.converged,
+            random_state=self._settings.seed,
+            history=state.history,
+            profile=profile,
+            n_skipped=prepared.n_skipped,
+            summary=self._given.points.summary,
+            _schema=self._given.points.schema,
+            _preparation=prepared.preparation,
+            _prepared_centroids=state.centroids,
+            _fitted_error=mean_error(inertia, weights),
+            _is_weighted=points.is_weighted,
+        )
 
     def announce(self, settings: Settings, checkpointing: Checkpointing | None = None) -> None:
         """Tell the listeners what is about to run."""
@@ -189,18 +200,42 @@ class Job:
             d=self._points.d,
             k=settings.k,
             max_iter=settings.max_iter,
-            devices=tuple(sorted(set(self._placement.devices.values()))),
+            devices=tuple(sorted(set(self._devices.values()))),
             scheduler=self._scheduler.name,
             checkpoint=checkpointing.shown if checkpointing else None,
-            n_all=len(self._prepared.rows),
+            n_all=self._prepared.n_rows,
             n_init=settings.n_init,
-            last_k=self._last_k,
+            last_k=self._settings.k,
         )
         self.listener.started(info)
 
-    def _place(self, arrays: list[Any], k: int, persist: Any) -> Placement:
-        settings = self._scheduler, self._device, k, persist, self._record
-        return Placement(arrays, *settings, pending=self._prepared.pending)
+    def _runner(self, sources: list[DeviceArray], may_hold: bool) -> PassRunner:
+        k, persist = self._settings.k, self._persist if may_hold else False
+        return PassRunner(sources, self._scheduler, self._device, k, persist, self._record)
+
+    def _sampled(self, max_samples: float | None) -> PassRunner:
+        """The runner of the rows that are fitted."""
+        n, kept = self._prepared.n_rows, self._prepared.kept
+        size = checks.sample_count(max_samples, n, self._settings.k) or n
+        if size == n:
+            self.all_rows.require(persist=self._persist)
+            return self.all_rows
+        subsample = Subsample(n, size, self._settings.seed)
+        sources = [subsample.of(source, kept) for source in self.all_rows.sources]
+        runner = self._sample.enter_context(self._runner(sources, may_hold=True))
+        runner.convert(self.all_rows.options.conversion)
+        return runner
+
+    def _scored_on_all(self, centroids: np.ndarray) -> tuple[Score, np.ndarray]:
+        self._sample.close()
+        self.listener.stage("Scoring all the rows")
+        if self._keeper:
+            self.all_rows.require(persist=self._persist)
+        with self._naming_defects():
+            return score_all(self.all_rows, centroids, self._points.arithmetic)
+
+    def _naming_defects(self) -> AbstractContextManager[None]:
+        return naming_defects(self._given, self.all_rows, self._prepared.preparation)
 
     def _in_span(self, steps: Iterator[Progress], last: Progress | None) -> Progress | None:
         """The next step, whose tasks the dashboard groups under the fit's phase."""
@@ -231,3 +266,20 @@ class Job:
         self.profile, self._recent = self.profile + profile, self._recent.followed_by(profile)
         if any(load.rows for load in profile.workers.values()):
             self.listener.passed(profile.workers.keys())
+
+
+def _warn_of_empty_clusters(score: Score, magnitude: float) -> None:
+    k, filled = len(score.counts), int(score.occupied.sum())
+    if filled == k or score.inertia:
+        return
+    from sklearn.exceptions import ConvergenceWarning
+
+    remedy = "Choose a smaller k."
+    if 0 < magnitude < 1e-140:
+        remedy = "Squares of such small differences vanish in float64: scale the points up."
+    warn(
+        f"Only {counted(filled, 'distinct row')} of positive weight "
+        f"{'was' if filled == 1 else 'were'} found for k={k}, "
+        f"so {k - filled} of the clusters stay empty. {remedy}",
+        ConvergenceWarning,
+    )

@@ -12,17 +12,17 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from fsspec.implementations.local import LocalFileSystem
 
-from kmeans.algorithms.epoch import Epoch
 from kmeans.engine.labelling import Labeller
-from kmeans.engine.layout import is_small
-from kmeans.engine.schedulers import scheduler_for
+from kmeans.engine.placement.layout import is_small
+from kmeans.engine.schedulers.choice import scheduler_for
+from kmeans.fitted import Fitted
 from kmeans.job import Job
 from kmeans.kernels.devices import Device
 from kmeans.kernels.preparation import Metric, Missing, Preparation
 from kmeans.monitoring.profile import Profile
 from kmeans.preprocessing import checks
+from kmeans.preprocessing.inheritance import InheritedSettings
 from kmeans.preprocessing.inputs import Given
-from kmeans.preprocessing.precedent import Precedent
 from kmeans.reading import Points, Schema, read_as
 from kmeans.storage import model_file, npz
 from kmeans.updating import updated
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Model:
+class Model(Fitted):
     """Fitted centroids, and how to read and prepare new rows for them.
 
     It is a small immutable value in host memory, which needs neither its cluster nor a GPU.
@@ -62,33 +62,11 @@ class Model:
         Which columns the fit used, and which it left out and why. Older files have none.
     """
 
-    centroids: np.ndarray
-    counts: np.ndarray
-    inertia: float
-    converged: bool
-    random_state: int
-    history: tuple[Epoch, ...]
-    profile: Profile
-    n_skipped: int
-    summary: str = ""
-    weights: np.ndarray = None  # type: ignore[assignment]  # by default the counts
-    # The inertia for each unit of weight: the fit's, and that of the last update's rows before it.
-    _fitted_error: float = None  # type: ignore[assignment]  # by default the model's own
-    _recent_error: float = math.nan
-    _is_weighted: bool = False
-    _remainders: np.ndarray | None = None  # of the prepared centroids, as `RunningMean` has them
-    _schema: Schema
-    _preparation: Preparation
-    _prepared_centroids: np.ndarray  # in the space in which distances are measured
+    __module__ = "kmeans"  # its public name, which pickles store
 
-    def __post_init__(self) -> None:
-        if self.weights is None:
-            object.__setattr__(self, "weights", self.counts.astype(np.float64))
-        if self._fitted_error is None:
-            total = math.fsum(self.weights.tolist())
-            object.__setattr__(self, "_fitted_error", self.inertia / total if total else math.nan)
-        for array in (self.centroids, self.counts, self.weights, self._prepared_centroids):
-            array.flags.writeable = False
+    @classmethod
+    def _of(cls, fitted: Fitted) -> Model:
+        return cls(**vars(fitted))
 
     @classmethod
     def from_centroids(
@@ -105,14 +83,14 @@ class Model:
         the features; by default, a frame's own do. Under cosine, centroids get unit length.
         """
         checks.preparation(metric, "error", False)
-        preparation, (values, names) = (
-            Preparation(metric),
-            checks.lone_centroids(centroids, columns),
-        )
+        preparation = Preparation(metric)
+        values, names = checks.lone_centroids(centroids, columns)
         values = checks.prepared_centroids("centroids", values, preparation, keeps_unit=True)
+        counts = checks.counts(counts, len(values))
         return cls(
             centroids=values,
-            counts=checks.counts(counts, len(values)),
+            counts=counts,
+            weights=counts.astype(np.float64),
             inertia=math.nan,
             converged=False,
             random_state=0,
@@ -123,6 +101,7 @@ class Model:
             _schema=Schema(values.shape[1], names),
             _preparation=preparation,
             _prepared_centroids=values,
+            _fitted_error=math.nan,
         )
 
     @property
@@ -230,20 +209,18 @@ class Model:
         It keeps its number, and stays if it gets no row. `decay` is from 0, which forgets the old
         rows, to 1. The other arguments are as in `predict` and `fit`.
         """
-        decay, given = (
-            checks.share("decay", decay),
-            Given.for_update(points, sample_weight, self._precedent),
-        )
+        decay = checks.share("decay", decay)
+        given = Given.for_update(points, sample_weight, self._inherited)
         is_direct = runs_directly(given.rows, len(self.centroids), device, client)
         job = Job(client, device, progress, "auto", is_direct)
-        return Model(**updated(vars(self), given, decay, job))
+        return Model._of(updated(self, given, decay, job))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one `.npz` file at exactly `path`, whole or not at all. `load` reads it."""
         file = Path(path).expanduser()
         if not file.parent.is_dir():
             raise FileNotFoundError(f"The folder {file.parent} does not exist. Create it first.")
-        npz.commit(LocalFileSystem(), str(file), model_file.encode(vars(self)))
+        npz.commit(LocalFileSystem(), str(file), model_file.encode(self))
 
     def __repr__(self) -> str:
         k, d = self.centroids.shape
@@ -257,13 +234,16 @@ class Model:
 
         return render("kmeans.charts", "notebook.html", self)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __getstate__(self) -> bytes:
         # A pickle holds the file format, so it stays readable for as long as files do.
-        return _unpickle, (model_file.encode(vars(self)),)
+        return model_file.encode(self)
+
+    def __setstate__(self, content: bytes) -> None:
+        vars(self).update(vars(model_file.decode(content, "The pickle")))
 
     @property
-    def _precedent(self) -> Precedent:
-        return Precedent(self.centroids, self._preparation, self._schema)
+    def _inherited(self) -> InheritedSettings:
+        return InheritedSettings(self.centroids, self._preparation, self._schema)
 
     def _labeller(self, points: Points, device: Device, client: Client | None) -> Labeller:
         centroids, preparation = self._prepared_centroids, self._preparation
@@ -283,9 +263,9 @@ def runs_directly(rows: Any, k: int, device: Device, client: Client | None) -> b
 
 def load(path: str | os.PathLike[str]) -> Model:
     """Read a model that `Model.save` wrote, in this release or an earlier one."""
-    return Model(**model_file.read(path, Schema.from_dict))
+    return Model._of(model_file.read(path))
 
 
 def _unpickle(content: bytes) -> Model:
-    """Rebuild a pickled model. Stored pickles name this function, so it must stay here."""
-    return Model(**model_file.decode(content, "The pickle", Schema.from_dict))
+    """The function that earlier releases' pickles of a model name."""
+    return Model._of(model_file.decode(content, "The pickle"))

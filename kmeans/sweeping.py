@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from kmeans.algorithms.seeding.growth import grown, growth_sample
 from kmeans.algorithms.selection.scorer import Scorer
 from kmeans.algorithms.selection.suggestion import Evidence, Scores, suggest
-from kmeans.engine.placement import Persist
+from kmeans.engine.placement.plan import Persist
 from kmeans.job import Job, checked_settings
 from kmeans.kernels.devices import Device
 from kmeans.kernels.preparation import Metric, Missing
@@ -40,6 +40,8 @@ class Sweep:
     evidence : "strong", "weak" or None
         For `best_k`: strong if its clusters have gaps between them, weak if they are only tight.
     """
+
+    __module__ = "kmeans"  # its public name, which pickles store
 
     models: dict[int, Model]
     scores: pd.DataFrame
@@ -88,7 +90,7 @@ def sweep(
                 sample = sample or growth_sample(placed, ks[-1], seed)
                 start = grown(placed, sample, state.centroids, replace(settings, k=k))
                 state = job.run(replace(settings, k=k, init=start))
-            models[k] = model = Model(**job.fields(state))
+            models[k] = model = Model._of(job.fitted(state))
             scores[k] = scorer.scores(state.centroids, model.counts, model.inertia)
     suggestion = suggest(scores, lambda k: scorer.tightness(models[k]._prepared_centroids))
     return Sweep(models, _table(scores), *suggestion)

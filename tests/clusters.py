@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from distributed import Client, LocalCluster
 
-from kmeans.engine import leases
+from kmeans.engine.schedulers import leases
 
 LOOPBACK = {
     "host": "127.0.0.1",

@@ -35,7 +35,7 @@ FIRST = (
     "test_faults",
     "test_changing_clusters",
     "test_soak",
-    "test_engine",
+    "test_passes",
     "test_cluster",
     "test_deployment",
     "test_compiler",
@@ -79,7 +79,7 @@ def _no_rows_are_too_few(request):
     # The `monkeypatch` fixture would now outlast all others, and undo a test's patches too late.
     with pytest.MonkeyPatch.context() as patches:
         if is_elsewhere and not request.node.get_closest_marker("direct"):
-            patches.setattr("kmeans.engine.layout.SMALL_ROWS", 0)
+            patches.setattr("kmeans.engine.placement.layout.SMALL_ROWS", 0)
         yield
 
 

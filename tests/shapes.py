@@ -8,7 +8,8 @@ import dask
 import numpy as np
 import pytest
 
-from kmeans.engine.schedulers import Threads
+from kmeans.engine.placement import layout
+from kmeans.engine.schedulers.threads import Threads
 
 
 @dataclass(frozen=True)
@@ -41,4 +42,16 @@ every = pytest.mark.parametrize("shape", SHAPES, ids=str)
 def several_blocks():
     """Threads cut even small points into three blocks."""
     with dask.config.set(num_workers=3), mock.patch.object(Threads, "least_work", 0):
+        yield
+
+
+@contextmanager
+def blocks_of(sizes):
+    """Cut the points into just these blocks, which would normally be merged."""
+    n = sum(sizes)
+
+    def block_sizes(chunks, *_, **__):
+        return tuple(filter(None, sizes)) if sum(chunks) == n else (sum(chunks),)
+
+    with mock.patch.object(layout, "block_sizes", block_sizes):
         yield

@@ -10,8 +10,8 @@ from sklearn.cluster import KMeans
 
 import kmeans
 from kmeans.algorithms.seeding import starts as seeding
-from kmeans.engine import leases
-from kmeans.engine.schedulers import Threads
+from kmeans.engine.schedulers import leases
+from kmeans.engine.schedulers.threads import Threads
 from kmeans.kernels.exact.randomness import Stream
 from tests import reference
 

@@ -10,8 +10,9 @@ import pytest
 
 import kmeans
 from kmeans.command import main
+from tests import ROOT
 
-GUIDES = Path(__file__).parents[1] / "docs" / "guides"
+GUIDES = ROOT / "docs" / "guides"
 
 pytestmark = [pytest.mark.cluster, pytest.mark.slow]
 

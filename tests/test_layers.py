@@ -9,11 +9,12 @@ import kmeans
 
 # Lowest first. A module may import from its own package and from the layers before it.
 LAYERS = [
-    {"wording"},
+    {"wording", "schema", "dask_internals"},
     {"kernels"},
     {"engine"},
     {"algorithms"},
     {"monitoring"},
+    {"fitted"},
     {"storage", "charts"},
     {"reading"},
     {"preprocessing"},

@@ -4,7 +4,6 @@ import os
 import pickle
 import subprocess
 import sys
-from pathlib import Path
 
 import dask
 import dask.array as da
@@ -14,10 +13,9 @@ import pytest
 import xarray as xr
 
 import kmeans
-from tests import reference
+from tests import FIXTURES, ROOT, reference
 
 POINTS = reference.blobs(1500, 5, 4)
-FIXTURES = Path(__file__).parent / "fixtures"
 
 
 @pytest.fixture(scope="module")
@@ -78,7 +76,7 @@ def test_save_and_load(model, name, tmp_path):
 def test_numpy_reads_the_file_and_the_docs_list_its_keys(tmp_path):
     model = kmeans.fit(POINTS, 2, init="random", missing="mean", standardize=True)
     model.save(tmp_path / "model.npz")
-    docs = (Path(__file__).parent.parent / "docs" / "formats.md").read_text()
+    docs = (ROOT / "docs" / "formats.md").read_text()
     with np.load(tmp_path / "model.npz", allow_pickle=False) as stored:
         assert np.array_equal(dict(stored)["centroids"], model.centroids)
         assert [key for key in stored if f"`{key}`" not in docs] == []
@@ -177,3 +175,19 @@ def test_a_pickled_epoch_profile_and_sweep_of_version_1_load_whole():
 
 def test_a_notebook_shows_it(model):
     assert f"{model.counts.max():,}" in model._repr_html_()
+
+
+def test_pickles_name_no_module_but_the_package(model):
+    sweep = kmeans.sweep(POINTS, [2], effort=0)
+    estimators = kmeans.KMeans(2).fit(POINTS), kmeans.MiniBatchKMeans(2).fit(POINTS)
+    pickled = pickle.dumps([model, model.history, sweep, *estimators])
+    assert b"kmeans." not in pickled
+    names = in_a_fresh_process(pickled, "[type(each).__name__ for each in value]")
+    assert names == ["Model", "tuple", "Sweep", "KMeans", "MiniBatchKMeans"]
+
+
+def test_an_estimator_that_names_its_defining_modules_loads_whole():
+    estimator, epoch = pickle.loads((FIXTURES / "estimator-v1-modules.pickle").read_bytes())
+    assert (type(estimator), type(epoch)) == (kmeans.MiniBatchKMeans, kmeans.Epoch)
+    assert estimator.predict([[200, 0], [3, 3]]).tolist() == [1, 0]
+    assert estimator.model_.history[0] == epoch

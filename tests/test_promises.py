@@ -2,9 +2,7 @@
 
 import pickle
 import warnings
-from contextlib import contextmanager
 from functools import partial
-from unittest import mock
 
 import dask.array as da
 import numpy as np
@@ -13,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kmeans
-from kmeans.engine import layout
-from kmeans.engine.shares import Share
+from kmeans.engine.passes.hints import Hints
+from kmeans.engine.passes.shares import Share
 from kmeans.kernels.arrays import working_dtype
 from kmeans.kernels.cpu.backend import CpuKernels
 from kmeans.kernels.partials import Changes
@@ -27,18 +25,6 @@ def fit(*args, **options):
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Only .* distinct row")
         return kmeans.fit(*args, effort=0.03, **options)
-
-
-@contextmanager
-def blocks_of(sizes):
-    """Cut the points into just these blocks, which would normally be merged."""
-    n = sum(sizes)
-
-    def block_sizes(chunks, *_):
-        return tuple(filter(None, sizes)) if sum(chunks) == n else (sum(chunks),)
-
-    with mock.patch.object(layout, "block_sizes", block_sizes):
-        yield
 
 
 @shapes.every
@@ -74,7 +60,7 @@ def compare_with_reference(data, points, k, max_iter):
         weights = None  # a product's last bits would lie below every float64
     start = points[np.random.default_rng(n).integers(n, size=k)].astype(working_dtype(points.dtype))
     epochs = []
-    with blocks_of(data.draw(strategies.chunks(n))):
+    with shapes.blocks_of(data.draw(strategies.chunks(n))):
         options = {"max_iter": max_iter, "tol": 0, "sample_weight": weights}
         model = fit(points, k, init=start, **options, callback=epochs.append)
 
@@ -113,7 +99,7 @@ def compare_layouts(data, points, k, init, seed):
     options = {"init": init, "max_iter": 5, "sample_weight": weights, "random_state": seed}
     expected = fit(points, k, **options)
     chunked = da.from_array(points, (data.draw(strategies.chunks(n)), d // 2 + 1))
-    with blocks_of(data.draw(strategies.chunks(n))):
+    with shapes.blocks_of(data.draw(strategies.chunks(n))):
         assert reference.bits(fit(chunked, k, **options)) == reference.bits(expected)
 
 
@@ -125,19 +111,17 @@ def test_what_a_worker_remembers_changes_no_bit(shape, init, mishap, monkeypatch
     expected = fit(points, shape.k, init=init, max_iter=12)
     visit_block, mishaps = Share._visit_block, []
 
-    def troubled(self, lease, worker, operation, span, *rest):
-        visit = partial(visit_block, self, lease, worker, operation, span, *rest)
-        if rng.random() < 0.4 and span.start in lease.hints:
-            mishaps.append(span)
+    def troubled(self, operation, position, block, hints, *leases):
+        visit = partial(visit_block, self, operation, position, block)
+        if rng.random() < 0.4 and hints.labels:
+            mishaps.append(position)
             if mishap == "run twice":
-                visit()
+                visit(hints, *leases)
             elif mishap == "hints stale":  # another worker ran this pass
-                stale, report = lease.hints.pop(span.start), visit()
-                lease.hints[span.start] = stale
-                return report
+                hints = Hints(hints.n_rows, hints.worker)
             else:
-                del lease.hints[span.start]
-        return visit()
+                hints.labels = None
+        return visit(hints, *leases)
 
     monkeypatch.setattr(Share, "_visit_block", troubled)
     with shapes.several_blocks():

@@ -16,7 +16,7 @@ import scipy.sparse
 from numpy.testing import assert_array_equal
 
 import kmeans
-from kmeans.engine.placement import Placement
+from kmeans.engine.passes.runner import PassRunner
 from tests import reference
 
 POINTS = reference.blobs(400, 6, 9, dtype=np.float64)
@@ -36,7 +36,7 @@ def answers(model, rows):
 @pytest.mark.direct
 def test_a_few_rows_need_no_graph_pool_or_cluster(client, model, monkeypatch):
     expected = [result[:100] for result in answers(model, np.tile(POINTS, (300, 1)))]
-    for owner, name in (Placement, "__init__"), (ThreadPoolExecutor, "submit"):
+    for owner, name in (PassRunner, "__init__"), (ThreadPoolExecutor, "submit"):
         monkeypatch.setattr(owner, name, lambda *_, **__: pytest.fail("the work was handed on"))
     with client.as_current():
         assert answers(model, POINTS[:100]) == expected

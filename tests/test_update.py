@@ -17,7 +17,7 @@ from sklearn.preprocessing import StandardScaler
 
 import kmeans
 from kmeans.command import labelling, main
-from tests import reference, shapes, strategies
+from tests import FIXTURES, reference, shapes, strategies
 
 POINTS = reference.blobs(3000, 4, 5, dtype=np.float64)
 OLD, NEW, NAMES = POINTS[:2000], POINTS[2000:], list("abcd")
@@ -137,11 +137,10 @@ def test_counts_go_by_their_index():
 
 
 def test_stored_models_have_weights():
-    fixtures = Path(__file__).parent / "fixtures"
-    old = kmeans.load(fixtures / "model-v1.npz")
+    old = kmeans.load(FIXTURES / "model-v1.npz")
     assert_array_equal(old.weights, old.counts)
     assert_array_equal(old.update(old.centroids).weights, old.counts + 1)
-    updated = kmeans.load(fixtures / "model-v1-updated.npz")
+    updated = kmeans.load(FIXTURES / "model-v1-updated.npz")
     assert updated.centroids.tolist() == [[2.0], [11.0]]
     assert (updated.counts.tolist(), updated.weights.tolist()) == ([3, 2], [3, 1])
     assert updated.drift == 3

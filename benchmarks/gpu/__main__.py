@@ -36,15 +36,16 @@ class Part:
     optional_package: str | None = None
 
 
-PYTEST, SPILLING = ("-m", "pytest", "-q", "--tb=short", "-m", "gpu"), "tests/gpu/test_spilling.py"
+PYTEST = "-m", "pytest", "-q", "--tb=short", "-m", "gpu"
+SPILLING = "tests/kernels/gpu/test_spilling.py"
 
 
 def parts_for(folder: Path) -> list[Part]:
     """The benchmarks leave their times in `folder`."""
     timing = ("-m", "benchmarks.gpu.timing")
     return [
-        Part("kernel tests", [*PYTEST, "-n4", "tests/gpu", f"--ignore={SPILLING}"], 80),
-        Part("cluster tests", [*PYTEST, "tests/test_layouts.py"], 60),
+        Part("kernel tests", [*PYTEST, "-n4", "tests/kernels/gpu", f"--ignore={SPILLING}"], 80),
+        Part("cluster tests", [*PYTEST, "tests/engine/test_layouts.py"], 60),
         Part("spilling", [*PYTEST, SPILLING], 30),
         Part("benchmark on a worker", ["-m", "benchmarks.gpu.cluster"], 45),
         Part("benchmark of whole calls", ["-m", "benchmarks.gpu.calls"], 50),

@@ -68,9 +68,9 @@ class Capping:
         if not spare:
             return []
         least = np.where(wanted > 0, totals.weights / (_DRAWN * np.maximum(wanted, 1)), np.inf)
-        hands, splits = self.points.deal(np.asarray(old), least, stream), []
-        for cluster in sorted(hands.parts, key=lambda cluster: (-counts[cluster], cluster)):
-            rows = to_host(hands.sample(cluster).rows)
+        samples, splits = self.points.deal(np.asarray(old), least, stream), []
+        for cluster in sorted(samples.parts, key=lambda cluster: (-counts[cluster], cluster)):
+            rows = to_host(samples.sample(cluster).rows)
             rows = rows[first_occurrences(rows)]
             if count := min(int(wanted[cluster]), len(rows) - 1, len(spare)):
                 rows = dense(Sample(rows, np.ones(len(rows))).thinned(count, stream).rows)

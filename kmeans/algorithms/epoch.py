@@ -27,6 +27,8 @@ class Epoch:
         The updated centroids, read-only, for a callback. A model's history holds none.
     """
 
+    __module__ = "kmeans"  # its public name, which pickles store
+
     index: int
     inertia: float
     shift: float

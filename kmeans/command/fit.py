@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 import json
 import time
+from contextlib import ExitStack
 
-import kmeans
 from kmeans.command import connection, flags, startup
 from kmeans.wording import counted
 
@@ -33,9 +33,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     import numpy as np
 
-    from kmeans.command import holding, labelling, rescue, summary
+    from kmeans.command import labelling, rescue, summary
     from kmeans.command.writing import formats
     from kmeans.engine.arrays import sparse_meta
+    from kmeans.fitting import fit_and_keep
     from kmeans.preprocessing import checks
     from kmeans.report.cluster_summary import ClusterSummary
     from kmeans.report.pages import fit_html
@@ -48,21 +49,21 @@ def run(options: argparse.Namespace) -> int:
     with (
         rescue.keeping(folder.path) as finished,
         startup.started(options, folder) as (client, stage),
+        ExitStack() as keeper,
     ):
         points = startup.points(options)
         writer = formats.writer_for(options, points, folder)
-        holding.hold_if_room(options, client, points)
         if points.weights is not None:  # given their name, the fit would open the input again
             keywords["sample_weight"] = points.weights
-        model = kmeans.fit(points, options.k, client=client, **keywords)
+        model, runner = fit_and_keep(keeper, points, options.k, client=client, **keywords)
         finished.append(model)
         model.save(stage / "model.npz")
         np.save(stage / "centroids.npy", model.centroids)
 
         sampler = RowSampler.of(model, sparse_meta(points.data) is not None)
-        sample = labelling.label(options, client, model, points, writer, stage, sampler).sample
-        assert sample is not None
-        page = fit_html(ClusterSummary(model, sampler, sample), points.summary, points.locate)
+        tally = labelling.label(options, client, model, points, writer, stage, runner, sampler)
+        assert tally.sample is not None
+        page = fit_html(ClusterSummary(model, sampler, tally.sample), points.summary, points.locate)
         (stage / "report.html").write_text(page, "utf-8", "backslashreplace")
         result = {
             **summary.of_model(model),

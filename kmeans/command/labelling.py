@@ -1,50 +1,41 @@
 """The last pass of `fit` and the only one of `predict`: label the points, and write the labels.
 
-It is one Dask graph, in which a task labels, tallies and writes a block. Workers that cannot see
-the folder return the writing instead, for the command to do.
+Each chunk of the input is one block of this pass, so that the files do not depend on the workers.
+Workers that cannot see the folder return the writing, for the command to do.
 """
 
 from __future__ import annotations
 
 import argparse
-import itertools
 import logging
-import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from functools import partial, reduce
-from operator import add, call, getitem
+from itertools import count
+from operator import add
 from pathlib import Path
-from typing import Any
 
-import dask.core
 import numpy as np
 import pandas as pd
-from dask.highlevelgraph import HighLevelGraph
-from dask.optimization import cull
-from dask.task_spec import DataNode, List, Task, TaskRef
-from distributed import Client, Future
-from toolz import merge, partition_all
+from distributed import Client
 
-from kmeans.command import flags
 from kmeans.command.writing.destination import Work, destination_in
 from kmeans.command.writing.tables import LabelWriter
-from kmeans.engine.arrays import first_rows, fresh_name
-from kmeans.engine.interface import Scheduler
-from kmeans.engine.recovery import gathered
-from kmeans.engine.schedulers import scheduler_for
-from kmeans.kernels.devices import Device, kernels_for
+from kmeans.engine.arrays import row_spans
+from kmeans.engine.counting import with_known_size
+from kmeans.engine.labelling import Labeller
+from kmeans.engine.passes.runner import PassRunner
+from kmeans.engine.passes.visits import Visit
 from kmeans.model import Model
-from kmeans.monitoring.listener import Listener
 from kmeans.monitoring.progress import progress_display
-from kmeans.reading import Points
+from kmeans.preprocessing import checks
+from kmeans.reading import Points, chunks
+from kmeans.reading.points import result_table
 from kmeans.report.row_sample import RowSample, RowSampler
 
 logger = logging.getLogger("kmeans")
 
-Graph = dict[Any, Any]
-
-_FAN_IN = 8
 # Parts that wait for the command take the workers' memory, so only this many are made at a time.
 _PARTS_A_THREAD = 4
 
@@ -54,18 +45,42 @@ class Tally:
     """What the command learns of consecutive labelled blocks."""
 
     counts: np.ndarray
-    inertias: tuple[float, ...]  # each block's, unweighted, so that the tree's shape moves no bit
+    inertia: float  # unweighted
     devices: frozenset[str]
     sample: RowSample | None
 
     def __add__(self, later: Tally) -> Tally:
-        counts, inertias = self.counts + later.counts, self.inertias + later.inertias
-        sample = self.sample + later.sample if self.sample and later.sample else None
-        return Tally(counts, inertias, self.devices | later.devices, sample)
+        return Tally(
+            self.counts + later.counts,
+            self.inertia + later.inertia,
+            self.devices | later.devices,
+            self.sample + later.sample if self.sample and later.sample else None,
+        )
 
-    @property
-    def inertia(self) -> float:
-        return reduce(add, self.inertias)
+
+@dataclass(frozen=True)
+class _Labelling:
+    """The pass: label a block, write its part, and tally it."""
+
+    labeller: Labeller
+    n_nearest: int
+    # By each block's first row: its number, and the function that reads its kept columns.
+    blocks: Mapping[int, tuple[int, Callable[[], pd.DataFrame] | None]]
+    writer: LabelWriter
+    sampler: RowSampler | None
+
+    def __call__(self, visit: Visit) -> tuple[Work | None, Tally]:
+        labels, distances = self.labeller.nearest_in(visit, self.n_nearest)
+        number, read_kept = self.blocks[visit.first_given]
+        table = result_table(read_kept and read_kept(), visit.first_given, labels, distances)
+        power = 1 if self.labeller.preparation.metric == "cosine" else 2
+        tally = Tally(
+            np.bincount(labels[:, 0] + 1, minlength=len(self.labeller.centroids) + 1)[1:],
+            float(np.nansum(distances[:, 0].astype(float) ** power)),
+            frozenset([visit.kernels.name]),
+            self.sampler(visit.given, table) if self.sampler else None,
+        )
+        return self.writer.part(number, table), tally
 
 
 def label(
@@ -75,150 +90,64 @@ def label(
     points: Points,
     kind: type[LabelWriter],
     stage: Path,
+    runner: PassRunner | None = None,
     sampler: RowSampler | None = None,
 ) -> Tally:
-    """Write the labels into `stage`, and tally them, with the sample that `sampler` takes."""
-    assigned = model.assign(points, client=client, **flags.given(options, ["device", "nearest"]))
-    tally = partial(_tally, len(model.counts), model.metric, options.device or "auto", sampler)
-    n_blocks, n_rounds, scheduler = points.chunked.npartitions, 1, scheduler_for(client)
-    n_threads = sum(scheduler.threads().values())
-    with destination_in(stage, scheduler) as destination:
-        writer = kind(destination, n_blocks)
+    """Write the labels into `stage`, and tally them. A fit's `runner` has the rows already."""
+    n_nearest = checks.rank_count("nearest", options.nearest, len(model.centroids))
+    checks.row_count(len(points.chunked), 1, None)
+    labeller = model._labeller(points, options.device or "auto", client)
+    spans = zip(row_spans(points.chunked.chunks[0]), points.kept_readers(), strict=True)
+    filled = {span: reader for span, reader in spans if span}
+    blocks = {span.start: (i, reader) for i, (span, reader) in enumerate(filled.items())}
+    with ExitStack() as stack:
+        runner = runner or stack.enter_context(_streaming(labeller, points))
+        destination = stack.enter_context(destination_in(stage, runner.scheduler))
+        writer, at_once = kind(destination, len(blocks)), len(blocks)
         if writer.name and destination.is_shared:
             logger.info("The workers write the labels to the output folder.")
         elif writer.name:
             logger.info("Not every worker can write to the output folder, so this process does.")
-            n_rounds = math.ceil(n_blocks / (_PARTS_A_THREAD * n_threads))
+            at_once = _PARTS_A_THREAD * sum(runner.scheduler.threads().values())
 
-        graph = dict(points.chunked.dask)
-        blocks = _add(graph, "label", _block_tasks(graph, points, assigned, writer, tally))
-        parts = _add(graph, "part", (Task(None, getitem, each, 0) for each in blocks))
-        tallies = _add(graph, "tally", (Task(None, getitem, each, 1) for each in blocks))
-        writes = _add(graph, "write", writer.writes(parts, assigned, graph))
-        progress = progress_display(options.progress is not False)
-        try:
-            rounds = _in_rounds(scheduler, graph, writes, tallies, n_rounds, progress)
-            total: Tally = reduce(add, rounds)
-        finally:
-            progress.closed(None)
-        writer.assemble(assigned, model, points)
-        joins = (Task(None, destination.do_or_return, join) for join in writer.joins())
-        _compute(scheduler, graph, _add(graph, "join", joins), _finish)
-    return total
+        portable = replace(labeller, scheduler=None)
+        labelling = _Labelling(portable, n_nearest, blocks, writer, sampler)
+        tally = _run(runner, labelling, tuple(map(len, filled)), at_once, options.progress)
+        writer.assemble(model, points, labeller.distance_dtype(points.chunked))
+        joins = (partial(destination.do_or_return, join) for join in writer.joins())
+        for work in filter(None, chunks.on_workers("join", joins)):
+            work()
+    return tally
 
 
-def _block_tasks(
-    graph: Graph, points: Points, assigned: Any, writer: LabelWriter, tally: Callable[..., Tally]
-) -> Iterator[Task]:
-    """For each block, one task that gives its part and its tally.
-
-    Its steps are fused, so that rows which are read for it are never stored, spilled or moved.
-    """
-    (shared,) = _add(graph, "sampler", [DataNode(None, tally)])
-    tables = _tables(points, assigned, graph)
-    for index, (rows, table) in enumerate(zip(_chunks(points.chunked), tables, strict=True)):
-        results = Task(None, writer.part, index, table), Task(None, call, shared, rows, table)
-        steps = cull(graph, [shared.key, rows.key, table.key])[0]
-        inputs = [key for key, step in steps.items() if isinstance(step, DataNode | Future)]
-        own = {key: step for key, step in steps.items() if key not in inputs}
-        yield Task(None, partial(_fused, own, List(*results), inputs), *map(TaskRef, inputs))
+def _streaming(labeller: Labeller, points: Points) -> PassRunner:
+    assert labeller.scheduler is not None
+    rows = with_known_size(points.chunked, labeller.scheduler)
+    k = len(labeller.centroids)
+    runner = PassRunner([rows], labeller.scheduler, labeller.device, k, False, is_one_pass=True)
+    runner.convert(labeller.conversion(rows))
+    return runner
 
 
-def _fused(steps: Graph, last: List, keys: list[Any], *values: Any) -> Any:
-    inputs = {key: DataNode(key, value) for key, value in zip(keys, values, strict=True)}
-    return dask.core.get({**steps, **inputs, "last": last}, "last")
-
-
-def _in_rounds(
-    scheduler: Scheduler,
-    graph: Graph,
-    writes: Sequence[TaskRef],
-    tallies: Sequence[TaskRef],
-    n_rounds: int,
-    progress: Listener,
-) -> Iterator[Tally]:
-    """Compute a share of the `writes` at a time, and yield the sum of that share of `tallies`."""
-    done = itertools.count(1)
-
-    def finish(result: Work | Tally | None) -> Tally | None:
-        if isinstance(result, Tally):
-            return result
-        _finish(result)
-        progress.stage("Labelling the rows", next(done), len(writes))
-        return None
-
-    progress.stage("Labelling the rows", 0, len(writes))
-    for turn in range(n_rounds):
-        own_writes, level = (
-            refs[len(refs) * turn // n_rounds : len(refs) * (turn + 1) // n_rounds]
-            for refs in (writes, tallies)
-        )
-        while len(level) > 1:
-            groups = partition_all(_FAN_IN, level)
-            level = _add(graph, "sum", (Task(None, _total, *group) for group in groups))
-        yield _compute(scheduler, graph, [*own_writes, *level], finish)[-1]
-
-
-def _add(graph: Graph, step: str, tasks: Iterable[Any]) -> list[TaskRef]:
-    name = fresh_name(step)
-    graph.update(layer := {(name, index): task for index, task in enumerate(tasks)})
-    return list(map(TaskRef, layer))
-
-
-def _compute(
-    scheduler: Scheduler, graph: Graph, wanted: Sequence[TaskRef], take: Callable[[Any], Any]
-) -> list[Any]:
-    keys = [reference.key for reference in wanted]
-    with dask.annotate(priority=_priority):
-        needed = HighLevelGraph.from_collections(fresh_name("label"), cull(graph, keys)[0])
-    return gathered(scheduler, needed, keys, take)
-
-
-def _priority(key: Any) -> int:
-    """Blocks go in row order, so that the bar moves, and a bad row near the top is met early."""
-    return -int(key[1]) if key[0].startswith("kmeans-label") else 0
-
-
-def _finish(work: Work | None) -> None:
-    """Do the writing that a task could not."""
-    if work:
-        work()
-
-
-def _tables(points: Points, assigned: Any, graph: Graph) -> list[TaskRef]:
-    """Each block's part of `assigned`, as a table. What they rest on is added to `graph`."""
-    if not hasattr(assigned, "data_vars"):
-        partitions = assigned.to_delayed(optimize_graph=False)  # fusing would read the rows twice
-        graph.update(partitions[0].dask)
-        return [TaskRef(partition.key) for partition in partitions]
-    arrays = [array.data for array in assigned.data_vars.values()]
-    graph.update(merge(array.dask for array in arrays))
-    strips = zip(first_rows(points.chunked.chunks[0]), *map(_chunks, arrays), strict=True)
-    build = partial(_pixel_table, list(assigned.data_vars))
-    return _add(graph, "table", (Task(None, build, *strip) for strip in strips))
-
-
-def _chunks(array: Any) -> Iterator[TaskRef]:
-    return map(TaskRef, dask.core.flatten(array.__dask_keys__()))
-
-
-def _pixel_table(names: list[str], first_row: int, *strips: np.ndarray) -> pd.DataFrame:
-    rows = np.arange(first_row, first_row + strips[0].size)
-    columns = {"row": rows, **dict(zip(names, map(np.ravel, strips), strict=True))}
-    return pd.DataFrame(columns, copy=False)
-
-
-def _tally(
-    k: int, metric: str, device: Device, sampler: RowSampler | None, rows: Any, table: pd.DataFrame
+def _run(
+    runner: PassRunner,
+    labelling: _Labelling,
+    sizes: tuple[int, ...],
+    at_once: int,
+    shown: bool | None,
 ) -> Tally:
-    labels, distances = table["cluster"].to_numpy(), table["distance"].to_numpy(float)
-    return Tally(
-        np.bincount(labels + 1, minlength=k + 1)[1:],
-        (float(np.nansum(distances if metric == "cosine" else distances**2)),),
-        frozenset([kernels_for(device).name]),
-        sampler(rows, table) if sampler else None,
-    )
+    progress, done, total = progress_display(shown is not False), count(1), list[Tally]()
 
+    def take(result: tuple[Work | None, Tally]) -> None:
+        work, tally = result
+        if work:
+            work()
+        total[:] = [reduce(add, [*total, tally])]
+        progress.stage("Labelling the rows", next(done), len(sizes))
 
-def _total(*tallies: Tally) -> Tally:
-    return reduce(add, tallies)
+    try:
+        progress.stage("Labelling the rows", 0, len(sizes))
+        runner.each("label", labelling, sizes, take, at_once)
+    finally:
+        progress.closed(None)
+    return total[0]

@@ -44,7 +44,7 @@ def output_folder(
 @contextmanager
 def started(options: argparse.Namespace, folder: OutputFolder) -> Iterator[tuple[Client, Path]]:
     """A client, and where to write the outputs, which appear in `folder` if all goes well."""
-    from kmeans.engine.schedulers import scheduler_for
+    from kmeans.engine.schedulers.choice import scheduler_for
 
     with ExitStack() as stack:
         stack.enter_context(messages.shown(f"kmeans {options.command}"))
@@ -66,7 +66,7 @@ def points(options: argparse.Namespace) -> Points:
     keywords = flags.given(options, flags.READING)
     column = None if _file(options, "sample_weight") else options.sample_weight
     if (file := _start_file(options)) and not file.endswith(".npy"):
-        found = model(file)._precedent.read(options.inputs, sample_weight=column, **keywords)
+        found = model(file)._inherited.read(options.inputs, sample_weight=column, **keywords)
         return _in_its_own_order(found, options)
     if column is None:
         return read(options.inputs, **keywords)

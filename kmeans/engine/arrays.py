@@ -12,10 +12,14 @@ import dask.array as da
 import numpy as np
 from dask.task_spec import Alias, DataNode, Task
 
+from kmeans.dask_internals import meta_of
 from kmeans.kernels.arrays import DeviceArray
 from kmeans.kernels.sparse.rows import ROW_BYTES, VALUE_BYTES, SparseRows
 
-_SPARSE_ROW_COST, _SPARSE_VALUE_COST = 64, 4  # seeding is budgeted by these, so they change results
+# In dense features. Seeding is budgeted by these, so changing them changes results.
+_SPARSE_ROW_COST = 64
+_SPARSE_VALUE_COST = 4
+
 _serial_numbers = itertools.count()
 
 
@@ -54,7 +58,7 @@ def row_count(chunk: Any) -> int:
 
 def sparse_meta(array: DeviceArray | da.Array) -> SparseRows | None:
     """None of the rows of `array`, if they are sparse."""
-    meta = getattr(array, "_meta", array)
+    meta = meta_of(array)
     return SparseRows.none(meta.dtype, meta.filled) if isinstance(meta, SparseRows) else None
 
 
@@ -64,10 +68,10 @@ def width_of(array: DeviceArray | da.Array) -> int:
     return d if meta is None else min(d, _SPARSE_ROW_COST + int(_SPARSE_VALUE_COST * meta.filled))
 
 
-def bytes_of_a_row(array: DeviceArray | da.Array) -> int:
-    """The memory that a mean row of `array` takes."""
+def bytes_of_a_row(array: DeviceArray | da.Array, dtype: np.dtype | None = None) -> int:
+    """The memory that a mean row of `array` takes, perhaps as another `dtype`."""
     if (meta := sparse_meta(array)) is None:
-        return int(array.shape[1] * array.dtype.itemsize)
+        return int(array.shape[1] * (dtype or array.dtype).itemsize)
     return ROW_BYTES + math.ceil(VALUE_BYTES * meta.filled)
 
 
@@ -81,11 +85,6 @@ def row_spans(sizes: Sequence[int]) -> list[range]:
     )
 
 
-def views(array: DeviceArray, sizes: Sequence[int]) -> list[DeviceArray]:
-    """`array` cut into blocks of `sizes` rows, without a copy."""
-    return [array[span.start : span.stop] for span in row_spans(sizes)]
-
-
 def is_computed(array: DeviceArray | da.Array) -> bool:
     """Whether `array` takes no further memory to hold: it is not lazy, or is persisted."""
     if not isinstance(array, da.Array):
@@ -96,15 +95,6 @@ def is_computed(array: DeviceArray | da.Array) -> bool:
     )
 
 
-def is_being_persisted(array: DeviceArray | da.Array) -> bool:
-    """Whether a cluster's workers are still computing the chunks of a persisted `array`."""
-    if not (isinstance(array, da.Array) and is_computed(array)):
-        return False
-    chunks = array.dask.layers[array.name].values()
-    return any(getattr(chunk, "status", None) == "pending" for chunk in chunks)
-
-
 def shared(name: str, value: object) -> da.Array:
-    """A value, or a graph's node, as an array that `map_blocks` hands to every block's task."""
-    node = value if isinstance(value, Alias | DataNode) else DataNode((name,), value)
-    return da.Array({(name,): node}, name, (), meta=np.empty((), object))
+    """A value as an array that `map_blocks` hands to every block's task."""
+    return da.Array({(name,): DataNode((name,), value)}, name, (), meta=np.empty((), object))

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import itemgetter
+from typing import Any
 
 import dask.array as da
 import numpy as np
 from dask.array.utils import meta_from_array
 
-from kmeans.engine import layout
 from kmeans.engine.arrays import (
     bytes_of_a_row,
     first_rows,
@@ -20,14 +20,17 @@ from kmeans.engine.arrays import (
     row_count,
     shared,
 )
-from kmeans.engine.interface import Scheduler
-from kmeans.engine.placement import Placement
-from kmeans.engine.shares import Visit
+from kmeans.engine.passes.hints import Hints
+from kmeans.engine.passes.runner import PassRunner
+from kmeans.engine.passes.visits import Visit
+from kmeans.engine.placement import budget, layout
+from kmeans.engine.schedulers.interface import Scheduler
 from kmeans.kernels.arrays import DeviceArray, is_cupy, rounded, to_host, working_dtype
 from kmeans.kernels.devices import Device, kernels_for, sharing_memory
 from kmeans.kernels.interface import Block, Kernels
+from kmeans.kernels.passes import BlockPasses
 from kmeans.kernels.preparation import Defect, Locate, Preparation
-from kmeans.kernels.preparers import Pending, preparer_for
+from kmeans.kernels.preparers import Conversion, preparer_for
 from kmeans.kernels.scan import check_magnitude
 
 PREPARED_VALUES = 2**26  # of a GPU's rows, at a time
@@ -44,45 +47,42 @@ class Labeller:
     device: Device
 
     def predict(self, points: DeviceArray) -> DeviceArray:
-        return self._apply("predict", points, _labels, np.dtype(np.int32), (), -1)
+        return self._apply("predict", points, self._query(_labels, np.dtype(np.int32), (), -1))
 
     def transform(self, points: DeviceArray) -> DeviceArray:
-        dtype, k = self._distance_dtype(points), len(self.centroids)
+        dtype, k = self.distance_dtype(points), len(self.centroids)
         if isinstance(points, da.Array) and not has_unknown_rows(points):
             max_rows = max(1, layout.STREAMED_BLOCK_BYTES // (k * dtype.itemsize))
             if max(points.chunks[0]) > max_rows:
                 points = points.rechunk({0: max_rows})
-        return self._apply("transform", points, _distances, dtype, (k,), np.nan)
+        return self._apply("transform", points, self._query(_distances, dtype, (k,), np.nan))
 
     def nearest(
         self, points: DeviceArray, n: int = 1, dtype: np.dtype | None = None
     ) -> tuple[DeviceArray, DeviceArray]:
         """The `(rows, n)` nearest centroids and the distances to them, from one search."""
-        skipped = (-1,) * n + (np.nan,) * n
-        pairs = self._apply("assign", points, _pairs, np.dtype(np.float64), (2 * n,), skipped)
-        dtype = self._distance_dtype(points) if dtype is None else dtype
-        labels, distances = pairs[:, :n].astype(np.int32), pairs[:, n:]
-        if isinstance(pairs, da.Array):
-            return labels, distances.map_blocks(
-                rounded, dtype, meta=meta_from_array(pairs, dtype=dtype)
-            )
-        return labels, rounded(distances, dtype)
+        pairs = self._apply("assign", points, self._ranking(n))
+        return _unpaired(pairs, self.distance_dtype(points) if dtype is None else dtype)
 
-    def _distance_dtype(self, points: DeviceArray) -> np.dtype:
+    def nearest_in(self, visit: Visit, n: int) -> tuple[np.ndarray, np.ndarray]:
+        """The same for a block of a pass whose rows have this `conversion`."""
+        if isinstance(pairs := _visit(self._ranking(n), visit), Defect):
+            raise pairs.error(self.locate)
+        return _unpaired(to_host(pairs), self.distance_dtype(visit.given))
+
+    def conversion(self, points: DeviceArray) -> Conversion | None:
+        return _conversion(self.preparation, self.centroids, points)
+
+    def distance_dtype(self, points: DeviceArray) -> np.dtype:
         return np.result_type(working_dtype(points.dtype), self.centroids.dtype)
 
-    def _apply(
-        self,
-        step: str,
-        points: DeviceArray,
-        compute: Callable[[Kernels, Block, _Query], DeviceArray],
-        dtype: np.dtype,
-        row_shape: tuple[int, ...],
-        skipped: float | tuple[float, ...],
-    ) -> DeviceArray:
-        query = _Query(
-            compute, self.centroids, self.preparation, self.device, dtype, row_shape, skipped
-        )
+    def _ranking(self, n: int) -> _Query:
+        return self._query(_pairs, np.dtype(np.float64), (2 * n,), (-1,) * n + (np.nan,) * n)
+
+    def _query(self, *result: Any) -> _Query:
+        return _Query(self.centroids, self.preparation, self.device, *result)
+
+    def _apply(self, step: str, points: DeviceArray, query: _Query) -> DeviceArray:
         if isinstance(points, da.Array):
             return _lazily(step, query, points, self.locate)
         if self.scheduler is None:
@@ -99,10 +99,10 @@ class Labeller:
 class _Query:
     """One of a labeller's calls, as each block's task gets it."""
 
-    compute: Callable[[Kernels, Block, _Query], DeviceArray]
     centroids: np.ndarray
     preparation: Preparation
     device: Device
+    compute: Callable[[BlockPasses, _Query], DeviceArray]
     dtype: np.dtype
     row_shape: tuple[int, ...]  # of the result for one row
     skipped: float | tuple[float, ...]  # the result for a row that is left out
@@ -113,20 +113,16 @@ class _Query:
             return np.empty_like(like, self.dtype, order="C", shape=shape)
         return np.empty(shape, self.dtype)
 
-    def canonical_dtype(self, given: DeviceArray) -> np.dtype:
-        dtype, is_changed = self.preparation.dtype(given.dtype), self.preparation.changes_values
-        return np.result_type(dtype, self.centroids.dtype) if is_changed else dtype
-
-    def pending(self, kernels: Kernels, given: DeviceArray) -> Pending | None:
-        """The preparation, if these `kernels` can apply it with no copy."""
-        if self.preparation.missing != "error" or not self.preparation.changes_space:
-            return None
-        pending = Pending(self.preparation, self.canonical_dtype(given))
-        return None if pending.is_copied(kernels, given) else pending
-
     def reported(self, kernels: Kernels, squares: DeviceArray) -> DeviceArray:
         """The metric's distances, from canonical ones."""
         return squares * 0.5 if self.preparation.metric == "cosine" else kernels.xp.sqrt(squares)
+
+
+def _conversion(
+    preparation: Preparation, centroids: np.ndarray, given: DeviceArray
+) -> Conversion | None:
+    """New rows are not inspected first, so they may have holes wherever the model allows them."""
+    return Conversion.of(preparation, given.dtype, centroids.dtype, preparation.missing != "error")
 
 
 def _in_waves(
@@ -135,13 +131,15 @@ def _in_waves(
     """Each block's first row and result, in order. The workers have only some rows at a time."""
     start = 0
     while start < len(points):
-        threads, size = scheduler.threads(), bytes_of_a_row(points) + query.empty(points, 1).nbytes
+        threads = scheduler.threads()
+        size = bytes_of_a_row(points) + query.empty(points, 1).nbytes
         memory = scheduler.memory() if scheduler.client else None
-        each = max(1, layout.wave_bytes(memory, threads) // size)
+        each = max(1, budget.wave_bytes(memory, threads) // size)
         rows = points[start : start + each * sum(threads.values())]
         k = min(len(query.centroids), each)  # a large k would ask for fewer, larger blocks
-        with Placement([rows], scheduler, query.device, k, is_one_pass=True) as placement:
-            results = placement.run(step, partial(_visit_in_list, query, start), len(threads))
+        with PassRunner([rows], scheduler, query.device, k, False, is_one_pass=True) as runner:
+            runner.convert(_conversion(query.preparation, query.centroids, rows))
+            results = runner.run(step, partial(_visit_in_list, query, start), len(threads))
         yield from sorted(results, key=itemgetter(0))
         start += len(rows)
 
@@ -165,10 +163,16 @@ def _run_chunk(
     *,
     block_id: tuple[int, ...],
 ) -> DeviceArray:
-    (query, starts, locate), index = request, block_id[0]
+    query, starts, locate = request
+    index = block_id[0]
     if row_count(given) == 0:
         return query.empty(given)
-    visit = Visit(kernels_for(query.device, given), given, first_row=starts[index] if starts else 0)
+    visit = Visit(
+        kernels_for(query.device, given),
+        given,
+        first_given=starts[index] if starts else 0,
+        conversion=_conversion(query.preparation, query.centroids, given),
+    )
     with sharing_memory(visit.kernels):
         result = _visit(query, visit)
     if isinstance(result, Defect):
@@ -183,49 +187,43 @@ def _in_chunk(locate: Locate, index: int, row: int, column: int | None) -> str:
 def _visit_in_list(
     query: _Query, start: int, visit: Visit
 ) -> list[tuple[int, DeviceArray | Defect]]:
-    visit.first_row += start
-    return [(visit.first_row, _visit(query, visit))]
+    visit.first_given += start
+    return [(visit.first_given, _visit(query, visit))]
 
 
 def _visit(query: _Query, visit: Visit) -> DeviceArray | Defect:
     given = visit.given
     size = max(1, PREPARED_VALUES // given.shape[1])
-    if pending := query.pending(visit.kernels, given):
-        return _visit_whole(query, replace(visit, pending=pending))
-    if query.preparation.is_plain or not is_cupy(given) or len(given) <= size:
+    if len(given) <= size or not (is_cupy(given) and visit.is_copied):
         return _visit_whole(query, visit)
-    results = query.empty(given, len(given))  # a GPU's block is too large to prepare at once
+    results = query.empty(given, len(given))  # a GPU's block is too large to copy at once
     for start in range(0, len(given), size):
-        part = replace(visit, given=given[start : start + size], first_row=visit.first_row + start)
-        if isinstance(result := _visit_whole(query, part), Defect):
+        rows, first = given[start : start + size], visit.first_given + start
+        result = _visit_whole(query, replace(visit, given=rows, first_given=first, hints=Hints()))
+        if isinstance(result, Defect):
             return result
         results[start : start + size] = result
     return results
 
 
 def _visit_whole(query: _Query, visit: Visit) -> DeviceArray | Defect:
-    kernels, given = visit.kernels, visit.given
-    preparation = preparer_for(query.preparation, given, query.device)
-    if preparation.is_plain or visit.pending:
-        rows, kept = visit.rows, None
-    else:
-        rows, kept = preparation.rows_and_kept(given, query.canonical_dtype(given))
-        rows, kept = kernels.adopt(rows), None if kept.all() else kept
-
+    kernels, given, rows, kept = visit.kernels, visit.given, visit.rows, visit.kept
     magnitude = kernels.extent(rows).largest if len(rows) else 0.0
-    is_suspect = magnitude == np.inf or kept is not None or np.ma.is_masked(given)
-    if is_suspect and (defect := preparation.first_defect(given)):
-        return replace(defect, row=visit.first_row + defect.row)
+    if magnitude == np.inf or kept is not None or np.ma.is_masked(given):
+        preparer = preparer_for(query.preparation, given, query.device)
+        if defect := preparer.first_defect(given):
+            return replace(defect, row=visit.first_given + defect.row)
     check_magnitude("points", magnitude, 1, given.shape[1])
 
     block = Block(rows, magnitude, raise_if_cancelled=visit.raise_if_cancelled, hint_bytes=0)
+    passes = BlockPasses(kernels, block, visit.hints.labels)  # after a fit, it has the labels
+    visit.hints.labels = None  # a search would use it up
     if kept is None:
-        result = query.compute(kernels, block, query)
-    else:
-        result = kernels.xp.empty((len(given), *query.row_shape), query.dtype)
-        result[:] = kernels.xp.asarray(query.skipped, query.dtype)
-        if len(rows):
-            result[kept] = query.compute(kernels, block, query)
+        return _like(given, query.compute(passes, query))
+    result = kernels.xp.empty((len(given), *query.row_shape), query.dtype)
+    result[:] = kernels.xp.asarray(query.skipped, query.dtype)
+    if len(rows):
+        result[kept] = query.compute(passes, query)
     return _like(given, result)
 
 
@@ -233,16 +231,17 @@ def _like(given: DeviceArray, result: DeviceArray) -> DeviceArray:
     return np.asarray(result, like=given) if is_cupy(given) else to_host(result)
 
 
-def _labels(kernels: Kernels, block: Block, query: _Query) -> DeviceArray:
-    if layout.is_small(block.rows, len(query.centroids)):  # pruning would take long to set up
-        return kernels.nearest(block, query.centroids, 1)[0].ravel()
-    return kernels.assign(block, query.centroids, None).labels
+def _labels(passes: BlockPasses, query: _Query) -> DeviceArray:
+    if layout.is_small(passes.block.rows, len(query.centroids)):  # pruning is slow to set up
+        return passes.kernels.nearest(passes.block, query.centroids, 1)[0].ravel()
+    return passes.labels(query.centroids)
 
 
-def _pairs(kernels: Kernels, block: Block, query: _Query) -> DeviceArray:
-    n = query.row_shape[0] // 2
+def _pairs(passes: BlockPasses, query: _Query) -> DeviceArray:
+    """Each row's n nearest centroids, and beside them the n distances."""
+    kernels, block, n = passes.kernels, passes.block, query.row_shape[0] // 2
     if n == 1:
-        labels = _labels(kernels, block, query)
+        labels = _labels(passes, query)
         squares = kernels.distances(block, query.centroids, labels)
     else:
         labels, squares = kernels.nearest(block, query.centroids, n)
@@ -252,7 +251,16 @@ def _pairs(kernels: Kernels, block: Block, query: _Query) -> DeviceArray:
     return pairs
 
 
-def _distances(kernels: Kernels, block: Block, query: _Query) -> DeviceArray:
+def _unpaired(pairs: DeviceArray, dtype: np.dtype) -> tuple[DeviceArray, DeviceArray]:
+    n = pairs.shape[1] // 2
+    labels, distances = pairs[:, :n].astype(np.int32), pairs[:, n:]
+    if not isinstance(pairs, da.Array):
+        return labels, rounded(distances, dtype)
+    return labels, distances.map_blocks(rounded, dtype, meta=meta_from_array(pairs, dtype=dtype))
+
+
+def _distances(passes: BlockPasses, query: _Query) -> DeviceArray:
+    kernels, block = passes.kernels, passes.block
     result = kernels.xp.empty((len(block.rows), *query.row_shape), query.dtype)
     for start, stop in block.slabs(max(1, 2**21 // len(query.centroids))):  # bounds float64 scratch
         slab = Block(block.rows[start:stop], block.magnitude)

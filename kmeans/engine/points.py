@@ -2,47 +2,37 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
-import dask
-import dask.array as da
-import dask.core
 import numpy as np
-from dask.task_spec import List, Task, TaskRef
 from dask.utils import format_bytes
 
 from kmeans.engine.arrays import (
-    bytes_of_a_row,
-    fresh_name,
-    has_unknown_rows,
-    row_count,
     sparse_meta,
     width_of,
 )
-from kmeans.engine.interface import Scheduler
-from kmeans.engine.placement import Placement
-from kmeans.engine.recovery import Result, gathered
-from kmeans.engine.replicas import Replica
-from kmeans.engine.samples import HeldSample, OnProgress, work_on
-from kmeans.engine.schedulers import Threads
-from kmeans.engine.shares import Operation, Visit
-from kmeans.engine.steering import Steering
-from kmeans.engine.team import Team
+from kmeans.engine.passes.replicas import Replica
+from kmeans.engine.passes.runner import PassRunner
+from kmeans.engine.passes.samples import HeldSample, OnProgress, work_on
+from kmeans.engine.passes.steering import Steering
+from kmeans.engine.passes.team import Team
+from kmeans.engine.passes.visits import Operation, Visit
+from kmeans.engine.schedulers.interface import Result
+from kmeans.engine.schedulers.threads import Threads
 from kmeans.engine.timing import Timing
-from kmeans.kernels.arrays import DeviceArray, working_dtype
+from kmeans.kernels.arrays import working_dtype
 from kmeans.kernels.cpu.fingerprint import fingerprint
 from kmeans.kernels.devices import Device, kernels_for
 from kmeans.kernels.exact.randomness import Stream
 from kmeans.kernels.interface import Kernels
 from kmeans.kernels.partials import (
+    CellSamples,
     Changes,
     Cover,
-    Hands,
     Picks,
     QueuedChanges,
     RowErrors,
@@ -57,48 +47,23 @@ from kmeans.wording import mention
 _VALUES_IN_ONE_DRAW = 2**27
 
 
-def with_known_rows(array: DeviceArray | da.Array, scheduler: Scheduler) -> DeviceArray | da.Array:
-    """`array` with its chunks counted, which takes a pass if their sizes are unknown."""
-    if not has_unknown_rows(array):
-        return array
-    (array,), name = dask.optimize(array), fresh_name("count")
-    chunks = [(array.name, index, *[0] * (array.ndim - 1)) for index in range(array.numblocks[0])]
-    counts = {
-        (name, i): Task((name, i), row_count, TaskRef(chunk)) for i, chunk in enumerate(chunks)
-    }
-    graph = {**array.dask, **counts, name: Task(name, tuple, List(*map(TaskRef, counts)))}
-    scheduler.prepare_for(array)
-    (sizes,) = gathered(scheduler, graph, [name])
-    return da.Array(array.dask, array.name, (sizes, *array.chunks[1:]), meta=array)
+class Runner(Protocol):
+    """What runs a `PointSet`'s passes: the client's `PassRunner`, or on a worker a `Replica`."""
 
+    def run(self, step: str, operation: Operation) -> Any: ...
 
-def with_known_fill(array: DeviceArray | da.Array, scheduler: Scheduler) -> DeviceArray | da.Array:
-    """`array`, whose sparse rows' size is estimated from a few chunks if it is not known."""
-    if (meta := sparse_meta(array)) is None or not math.isnan(meta.filled):
-        return array
-    if not isinstance(array, da.Array):  # it has no rows
-        return SparseRows.none(array.dtype, 0, array.shape[1])
-    count = array.numblocks[0]
-    (some,), name = (
-        dask.optimize(array.blocks[sorted({0, count // 2, count - 1})]),
-        fresh_name("count"),
-    )
-    chunks = enumerate(map(TaskRef, dask.core.flatten(some.__dask_keys__())))
-    counts = {(name, i): Task((name, i), _rows_and_values, chunk) for i, chunk in chunks}
-    n, n_stored = np.sum(gathered(scheduler, {**some.dask, **counts}, list(counts)), axis=0)
-    meta = SparseRows.none(array.dtype, n_stored / max(n, 1))
-    return da.Array(array.dask, array.name, array.chunks, meta=meta)
+    def team(self, kernels: Kernels) -> Team: ...
 
+    def clock(self) -> float: ...
 
-def _rows_and_values(rows: SparseRows) -> tuple[int, int]:
-    return len(rows), len(rows.values)
+    def record(self, timing: Timing) -> None: ...
 
 
 @dataclass
 class PointSet:
     """Weighted rows in blocks. A method with no docstring is a pass, as `BlockPasses` has it."""
 
-    runner: Any  # runs the passes: the `Placement`, or on a worker a `Replica`
+    runner: Runner
     n: int
     d: int
     dtype: np.dtype  # the working dtype, which centroids have
@@ -111,17 +76,26 @@ class PointSet:
     is_weighted: bool
 
     @classmethod
-    def of(cls, placement: Placement, on_sphere: bool, fingerprinted: bool = False) -> PointSet:
+    def of(cls, runner: PassRunner, on_sphere: bool, fingerprinted: bool = False) -> PointSet:
         """Scan the blocks, which raises if they cannot be clustered."""
-        points, is_weighted = placement.sources[0], len(placement.sources) > 1
-        n, d = map(int, points.shape)
-        scan = placement.run("scan", partial(scan_visit, fingerprinted))
-        arithmetic, dtype = Arithmetic.of(scan, n, d, is_weighted), working_dtype(points.dtype)
-        device = "cpu" if placement.scheduler.client else placement.device
-        sparse = sparse_meta(points)
-        width = d if sparse is None else width_of(SparseRows.none(dtype, scan.n_stored / n, d))
-        figures = arithmetic, on_sphere, scan.fingerprints, width, sparse, is_weighted
-        return cls(placement, n, d, dtype, device, *figures)
+        scan: Scan = runner.run("scan", partial(scan_visit, fingerprinted))
+        given, conversion = runner.sources[0], runner.options.conversion
+        n, d = scan.n_rows, int(given.shape[1])
+        dtype = working_dtype(conversion.dtype if conversion else given.dtype)
+        sparse, is_weighted = sparse_meta(given), len(runner.sources) > 1
+        return cls(
+            runner=runner,
+            n=n,
+            d=d,
+            dtype=dtype,
+            device="cpu" if runner.scheduler.client else runner.options.device,
+            arithmetic=Arithmetic.of(scan, n, d, is_weighted),
+            on_sphere=on_sphere,
+            fingerprints=scan.fingerprints,
+            width=d if sparse is None else width_of(SparseRows.none(dtype, scan.n_stored / n, d)),
+            sparse=sparse,
+            is_weighted=is_weighted,
+        )
 
     @property
     def inertia_unit(self) -> float:
@@ -136,26 +110,26 @@ class PointSet:
     @property
     def has_gpu(self) -> bool:
         """Whether any worker uses one. `on_sample` then runs on it."""
-        return any(device.startswith("gpu") for device in self.runner.devices.values())
+        return self._on_client.has_gpu
 
     def clock(self) -> float:
         """Seconds, for timing an epoch."""
-        return float(self.runner.clock())
+        return self.runner.clock()
 
     @contextmanager
     def timed(self, step: str) -> Iterator[None]:
         """Time work that is no pass, or the wait for what a pass has only queued."""
         started = self.clock()
         yield
-        self.runner.waited(Timing(step, self.clock() - started))
+        self.runner.record(Timing(step, self.clock() - started))
 
     def require_room(self, n_rows: int) -> None:
         """Raise MemoryError if a worker could never gather so many of the rows."""
-        placement: Placement = self.runner
-        if placement.scheduler.client is None:
+        scheduler = self._on_client.scheduler
+        if scheduler.client is None:
             return
-        size = n_rows * bytes_of_a_row(placement.sources[0])
-        limit = min(memory.limit for memory in placement.scheduler.memory().values())
+        size = n_rows * self._on_client.row_bytes
+        limit = min(memory.limit for memory in scheduler.memory().values())
         if 2 * size > limit:  # its parts, and then the whole
             raise MemoryError(
                 f"The default start gathers {format_bytes(size)} of the rows on every worker, "
@@ -165,8 +139,7 @@ class PointSet:
 
     def team(self) -> Team:
         """Within `on_workers`: all that run the algorithm, for work on a sample that each has."""
-        team: Team = self.runner.team(self.kernels)
-        return team
+        return self.runner.team(self.kernels)
 
     def reassign(
         self, previous: np.ndarray | None, centroids: np.ndarray
@@ -194,7 +167,7 @@ class PointSet:
         results: tuple[Any, ...] = self._pass("seed", BlockPasses.together, *passes).results
         return results
 
-    def deal(self, centres: np.ndarray, least: np.ndarray, stream: Stream) -> Hands:
+    def deal(self, centres: np.ndarray, least: np.ndarray, stream: Stream) -> CellSamples:
         return self._pass("seed", BlockPasses.deal, centres, least, stream)
 
     def errors(self, centroids: np.ndarray, neighbours: np.ndarray | None) -> RowErrors:
@@ -222,36 +195,36 @@ class PointSet:
         on_progress: OnProgress = lambda done: None,
     ) -> Result:
         """``function(sample, host, *args)``, run on the one worker that is its `Host`."""
-        placement: Placement = self.runner
-        work = partial(_on_host, (placement.device, placement.k, self.on_sphere), function, args)
-        return placement.despite_losses(partial(work_on, placement, sample, work, on_progress))
+        runner = self._on_client
+        host = partial(Host, runner.options.device, runner.needs.k, self.on_sphere)
+        work = partial(_on_host, host, function, args)
+        return runner.despite_losses(partial(work_on, runner, sample, work, on_progress))
 
     def on_workers(
         self,
-        algorithm: Callable[[Any, Any], Iterator[Any]],
+        algorithm: Callable[[PointSet, Any], Iterator[Any]],
         state: Any,
         brief: Callable[[Any], Any] | None,
         ahead: float,
     ) -> Iterator[Any]:
         """The states of ``algorithm(points, state)``, which every worker runs: see `Steering`."""
-        placement = self.runner
-        if placement.scheduler.client is None:  # this process is the only worker
+        runner = self._on_client
+        if runner.scheduler.client is None:  # this process is the only worker
             return algorithm(self, state)
-        portable = replace(self, runner=None, device=placement.device)
-        return iter(
-            Steering(placement, partial(portable._as_replica, algorithm), state, brief, ahead)
-        )
+        fields = {**vars(self), "runner": None, "device": runner.options.device}
+        return iter(Steering(runner, partial(_as_replica, algorithm, fields), state, brief, ahead))
 
-    def _as_replica(
-        self, algorithm: Callable[[Any, Any], Iterator[Any]], state: Any, replica: Replica
-    ) -> Iterator[Any]:
-        return algorithm(replace(self, runner=replica), state)
+    @property
+    def _on_client(self) -> PassRunner:
+        """The runner, for what cannot be done within `on_workers`."""
+        assert isinstance(self.runner, PassRunner)
+        return self.runner
 
     def _drawing(
         self, candidates: np.ndarray | None, count: int, stream: Stream, floor: float
     ) -> Operation:
         draw = partial(self._operation, BlockPasses.draw, candidates, count, stream, floor)
-        if len(self.runner.sizes) * count * self.width <= _VALUES_IN_ONE_DRAW:
+        if self._on_client.n_blocks * count * self.width <= _VALUES_IN_ONE_DRAW:
             return draw()
         # Each block would send its best rows, most of them in vain. Their priorities go first.
         priorities = self.runner.run("seed", draw(0.0, False)).priorities
@@ -278,32 +251,54 @@ class Host:
     def points(self, sample: Sample) -> Iterator[PointSet]:
         rows, weights = sample.rows, sample.weights
         arrays = [rows] if (weights == 1).all() else [rows, weights.reshape(-1, 1)]
-        with Placement(arrays, self.threads, self.device, self.k) as placement:
-            yield PointSet.of(placement, self.on_sphere)
+        with PassRunner(arrays, self.threads, self.device, self.k) as runner:
+            yield PointSet.of(runner, self.on_sphere)
 
 
-def _on_host(fit: Any, function: Callable[..., Any], args: Any, sample: Sample, *here: Any) -> Any:
-    return function(sample, Host(*fit, *here), *args)
+def _on_host(
+    host: Callable[[Threads, OnProgress], Host],
+    function: Callable[..., Result],
+    args: tuple[Any, ...],
+    sample: Sample,
+    threads: Threads,
+    on_progress: OnProgress,
+) -> Result:
+    return function(sample, host(threads, on_progress), *args)
+
+
+def _as_replica(
+    algorithm: Callable[[PointSet, Any], Iterator[Any]],
+    fields: dict[str, Any],
+    state: Any,
+    replica: Replica,
+) -> Iterator[Any]:
+    return algorithm(PointSet(**{**fields, "runner": replica}), state)
 
 
 def scan_visit(fingerprinted: bool, visit: Visit) -> Scan:
-    scan = scan_rows(visit.kernels, visit.given, visit.rows)
-    if visit.weights is not None:
-        scan += scan_weights(visit.kernels, visit.weights)
+    kernels, rows, weights = visit.kernels, visit.rows, visit.weights
+    if len(rows) == 0:
+        return Scan()
+    scan = scan_rows(kernels, rows if visit.is_copied else visit.given, rows)
+    if weights is not None:
+        scan += scan_weights(kernels, weights)
     if fingerprinted:
-        of_weights = 0 if visit.weights is None else fingerprint(visit.weights, visit.first_row)
-        of_rows = visit.kernels.fingerprint(visit.rows, visit.first_row)
-        scan += Scan(fingerprints=(of_rows, of_weights))
+        of_weights = 0 if weights is None else fingerprint(weights, visit.first_row)
+        scan += Scan(fingerprints=(kernels.fingerprint(rows, visit.first_row), of_weights))
     return scan
 
 
-def apply_pass(arithmetic: Arithmetic, method: Callable[..., Any], args: Any, visit: Visit) -> Any:
+def apply_pass(
+    arithmetic: Arithmetic, method: Callable[..., Result], args: tuple[Any, ...], visit: Visit
+) -> Result | None:
     """Call a method of `BlockPasses` on the visited block, with the hint from its last pass."""
     hints = visit.hints
-    if visit.weights is not None and hints.weights is None:
+    if visit.given_weights is not None and hints.weights is None:
         hints.weights = visit.kernels.adopt(arithmetic.scaled_weights(visit.weights))
-    passes = BlockPasses(
-        visit.kernels, visit.block(arithmetic.magnitude, hints.weights), hints.labels
-    )
-    result, hints.labels = method(passes, *args), passes.hint
+    block = visit.block(arithmetic.magnitude, hints.weights)
+    if len(block.rows) == 0:
+        return None
+    passes = BlockPasses(visit.kernels, block, hints.labels)
+    result = method(passes, *args)
+    hints.labels = passes.hint
     return result

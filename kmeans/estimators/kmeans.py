@@ -23,7 +23,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from kmeans.algorithms.epoch import Epoch
 from kmeans.engine.labelling import Labeller
-from kmeans.engine.recovery import compute
+from kmeans.engine.schedulers.recovery import compute
 from kmeans.fitting import fit
 from kmeans.kernels.arrays import DeviceArray, to_host, working_dtype
 from kmeans.kernels.devices import Device
@@ -37,6 +37,7 @@ from kmeans.reading.objects import open_frame
 from kmeans.reading.options import listing
 from kmeans.reading.tables.frames import ObjectTable
 from kmeans.reading.validation import real_array
+from kmeans.storage.migrations import estimator_state
 from kmeans.wording import counted, warn
 
 _ALGORITHMS = ("lloyd", "elkan", "full", "auto")
@@ -90,7 +91,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     model_ : kmeans.Model
     """
 
-    max_cluster_size: int | None = None  # for pickles that predate it
+    __module__ = "kmeans"  # its public name, which pickles store
+
     algorithm = "lloyd"  # for the subclass, which has no such argument
     _random_restarts = 10  # what scikit-learn's n_init="auto" gives a start that is mere chance
 
@@ -178,6 +180,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         points = self._fit(X, sample_weight)  # a stream could not be read again
         return self._labeller(points).transform(points.data)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(estimator_state(state))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

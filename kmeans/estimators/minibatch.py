@@ -44,6 +44,8 @@ class MiniBatchKMeans(KMeans):
     Those of `KMeans`, and `n_steps_`: the epochs of a fit, and one for each `partial_fit`.
     """
 
+    __module__ = "kmeans"  # its public name, which pickles store
+
     _random_restarts = 3
 
     def __init__(

@@ -10,65 +10,19 @@ from pathlib import Path
 from typing import Any, cast
 
 import numba
-from numba.core import caching, event
+from numba.core import event
 
-# Kernels allocate nothing, so they can do without reference counts, which cost an atomic
-# operation for each array in each call. Without fastmath, LLVM neither reorders nor fuses.
-_OPTIONS = {"_nrt": False, "error_model": "numpy", "fastmath": False, "no_cfunc_wrapper": True}
+from kmeans.kernels.numba_internals import NO_REFERENCE_COUNTS, KernelCaches
+
+# Without fastmath, LLVM neither reorders nor fuses.
+_OPTIONS = {"error_model": "numpy", "fastmath": False, "no_cfunc_wrapper": True}
+_OPTIONS |= NO_REFERENCE_COUNTS
 
 _SOURCES = sorted(path for path in Path(__file__).parent.rglob("*.py") if path.parent.name != "gpu")
 _DIGEST = hashlib.sha256(b"".join(map(Path.read_bytes, _SOURCES))).hexdigest()[:16]
 
 
 unsaved: list[str] = []  # the kernels that this process has found no place in the cache for
-
-
-class _MayBeReadOnly:
-    """Lets one of Numba's cache folders be read-only, if it has a kernel of this `pattern`."""
-
-    pattern: str
-
-    def __init__(self, function: Any, file: str) -> None:
-        super().__init__(function, file)  # type: ignore[call-arg]
-        self._index = self.pattern.format(function.__qualname__) + "-*.nbi"
-
-    def get_source_stamp(self) -> str:
-        return _DIGEST  # an image's layers do not keep files' exact times
-
-    def ensure_cache_path(self: Any) -> None:
-        if not any(Path(self.get_cache_path()).glob(self._index)):
-            super().ensure_cache_path()  # type: ignore[misc]
-
-
-_LOCATORS = (
-    caching.UserProvidedCacheLocator,
-    caching.InTreeCacheLocator,
-    caching.UserWideCacheLocator,
-)
-
-
-class _Folders(caching.CompileResultCacheImpl):
-    # With no folder to write to, a kernel that is never called needs none.
-    _locator_classes = tuple(
-        type("Locator", (_MayBeReadOnly, each), {"pattern": pattern})
-        for pattern in ("*.{}", f"*_{_DIGEST}")
-        for each in _LOCATORS
-    )
-
-
-class _Cache(caching.FunctionCache):
-    _impl_class = _Folders
-
-    def save_overload(self, signature: Any, result: Any) -> None:
-        try:
-            super().save_overload(signature, result)
-        except OSError:
-            _note_unsaved(self._name)
-
-
-def cache_folder() -> Path:
-    """Where the compiled kernels are kept, in folders of their own."""
-    return Path(_Cache(cache_folder).cache_path).parent
 
 
 def _note_unsaved(name: str) -> None:
@@ -80,16 +34,21 @@ def _note_unsaved(name: str) -> None:
     )
 
 
+_caches = KernelCaches(_DIGEST, _note_unsaved)
+
+
+def cache_folder() -> Path:
+    """Where the compiled kernels are kept, in folders of their own."""
+    return _caches.folder_of(cache_folder).parent
+
+
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile an entry point. It releases the GIL, and its machine code is cached on disk."""
     # Numba notices changes to the kernel's own file only. After an upgrade it would run old code
     # from the other files on new data, so the name that it caches under covers them all.
     function.__qualname__ += f"_{_DIGEST}"
     compiled: Any = numba.njit(nogil=True, **_OPTIONS)(function)
-    try:
-        compiled._cache = _Cache(function)
-    except RuntimeError:
-        _note_unsaved(function.__name__)
+    _caches.attach_to(compiled)
     return cast(Callable[..., Any], compiled)
 
 

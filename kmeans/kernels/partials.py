@@ -179,7 +179,7 @@ class Picks:
     numbers: np.ndarray
     rows: DeviceArray  # a GPU keeps a sample's until they leave its process
     weights: np.ndarray
-    masses: np.ndarray  # what the priorities were before chance had its say
+    masses: np.ndarray  # the sampling weights, before the random factor
 
     @classmethod
     def best_of(cls, limit: int, distinct: bool, *columns: np.ndarray) -> Picks:
@@ -255,13 +255,13 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Hands:
+class CellSamples:
     """A sample of each of some cells, in parts that go by their blocks' first rows."""
 
     parts: dict[int, dict[int, Sample]]
 
-    def __add__(self, other: Hands) -> Hands:
-        return Hands(merge_with(merge, self.parts, other.parts))
+    def __add__(self, other: CellSamples) -> CellSamples:
+        return CellSamples(merge_with(merge, self.parts, other.parts))
 
     def sample(self, cell: int) -> Sample:
         parts = [part for _, part in sorted(self.parts[cell].items())]

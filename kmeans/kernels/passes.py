@@ -17,9 +17,9 @@ from kmeans.kernels.exact.integer_sums import COUNTING, LOWEST_BIT, Grid
 from kmeans.kernels.exact.randomness import Stream
 from kmeans.kernels.interface import Assignment, Block, Kernels, RoughKernels
 from kmeans.kernels.partials import (
+    CellSamples,
     Changes,
     Cover,
-    Hands,
     Picks,
     QueuedChanges,
     RowErrors,
@@ -127,7 +127,7 @@ class BlockPasses:
         inertia = self.kernels.total(self._weighted(coverage.distances))
         return Cover(self._weights(coverage.labels, len(candidates), weight_grid), inertia)
 
-    def take(self, least: float, stream: Stream) -> Hands:
+    def take(self, least: float, stream: Stream) -> CellSamples:
         """Each row with a chance of its weight over `least`, as cell 0. Weights are unchanged."""
         block, xp, n = self.block, self.kernels.xp, len(self.block.rows)
         weights = np.ones(n) if block.weights is None else to_host(block.weights)
@@ -135,7 +135,7 @@ class BlockPasses:
         chosen = np.flatnonzero((weights > 0) & (weights >= needed))
         is_array = isinstance(block.rows, np.ndarray | SparseRows) or is_cupy(block.rows)
         rows = block.rows if is_array and len(chosen) == n else block.rows[xp.asarray(chosen)]
-        return Hands({0: {block.first_row: Sample(finished(rows), weights[chosen])}})
+        return CellSamples({0: {block.first_row: Sample(finished(rows), weights[chosen])}})
 
     def total(self, grid: Grid, weight_grid: Grid) -> Changes:
         """The totals of all the rows, as one cluster."""
@@ -146,7 +146,7 @@ class BlockPasses:
         """Several of these methods, each followed by its arguments."""
         return Several(tuple(method(self, *arguments) for method, *arguments in passes))
 
-    def deal(self, centres: np.ndarray, least: np.ndarray, stream: Stream) -> Hands:
+    def deal(self, centres: np.ndarray, least: np.ndarray, stream: Stream) -> CellSamples:
         """Sample the rows nearest each centre as `draw` does, down to that one's `least` priority.
 
         A row's mass is its weight, times 1 plus its distance as a share of the largest possible.
@@ -164,7 +164,7 @@ class BlockPasses:
         for cell, own in zip(found.tolist(), np.split(order, starts[1:]), strict=False):
             rows = finished(block.rows[xp.asarray(chosen[own])])
             parts[cell] = {block.first_row: Sample(rows, weights[own])}
-        return Hands(parts)
+        return CellSamples(parts)
 
     def dispersion(
         self, centroids: np.ndarray, means: np.ndarray, grid: Grid, weight_grid: Grid

@@ -87,17 +87,9 @@ class Preparation:
     def changes_values(self) -> bool:
         return self.changes_space or self.fill is not None
 
-    @property
-    def is_plain(self) -> bool:
-        return not self.changes_space and self.missing == "error"
-
     def dtype(self, given: np.dtype) -> np.dtype:
         """The canonical rows' dtype. Rows that are only kept or skipped stay as narrow as given."""
         return working_dtype(given) if self.changes_values else storage_dtype(given)
-
-    def has_room(self, n_bytes: int) -> bool:
-        """Whether so many bytes of canonical rows may stay where they are made."""
-        return True  # the engine budgets host memory
 
     def slabs(self, given: DeviceArray) -> Iterator[Slab]:
         size = max(1, _SLAB_VALUES // given.shape[1])

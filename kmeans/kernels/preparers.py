@@ -29,31 +29,36 @@ def preparer_for(preparation: Preparation, given: DeviceArray, device: Device) -
     return GpuPreparation(**vars(preparation))
 
 
-def prepared(
-    preparation: Preparation, device: Device, dtype: np.dtype, given: DeviceArray
-) -> DeviceArray:
-    """The canonical rows, on that device."""
-    return preparer_for(preparation, given, device).rows(given, dtype)
-
-
-def can_divide(given: DeviceArray, dtype: np.dtype) -> bool:
-    """Whether a GPU's kernels can make canonical rows of `dtype` as they read the `given` ones."""
-    return not isinstance(given, SparseRows) and dtype == working_dtype(given.dtype)
-
-
 @dataclass(frozen=True)
-class Pending:
-    """A change of space that keeps every row, and is left to the device that takes a block."""
+class Conversion:
+    """How a block's rows become canonical, on whichever device takes the block."""
 
     preparation: Preparation
-    dtype: np.dtype
+    dtype: np.dtype  # of the canonical rows
+    has_holes: bool = False  # whether rows may have to be filled in or left out
+
+    @classmethod
+    def of(
+        cls, preparation: Preparation, given: np.dtype, centroids: np.dtype, has_holes: bool
+    ) -> Conversion | None:
+        """That of rows of the `given` dtype; None if they are canonical as they are."""
+        if not (preparation.changes_space or has_holes):
+            return None
+        dtype = preparation.dtype(given)
+        if preparation.changes_values:
+            dtype = np.result_type(dtype, centroids)
+        return cls(preparation, dtype, has_holes)
 
     def is_copied(self, kernels: Kernels, given: DeviceArray) -> bool:
-        """Whether these `kernels` need a prepared copy. Otherwise they need `divisors`."""
-        return kernels.xp is np or not can_divide(given, self.dtype)
+        """Whether these `kernels` need a `copy`. Otherwise they read rows with their `divisors`."""
+        if kernels.xp is np or self.has_holes or isinstance(given, SparseRows):
+            return True
+        return self.dtype != working_dtype(given.dtype)
 
-    def copy(self, kernels: Kernels, given: DeviceArray) -> DeviceArray:
-        return prepared(self.preparation, "cpu" if kernels.xp is np else "gpu", self.dtype, given)
+    def copy(self, kernels: Kernels, given: DeviceArray) -> tuple[DeviceArray, np.ndarray]:
+        """The canonical rows, and a mask of the given ones that they are."""
+        preparer = preparer_for(self.preparation, given, "cpu" if kernels.xp is np else "gpu")
+        return preparer.rows_and_kept(given, self.dtype)
 
     def divisors(self, adopted: DeviceArray) -> Divisors:
         from kmeans.kernels.gpu.divided import Divisors

@@ -21,7 +21,7 @@ InParts: TypeAlias = Callable[[Callable[[slice], Any], int, int], Any]
 
 
 @dataclass(frozen=True)
-class Plan:
+class GreedyPlan:
     """How greedy k-means++ is to choose rows, until there are k centroids."""
 
     first: np.ndarray  # the centroids that it begins with
@@ -54,7 +54,7 @@ class Choice(Protocol):
 class SampleKernels(Protocol):
     """Arrays are on this device, unless they are said to be NumPy's. Labels are int32."""
 
-    def choice(self, rows: DeviceArray, weights: np.ndarray, plan: Plan) -> Choice:
+    def choice(self, rows: DeviceArray, weights: np.ndarray, plan: GreedyPlan) -> Choice:
         """The start of greedy k-means++."""
 
     def step(

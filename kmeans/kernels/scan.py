@@ -25,6 +25,7 @@ class Scan:
     weights: Extent = field(default_factory=Extent)
     is_flawed: bool = False  # finding where is left to `preprocessing.inspection`, as it is rare
     fingerprints: tuple[int, int] = (0, 0)  # of the points and the weights, if asked for
+    n_rows: int = 0
     n_stored: int = 0  # the values of sparse rows
 
     def __add__(self, other: Scan) -> Scan:
@@ -34,6 +35,7 @@ class Scan:
             self.weights + other.weights,
             self.is_flawed or other.is_flawed,
             ((a + c) % 2**64, (b + d) % 2**64),
+            self.n_rows + other.n_rows,
             self.n_stored + other.n_stored,
         )
 
@@ -43,7 +45,7 @@ def scan_rows(kernels: Kernels, given: DeviceArray, rows: DeviceArray) -> Scan:
     extent = kernels.extent(rows)
     is_flawed = np.ma.is_masked(given) or math.isinf(extent.largest)
     n_stored = len(rows.values) if isinstance(rows, SparseRows) else 0
-    return Scan(points=extent, is_flawed=is_flawed, n_stored=n_stored)
+    return Scan(points=extent, is_flawed=is_flawed, n_rows=len(rows), n_stored=n_stored)
 
 
 def scan_weights(kernels: Kernels, given: DeviceArray) -> Scan:

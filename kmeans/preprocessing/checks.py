@@ -12,8 +12,8 @@ import dask.array as da
 import numpy as np
 from dask.utils import format_bytes
 
-from kmeans.engine.interface import Scheduler
-from kmeans.engine.recovery import compute
+from kmeans.engine.schedulers.interface import Scheduler
+from kmeans.engine.schedulers.recovery import compute
 from kmeans.kernels import gpu
 from kmeans.kernels.arrays import DeviceArray, to_host, working_dtype
 from kmeans.kernels.devices import Device

@@ -1,4 +1,4 @@
-"""One look at the rows as they are given: which are kept, the columns' moments, the first defect.
+"""A pass over the rows as they are given: which are kept, the columns' moments, the first defect.
 
 A plain fit never needs it, except to name a defect that its scan has met.
 """
@@ -6,119 +6,76 @@ A plain fit never needs it, except to name a defect that its scan has met.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import partial
-from operator import call
-from typing import cast
+from typing import NamedTuple
 
-import dask
-import dask.array as da
 import numpy as np
-from dask.core import flatten
-from dask.task_spec import TaskRef
 
-from kmeans.engine.arrays import fresh_name, row_count, views
-from kmeans.engine.interface import Scheduler
-from kmeans.engine.recovery import compute, gathered
-from kmeans.engine.reduction import FAN_IN, Graph, combine
-from kmeans.engine.schedulers import threads_here
-from kmeans.kernels.arrays import DeviceArray, to_host
-from kmeans.kernels.devices import Device
+from kmeans.engine.passes.visits import Visit
+from kmeans.kernels.arrays import to_host
 from kmeans.kernels.preparation import Defect, Preparation
 from kmeans.kernels.preparers import preparer_for
 from kmeans.preprocessing.moments import Moments
-from kmeans.reading.chunks import blocks_of, from_calls
 from kmeans.wording import mention
+
+
+class KeptRows(NamedTuple):
+    """Those of one block that are not left out."""
+
+    span: range  # the block's given rows
+    n_kept: int
+    bits: np.ndarray | None = None  # one for each given row, packed
 
 
 @dataclass(frozen=True)
 class Findings:
-    """What an inspection found in some consecutive chunks. These combine in row order."""
+    """What an inspection found in some blocks."""
 
-    sizes: tuple[int, ...]
-    kept_sizes: tuple[int, ...]
-    kept_bits: tuple[np.ndarray, ...]  # one for each row, packed; only if there are weights to sift
+    kept: tuple[KeptRows, ...]  # in no order
     has_holes: bool
     moments: Moments | None
     defect: Defect | None
 
     def __add__(self, other: Findings) -> Findings:
-        later = other.defect and replace(other.defect, row=sum(self.sizes) + other.defect.row)
         return Findings(
-            self.sizes + other.sizes,
-            self.kept_sizes + other.kept_sizes,
-            self.kept_bits + other.kept_bits,
+            self.kept + other.kept,
             self.has_holes or other.has_holes,
             _added(self.moments, other.moments),
-            self.defect or later,
+            _first(self.defect, other.defect),
         )
-
-    def kept_weights(self, weights: DeviceArray) -> DeviceArray:
-        """Those of the rows that are kept, without reading the points again."""
-        sieves = [partial(_sifted, bits) for bits in self.kept_bits]
-        if not isinstance(weights, da.Array):
-            return np.concatenate(list(map(call, sieves, views(weights, self.sizes))))
-        blocks, meta = blocks_of(weights.rechunk((self.sizes,))), np.empty(0, weights.dtype)
-        return from_calls("weights", sieves, [self.kept_sizes], meta, blocks)
 
 
 @dataclass(frozen=True)
 class Inspection:
-    """A pass over the given rows, which may also measure the columns' `means` or `deviations`."""
+    """The pass, which may also measure the columns' `means` or `deviations`."""
 
     preparation: Preparation
-    device: Device
     means: bool = False
     deviations: bool = False
+    marks_rows: bool = False  # whether to tell which rows are kept, and not only how many
 
-    def of(self, rows: DeviceArray, weights: DeviceArray | None, scheduler: Scheduler) -> Findings:
-        """`rows` are in chunks of whole rows, whose sizes must be known if there are `weights`."""
-        if not isinstance(rows, da.Array):
-            if isinstance(weights, da.Array):
-                (weights,) = compute(weights, on=scheduler)
-            if not isinstance(rows, np.ndarray):
-                return self.of_chunk(rows, weights)
-
-            def of_part(part: slice) -> Findings:
-                return self.of_chunk(rows[part], None if weights is None else weights[part])
-
-            threads = threads_here(scheduler)
-            return cast(Findings, combine(*threads.map(of_part, threads.parts_of(rows))))
-        arrays = [rows]
-        if isinstance(weights, da.Array):
-            arrays.append(weights.rechunk(rows.chunks[:1]))
-        elif weights is not None:
-            arrays.append(da.from_array(to_host(weights), rows.chunks[:1], fresh_name("weights")))
-
-        arrays, name = list(dask.optimize(*arrays)), fresh_name("inspect")
-        graph = Graph({key: task for array in arrays for key, task in array.dask.items()}, [], {})
-        chunks = zip(*(flatten(array.__dask_keys__()) for array in arrays), strict=True)
-        keys = [graph.add(name, None, self.of_chunk, *map(TaskRef, own)) for own in chunks]
-        keys = graph.summed(keys, fresh_name("reduce"), FAN_IN)
-        scheduler.prepare_for(rows)
-        findings: Findings = combine(*gathered(scheduler, graph.tasks, keys))
-        return findings
-
-    def of_chunk(self, given: DeviceArray, weights: DeviceArray | None = None) -> Findings:
-        kept, has_holes, moments, defect = np.ones(row_count(given), bool), False, None, None
-        preparer = preparer_for(self.preparation, given, self.device)
+    def __call__(self, visit: Visit) -> Findings:
+        given, weights = visit.given, visit.given_weights
+        preparer = preparer_for(self.preparation, given, "cpu" if visit.kernels.xp is np else "gpu")
+        kept, has_holes, moments, defect = np.ones(len(given), bool), False, None, None
         for slab in preparer.slabs(given):
+            visit.raise_if_cancelled()
             kept[slab.span] = keep = preparer.kept(slab)
             has_holes |= slab.holes is not None
-            own = None if weights is None else to_host(weights[slab.span])
-            defects = preparer.defect(slab), weight_defect(own, keep, slab.start)
-            if defect := min(filter(None, defects), key=lambda found: found.row, default=None):
+            own = None if weights is None else to_host(weights[slab.span, 0])
+            if defect := _first(preparer.defect(slab), weight_defect(own, keep, slab.start)):
+                defect = replace(defect, row=visit.first_given + defect.row)
                 break
             if (self.means or self.deviations) and keep.any():
                 rows, holes = (slab.values, slab.holes) if keep.all() else (slab.values[keep], None)
                 own = None if own is None else np.asarray(own[keep], np.float64)
                 moments = _added(moments, Moments.of(preparer, rows, holes, own, self.deviations))
-        sifts_weights = weights is not None and self.preparation.missing == "skip"
-        bits = (np.packbits(kept),) if sifts_weights else ()
-        return Findings((len(given),), (int(kept.sum()),), bits, has_holes, moments, defect)
+        span = range(visit.first_given, visit.first_given + len(given))
+        bits = np.packbits(kept) if self.marks_rows and not kept.all() else None
+        return Findings((KeptRows(span, int(kept.sum()), bits),), has_holes, moments, defect)
 
 
 def weight_defect(weights: np.ndarray | None, keep: np.ndarray, start: int) -> Defect | None:
-    """The weight of a row that is left out does not matter."""
+    """The first bad weight. That of a row which is left out does not matter."""
     if weights is None:
         return None
     values, masked = np.asarray(weights, np.float64), np.ma.getmaskarray(weights)
@@ -134,5 +91,5 @@ def _added(left: Moments | None, right: Moments | None) -> Moments | None:
     return left + right if left and right else left or right
 
 
-def _sifted(bits: np.ndarray, weights: DeviceArray) -> np.ndarray:
-    return to_host(weights)[np.unpackbits(bits, count=len(weights)).view(bool)]
+def _first(*defects: Defect | None) -> Defect | None:
+    return min(filter(None, defects), key=lambda defect: defect.row, default=None)

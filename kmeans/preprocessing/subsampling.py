@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
+from operator import call
 
 import dask.array as da
 import numpy as np
 
-from kmeans.engine.arrays import first_rows, fresh_name
-from kmeans.engine.placement import Placement
+from kmeans.dask_internals import meta_of
+from kmeans.engine.arrays import first_rows, row_spans
+from kmeans.engine.passes.runner import PassRunner
+from kmeans.engine.passes.visits import Visit
 from kmeans.engine.points import apply_pass, scan_visit
-from kmeans.engine.shares import Visit
 from kmeans.kernels.arrays import DeviceArray, is_cupy
 from kmeans.kernels.exact.randomness import Stream
-from kmeans.kernels.partials import Score
+from kmeans.kernels.partials import Score, joined
 from kmeans.kernels.passes import BlockPasses
 from kmeans.kernels.scan import Arithmetic, Scan, check_magnitude
+from kmeans.preprocessing.inspection import KeptRows
+from kmeans.reading.chunks import blocks_of, from_calls
 
 _STREAM = 2**33
 
@@ -32,15 +38,23 @@ class Subsample:
     size: int
     seed: int
 
-    def of(self, array: DeviceArray | da.Array) -> DeviceArray | da.Array:
+    def of(self, array: DeviceArray | da.Array, kept: Sequence[KeptRows]) -> DeviceArray | da.Array:
+        """The sample of a 2-D `array`. If some rows are left out, `kept` tells each block's."""
+        if not kept:
+            sizes = array.chunks[0] if isinstance(array, da.Array) else [len(array)]
+            kept = [KeptRows(span, len(span)) for span in row_spans(sizes)]
+        starts = first_rows([block.n_kept for block in kept])
+        edges = [self._taken_before(row) for row in (*starts, self.n)]
+        takes = [
+            partial(self._take, block.bits, start, range(*stretches))
+            for block, start, stretches in zip(kept, starts, pairwise(edges), strict=True)
+        ]
         if not isinstance(array, da.Array):
-            return self._take((0,), array)
-        array = array.rechunk({1: -1})
-        starts = first_rows(array.chunks[0])
-        sizes = tuple(np.diff([self._taken_before(row) for row in (*starts, self.n)]).tolist())
-        take = partial(self._take, starts)
-        name, chunks = fresh_name("sample"), (sizes, array.chunks[1])
-        return da.map_blocks(take, array, name=name, chunks=chunks, meta=array._meta)
+            blocks = (array[block.span.start : block.span.stop] for block in kept)
+            return joined(*map(call, takes, blocks))
+        chunks = blocks_of(array.rechunk((tuple(len(block.span) for block in kept), -1)))
+        layout = np.diff(edges).tolist(), array.shape[1:]
+        return from_calls("sample", takes, layout, meta_of(array), chunks)
 
     def numbers(self, first: int, last: int) -> np.ndarray:
         """The rows drawn from stretches `first` to `last`."""
@@ -60,24 +74,25 @@ class Subsample:
         return stretch + int(self.numbers(stretch, stretch)[0] < row)
 
     def _take(
-        self, starts: tuple[int, ...], rows: DeviceArray, block_id: tuple[int, int] = (0, 0)
+        self, bits: np.ndarray | None, start: int, stretches: range, rows: DeviceArray
     ) -> DeviceArray:
-        start = starts[block_id[0]]
-        numbers = self.numbers(self._taken_before(start), self._taken_before(start + len(rows)) - 1)
-        numbers -= start
+        """Those of a block's given `rows` that are drawn. Its kept ones begin at `start`."""
+        numbers = self.numbers(stretches.start, stretches.stop - 1) - start
+        if bits is not None:
+            numbers = np.flatnonzero(np.unpackbits(bits))[numbers]
         return rows[np.asarray(numbers, like=rows) if is_cupy(rows) else numbers]
 
 
 def score_all(
-    placement: Placement, centroids: np.ndarray, arithmetic: Arithmetic
+    runner: PassRunner, centroids: np.ndarray, arithmetic: Arithmetic
 ) -> tuple[Score, np.ndarray]:
     """The score and any `cluster_weights` of all the rows, from one pass that scans them too.
 
     The weights are scaled as the sample's were.
     """
-    result = placement.run("score", partial(_scan_and_score, centroids, arithmetic))
-    n, d = placement.sources[0].shape
-    Arithmetic.of(result.scan, n, d, weighted=len(placement.sources) > 1)  # raises for a flaw
+    result = runner.run("score", partial(_scan_and_score, centroids, arithmetic))
+    n, d = result.scan.n_rows, runner.sources[0].shape[1]
+    Arithmetic.of(result.scan, n, d, weighted=len(runner.sources) > 1)  # raises for a flaw
     return result.score, result.weights
 
 
@@ -92,15 +107,16 @@ class _Scanned:
         return _Scanned(self.scan + other.scan, score, self.weights + other.weights)
 
 
-def _scan_and_score(centroids: np.ndarray, arithmetic: Arithmetic, visit: Visit) -> _Scanned:
+def _scan_and_score(centroids: np.ndarray, arithmetic: Arithmetic, visit: Visit) -> _Scanned | None:
     scan = scan_visit(False, visit)
+    if scan.n_rows == 0:
+        return None
     if scan.is_flawed:
         return _Scanned(scan, None)
     check_magnitude("points", scan.points.largest, *visit.rows.shape)
     arithmetic = replace(arithmetic, magnitude=scan.points.largest)
     score = apply_pass(arithmetic, BlockPasses.score, (centroids,), visit)
-    weights = 0
-    if visit.weights is not None:
+    weights = None
+    if visit.given_weights is not None:
         weights = apply_pass(arithmetic, BlockPasses.cluster_weights, (centroids,), visit)
-    visit.hints.labels = None  # there is no next pass
-    return _Scanned(scan, score, weights)
+    return _Scanned(scan, score, 0 if weights is None else weights)

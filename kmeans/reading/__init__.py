@@ -2,6 +2,6 @@
 
 from kmeans.reading.opening import read, read_as, read_weighted
 from kmeans.reading.points import Points
-from kmeans.reading.schema import Schema
+from kmeans.schema import Schema
 
 __all__ = ["Points", "Schema", "read", "read_as", "read_weighted"]

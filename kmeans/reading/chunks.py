@@ -13,8 +13,8 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
 from kmeans.engine.arrays import bytes_of_a_row, check_task_graphs, fresh_name
-from kmeans.engine.layout import MAX_BLOCK_ROWS
-from kmeans.engine.recovery import compute
+from kmeans.engine.placement.layout import MAX_BLOCK_ROWS
+from kmeans.engine.schedulers.recovery import compute
 from kmeans.kernels.arrays import DeviceArray
 
 # Large enough to pay for a task, and small enough to read again every epoch in little memory.

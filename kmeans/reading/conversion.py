@@ -8,6 +8,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
+from kmeans.dask_internals import meta_of
 from kmeans.kernels.arrays import DeviceArray, finished, is_bfloat16, is_cupy, widened
 from kmeans.reading.failures import require
 
@@ -54,9 +55,9 @@ def as_array(given: Any, keeps_bfloat16: bool = False) -> DeviceArray | da.Array
     else:
         is_cuda = given.__dlpack_device__()[0] in _DLPACK_CUDA
         array = _on_gpu(given) if is_cuda else np.from_dlpack(given)
-    if is_bfloat16(array.dtype) and isinstance(array, da.Array) and is_cupy(array._meta):
+    if is_bfloat16(array.dtype) and isinstance(array, da.Array) and is_cupy(meta_of(array)):
         # distributed loses this dtype when it moves or spills a CuPy chunk.
-        return array.map_blocks(widened, meta=widened(array._meta))
+        return array.map_blocks(widened, meta=widened(meta_of(array)))
     return array if keeps_bfloat16 and is_bfloat16(array.dtype) else widened(array)
 
 

@@ -16,7 +16,7 @@ from kmeans.reading.conversion import is_a, is_sparse
 from kmeans.reading.failures import require
 from kmeans.reading.options import ReadOptions, listing
 from kmeans.reading.points import Source
-from kmeans.reading.schema import Schema
+from kmeans.schema import Schema
 
 if TYPE_CHECKING:
     from kmeans.reading.tables.frames import ObjectTable

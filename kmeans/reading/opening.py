@@ -17,8 +17,8 @@ from kmeans.reading.objects import open_object
 from kmeans.reading.options import FILE_OPTIONS, ReadOptions, listing
 from kmeans.reading.plain_records import plain_rows
 from kmeans.reading.points import Points, Source
-from kmeans.reading.schema import Schema
 from kmeans.reading.tables import formats as table_formats
+from kmeans.schema import Schema
 from kmeans.wording import counted, mention
 
 logger = logging.getLogger("kmeans")

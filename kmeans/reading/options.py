@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import Any, Literal
 
-from kmeans.reading.schema import Schema
 from kmeans.reading.validation import whole_number
+from kmeans.schema import Schema
 from kmeans.wording import Argument, Message, mention, must_be
 
 TEXT_OPTIONS = ("delimiter", "decimal", "header", "skip_rows", "na_values", "encoding")

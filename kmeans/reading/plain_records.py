@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from kmeans.reading.conversion import is_a
-from kmeans.reading.schema import Schema
+from kmeans.schema import Schema
 
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 _MOST_RECORDS = 2**12

@@ -14,12 +14,12 @@ import numpy as np
 
 from kmeans.engine.arrays import first_rows, fresh_name, has_unknown_rows, sparse_meta
 from kmeans.engine.labelling import Labeller
-from kmeans.engine.recovery import compute
+from kmeans.engine.schedulers.recovery import compute
 from kmeans.kernels.arrays import DeviceArray, to_host
 from kmeans.kernels.sparse.rows import SparseRows
 from kmeans.reading import chunks
 from kmeans.reading.options import ReadOptions
-from kmeans.reading.schema import Schema
+from kmeans.schema import Schema
 
 
 def by_number(row: int) -> str:
@@ -53,6 +53,8 @@ class Points:
     summary : str
         Which columns were used, and which were left out and why.
     """
+
+    __module__ = "kmeans"  # its public name, which pickles store
 
     # Internal:
     # `values` are the rows if the source is in memory, else None. A plain array is itself.
@@ -134,19 +136,20 @@ class Points:
         Dataset. Where `n` is unknown, the rows are counted now.
         """
         if self.values is not None:
-            return _table(self._kept, 0, labels, distances)
+            return result_table(self._kept, 0, labels, distances)
         labels, distances = self._aligned(labels), self._aligned(distances)
         sizes = self._sizes if has_unknown_rows(labels) else labels.chunks[0]
+        kept = (reader and chunks.delayed("keep", reader) for reader in self.kept_readers())
         parts = zip(
-            self._kept_partitions(),
+            kept,
             first_rows(sizes),
             chunks.blocks_of(labels),
             chunks.blocks_of(distances),
             strict=True,
         )
-        build = dask.delayed(_table, name="kmeans-table")
+        build = dask.delayed(result_table, name="kmeans-table")
         empty = (np.empty((0, *each.shape[1:]), each.dtype) for each in (labels, distances))
-        meta = _table(self._kept, 0, *empty)
+        meta = result_table(self._kept, 0, *empty)
         return chunks.lazy_frame([build(*part) for part in parts], meta, self._divisions)
 
     def __repr__(self) -> str:
@@ -154,8 +157,8 @@ class Points:
         rows = "?" if has_unknown_rows(self.data) else f"{n:,}"
         return f"Points({rows} × {d:,}, {self.data.dtype})\n{self.summary}".rstrip()
 
-    def _kept_partitions(self) -> Sequence[Any]:
-        """A delayed frame of the kept columns for each chunk, or None for each."""
+    def kept_readers(self) -> Sequence[Callable[[], Any] | None]:
+        """For each chunk, a function that reads its kept columns as a frame, if there are any."""
         return [None] * self.chunked.numblocks[0]
 
     @cached_property
@@ -215,7 +218,8 @@ def free_names(kept: Container[Any], results: Iterable[str]) -> dict[str, str]:
     return renamed
 
 
-def _table(kept: Any, first_row: int, labels: DeviceArray, distances: DeviceArray) -> Any:
+def result_table(kept: Any, first_row: int, labels: DeviceArray, distances: DeviceArray) -> Any:
+    """A frame of consecutive rows: their numbers, their `kept` columns and `result_columns`."""
     import pandas as pd
 
     rows = pd.RangeIndex(first_row, first_row + len(labels))

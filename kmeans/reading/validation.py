@@ -9,6 +9,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
+from kmeans.dask_internals import meta_of
 from kmeans.engine.arrays import check_task_graphs
 from kmeans.kernels.arrays import DeviceArray, is_float
 from kmeans.kernels.exact.screen import MAX_FEATURES
@@ -70,7 +71,7 @@ def real_array(name: str, given: Any, keeps_bfloat16: bool = False) -> DeviceArr
             subject + f" has dtype {array.dtype}, but must hold real numbers. "
             "Keep only the numeric values, and convert them with astype(float)."
         )
-    if isinstance(array, da.Array) and hasattr(array._meta, "nnz"):
+    if isinstance(array, da.Array) and hasattr(meta_of(array), "nnz"):
         raise TypeError(subject + " has sparse chunks. Make them dense with map_blocks.")
     return array
 

@@ -3,67 +3,67 @@
 from __future__ import annotations
 
 import json
+import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
-from typing import Any, get_args
+from typing import get_args
 
 import numpy as np
 
+from kmeans.fitted import Fitted, mean_error
 from kmeans.kernels.preparation import Metric, Missing, Preparation
 from kmeans.monitoring.profile import Load, Phase, Profile
+from kmeans.schema import Schema
 from kmeans.storage import npz
 from kmeans.storage.checkpoints.format import Name
 from kmeans.wording import Message, mention
 
 FORMAT_VERSION = 1
 
-_ERRORS = ("fitted_error", "recent_error")
 
-
-def encode(fields: Mapping[str, Any]) -> bytes:
-    preparation = fields["_preparation"]
+def encode(fitted: Fitted) -> bytes:
+    preparation = fitted._preparation
     arrays = {
-        "centroids": fields["centroids"],
-        "counts": fields["counts"],
-        "weights": fields["weights"],
-        "weighted": fields["_is_weighted"],
-        "inertia": fields["inertia"],
-        "fitted_error": fields["_fitted_error"],
-        "recent_error": fields["_recent_error"],
-        "n_iter": len(fields["history"]),
-        "converged": fields["converged"],
-        "random_state": np.uint64(fields["random_state"]),
-        "profile": json.dumps(asdict(fields["profile"])),
-        "n_skipped": fields["n_skipped"],
-        "summary": fields["summary"],
-        "schema": json.dumps(asdict(fields["_schema"])),
+        "centroids": fitted.centroids,
+        "counts": fitted.counts,
+        "weights": fitted.weights,
+        "weighted": fitted._is_weighted,
+        "inertia": fitted.inertia,
+        "fitted_error": fitted._fitted_error,
+        "recent_error": fitted._recent_error,
+        "n_iter": len(fitted.history),
+        "converged": fitted.converged,
+        "random_state": np.uint64(fitted.random_state),
+        "profile": json.dumps(asdict(fitted.profile)),
+        "n_skipped": fitted.n_skipped,
+        "summary": fitted.summary,
+        "schema": json.dumps(asdict(fitted._schema)),
         "metric": preparation.metric,
         "missing": preparation.missing,
     }
-    if fields["_remainders"] is not None:
-        arrays["remainders"] = fields["_remainders"]
+    if fitted._remainders is not None:
+        arrays["remainders"] = fitted._remainders
     if preparation.fill is not None:
         arrays["fill"] = preparation.fill
     if preparation.scale is not None:
-        arrays |= {"scale": preparation.scale, "scaled_centroids": fields["_prepared_centroids"]}
-    return npz.encode(FORMAT_VERSION, arrays | npz.history_arrays(fields["history"]))
+        arrays |= {"scale": preparation.scale, "scaled_centroids": fitted._prepared_centroids}
+    return npz.encode(FORMAT_VERSION, arrays | npz.history_arrays(fitted.history))
 
 
-def read(path: str | os.PathLike[str], schema_from: Callable[[Any], Any]) -> dict[str, Any]:
+def read(path: str | os.PathLike[str]) -> Fitted:
     file = Path(path).expanduser()
     if file.is_dir():
         if any(Name.parse(each.name) for each in file.iterdir()):
             raise IsADirectoryError(f"{path} holds checkpoints, not a model. " + _to_finish(path))
         raise IsADirectoryError(f"{path} is a folder. Name a model's file, such as model.npz.")
-    return decode(file.read_bytes(), str(path), schema_from)
+    return decode(file.read_bytes(), str(path))
 
 
-def decode(content: bytes, name: str, schema_from: Callable[[Any], Any]) -> dict[str, Any]:
-    if fields := npz.decode(content, name, FORMAT_VERSION, partial(_fields, schema_from)):
-        return fields
+def decode(content: bytes, name: str) -> Fitted:
+    if fitted := npz.decode(content, name, FORMAT_VERSION, _fitted):
+        return fitted
     raise npz.DamagedError(f"{name} is a checkpoint, not a model. " + _to_finish(Path(name).parent))
 
 
@@ -74,16 +74,14 @@ def _to_finish(folder: str | os.PathLike[str]) -> Message:
     )
 
 
-def _fields(
-    schema_from: Callable[[Any], Any], stored: Mapping[str, np.ndarray]
-) -> dict[str, Any] | None:
-    """A model's fields, or None for a checkpoint."""
+def _fitted(stored: Mapping[str, np.ndarray]) -> Fitted | None:
+    """A model's fields, or None for a checkpoint. Earlier files lack some keys."""
     if "identity" in stored:
         return None
     centroids, counts = stored["centroids"], stored["counts"]
     if centroids.ndim != 2 or counts.shape != centroids.shape[:1]:
         raise ValueError("its centroids and counts do not match")
-    d, schema = centroids.shape[1], schema_from(json.loads(stored["schema"].item()))
+    d, schema = centroids.shape[1], Schema.from_dict(json.loads(stored["schema"].item()))
     if schema.n_features != d:
         raise ValueError("its centroids and schema do not match")
     metric, missing = stored["metric"].item(), stored["missing"].item()
@@ -95,29 +93,31 @@ def _fields(
     centroids = _floats(stored, "centroids", centroids.shape)
     prepared = _floats(stored, "scaled_centroids", centroids.shape) if is_scaled else centroids
     profile = json.loads(stored["profile"].item())
-    return {
-        "centroids": centroids,
-        "counts": counts,
-        "weights": _floats(stored, "weights", counts.shape) if "weights" in stored else None,
-        **{f"_{key}": float(stored[key]) for key in _ERRORS if key in stored},
-        "_is_weighted": "weighted" in stored and bool(stored["weighted"]),
-        "_remainders": _floats(stored, "remainders", prepared.shape)
-        if "remainders" in stored
-        else None,
-        "inertia": float(stored["inertia"]),
-        "converged": bool(stored["converged"]),
-        "random_state": int(stored["random_state"]),
-        "history": npz.history_from(stored),
-        "profile": Profile(
+    inertia = float(stored["inertia"])
+    weights = _floats(stored, "weights", counts.shape) if "weights" in stored else counts * 1.0
+    has_remainders = "remainders" in stored
+    return Fitted(
+        centroids=centroids,
+        counts=counts,
+        weights=weights,
+        inertia=inertia,
+        converged=bool(stored["converged"]),
+        random_state=int(stored["random_state"]),
+        history=npz.history_from(stored),
+        profile=Profile(
             {name: Phase(**phase) for name, phase in profile["phases"].items()},
             {name: Load(**load) for name, load in profile["workers"].items()},
         ),
-        "n_skipped": int(stored["n_skipped"]),
-        "summary": str(stored["summary"]) if "summary" in stored else "",
-        "_schema": schema,
-        "_preparation": Preparation(metric, missing, fill, scale),
-        "_prepared_centroids": prepared,
-    }
+        n_skipped=int(stored["n_skipped"]),
+        summary=str(stored.get("summary", "")),
+        _schema=schema,
+        _preparation=Preparation(metric, missing, fill, scale),
+        _prepared_centroids=prepared,
+        _fitted_error=float(stored.get("fitted_error", mean_error(inertia, weights))),
+        _recent_error=float(stored.get("recent_error", math.nan)),
+        _is_weighted=bool(stored.get("weighted", False)),
+        _remainders=_floats(stored, "remainders", prepared.shape) if has_remainders else None,
+    )
 
 
 def _floats(stored: Mapping[str, np.ndarray], key: str, shape: tuple[int, ...]) -> np.ndarray:

@@ -148,7 +148,7 @@ def test_workers_that_cannot_reach_each_other(client, hosts, undisturbed, caplog
     def connect_within(time):
         dask.config.set({"distributed.comm.timeouts.connect": time})
 
-    monkeypatch.setattr("kmeans.engine.links.CHECK_SECONDS", 1)
+    monkeypatch.setattr("kmeans.engine.schedulers.links.CHECK_SECONDS", 1)
     peers = list(client.nthreads())
     # Each holds some, so the input is out of reach whichever of them is left out.
     halves = zip(np.array_split(POINTS, 2), peers, strict=True)

@@ -18,6 +18,7 @@ from sklearn.datasets import dump_svmlight_file
 
 from kmeans import Model
 from kmeans.reading import read, read_as
+from tests import FIXTURES
 from tests.reading.common import POINTS, rows_of, table_for, values_of, write
 
 IDS = [f"doc-{row}" for row in range(40)]
@@ -278,7 +279,7 @@ def test_a_damaged_npz():
 
 
 def test_a_model_is_not_taken_for_points():
-    model = Path(__file__).parents[1] / "fixtures" / "model-v1.npz"
+    model = FIXTURES / "model-v1.npz"
     with pytest.raises(ValueError, match="is a model, not points"):
         read(model)
     assert_array_equal(rows_of(model, variable="centroids"), np.load(model)["centroids"])

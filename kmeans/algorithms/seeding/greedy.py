@@ -16,7 +16,7 @@ from kmeans.kernels.arrays import to_host
 from kmeans.kernels.devices import kernels_for
 from kmeans.kernels.exact.randomness import Stream
 from kmeans.kernels.partials import Sample
-from kmeans.kernels.sample_interface import Plan, drawn
+from kmeans.kernels.sample_interface import GreedyPlan, drawn
 from kmeans.kernels.sparse.rows import dense
 
 _SERIAL_STEPS = 256  # up to this k, a step keeps one row
@@ -38,7 +38,7 @@ def greedy_kmeans_plus_plus(
     pool_size = max(2 + k.bit_length() * 7 // 10, _POOL_PER_KEPT * per_step)  # about 2 + ln k
     if first is None:
         first = to_host(sample.rows[drawn(sample.weights, stream.uniform(0, 1))])
-    plan = Plan(first.astype(dtype), k, pool_size, per_step, stream, host.threads.in_parts)
+    plan = GreedyPlan(first.astype(dtype), k, pool_size, per_step, stream, host.threads.in_parts)
     choice = kernels.samples.choice(kernels.adopt(sample.rows), sample.weights, plan)
 
     # To ask how many are kept is to wait for a GPU, so take the fewest steps that can be enough.

@@ -10,8 +10,8 @@ from kmeans.algorithms.seeding.refinement import Breath, Refinement, epoch_work,
 from kmeans.algorithms.seeding.sampling import importance_sample, refinement_size
 from kmeans.algorithms.seeding.starts import repeated
 from kmeans.algorithms.settings import Settings
+from kmeans.engine.passes.samples import HeldSample
 from kmeans.engine.points import Host, PointSet
-from kmeans.engine.samples import HeldSample
 from kmeans.kernels.exact.randomness import Stream
 from kmeans.kernels.partials import Sample
 

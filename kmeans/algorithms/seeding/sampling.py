@@ -6,8 +6,8 @@ import numpy as np
 
 from kmeans.algorithms.seeding.steps import Steps
 from kmeans.algorithms.totals import Spread, Totals
+from kmeans.engine.passes.samples import HeldSample
 from kmeans.engine.points import PointSet
-from kmeans.engine.samples import HeldSample
 from kmeans.kernels.arrays import to_host
 from kmeans.kernels.exact.integer_sums import as_float
 from kmeans.kernels.exact.quotients import values
@@ -56,14 +56,14 @@ def sample_for_steps(points: PointSet, k: int, stream: Stream) -> tuple[Sample, 
     """
     size = steps_size(k, points.width)
     if points.n <= NEARLY_ALL * size:
-        (hands,) = points.together((BlockPasses.take, 0.0, stream))
-        return hands.sample(0), None
+        (taken,) = points.together((BlockPasses.take, 0.0, stream))
+        return taken.sample(0), None
 
     least = _least_weight(points, size, stream)
     grids = points.arithmetic.grid, points.arithmetic.weight_grid
-    hands, changes = points.together((BlockPasses.take, least, stream), (BlockPasses.total, *grids))
-    common, totals = hands.sample(0), Totals(points, 1)
-    del hands
+    taken, changes = points.together((BlockPasses.take, least, stream), (BlockPasses.total, *grids))
+    common, totals = taken.sample(0), Totals(points, 1)
+    del taken
     totals.apply(changes)
     weights, mean = np.maximum(common.weights, least), totals.means
     steps = Steps(points, points.team(), Sample(common.rows, weights), stream.later(1))

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from kmeans.engine.team import Team
+from kmeans.engine.passes.team import Team
 from kmeans.kernels.arrays import DeviceArray, picked, to_host
 from kmeans.kernels.interface import Block, pass_work
 

@@ -24,8 +24,8 @@ from kmeans.algorithms.seeding.sampling import (
 )
 from kmeans.algorithms.seeding.steps import Stepping, Steps, stretch_of
 from kmeans.algorithms.settings import Settings
+from kmeans.engine.passes.samples import HeldSample
 from kmeans.engine.points import Host, PointSet
-from kmeans.engine.samples import HeldSample
 from kmeans.kernels.arrays import to_host
 from kmeans.kernels.exact.quotients import values
 from kmeans.kernels.exact.randomness import Stream

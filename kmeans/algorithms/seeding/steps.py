@@ -21,8 +21,8 @@ from kmeans.algorithms.seeding import moves
 from kmeans.algorithms.seeding.batches import Batches, importances
 from kmeans.algorithms.seeding.schedule import Round, Schedule
 from kmeans.algorithms.seeding.search import BatchSearch, Partition, in_cell_order
+from kmeans.engine.passes.team import Team
 from kmeans.engine.points import PointSet
-from kmeans.engine.team import Team
 from kmeans.kernels.arrays import picked, to_host
 from kmeans.kernels.exact.randomness import Stream
 from kmeans.kernels.exact.screen import some_of

@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-from kmeans.engine.schedulers import Scheduler
+from kmeans.engine.schedulers.interface import Scheduler
 
 Files = Mapping[str, bytes]  # by their paths within the folder
 Work = Callable[[], None]

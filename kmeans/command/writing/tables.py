@@ -19,10 +19,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
-from dask.task_spec import Alias, TaskRef
 from pyarrow import feather
 
 from kmeans.command.writing.destination import Destination, Files, Work
+from kmeans.model import Model
 from kmeans.reading.tables.matrix import is_text
 
 # Labels are gathered up to this size before they are split by cluster, to keep the files few.
@@ -40,26 +40,23 @@ class LabelWriter:
     name = ""  # of its entry in the output folder
 
     def __init__(self, destination: Destination, n_blocks: int) -> None:
-        self.destination, self.n_blocks = destination, n_blocks
+        self.destination = destination
+        self.n_blocks = n_blocks
 
     @classmethod
     def check(cls, points: Any) -> None:
         """Refuse, before any work, labels of `points` that could not be written."""
 
-    def part(self, index: int, table: pd.DataFrame) -> Any:
-        """What a worker makes of a block's table. This writes its files, or returns that work."""
+    def part(self, index: int, table: pd.DataFrame) -> Work | None:
+        """Write the files of a block's table on this worker, or return that work."""
         return self.destination.write_or_return(self._files(index, table))
-
-    def writes(self, parts: list[TaskRef], assigned: Any, graph: dict[Any, Any]) -> Iterable[Any]:
-        """Tasks over the `parts` of the lazy `assigned`, which give the work still to be done."""
-        return (Alias(part.key) for part in parts)
 
     def joins(self) -> Iterable[Work]:
         """What is left to do in the folder once all the parts are there."""
         return ()
 
-    def assemble(self, assigned: Any, model: Any, points: Any) -> None:
-        """Of that, what only the command's own process can do."""
+    def assemble(self, model: Model, points: Any, dtype: np.dtype) -> None:
+        """What only the command's own process can do. `dtype` is that of the distances."""
 
     def _files(self, index: int, table: pd.DataFrame) -> Files:
         return {}

@@ -18,7 +18,6 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from kmeans.kernels.arrays import aligned_empty
 from kmeans.kernels.compiling import called, kernel
@@ -30,6 +29,7 @@ from kmeans.kernels.cpu.screens import FAR_AWAY, Frame, blur_of
 from kmeans.kernels.cpu.simd import WIDE, load_wide, padded, splat_wide
 from kmeans.kernels.interface import Block
 from kmeans.kernels.memo import remembered
+from kmeans.kernels.numba_internals import trailing_zeros
 
 _CROWDED, _THINNING = 48, 8  # centroids to a cell, and to an anchor where cells are crowded
 _RADIUS_DECAY = 0.9  # only rows in doubt are seen, so a radius is forgotten slowly

@@ -5,12 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba import types
 from numba.extending import intrinsic
 
 from kmeans.kernels.cpu import simd
 from kmeans.kernels.cpu.rows import emit_prefetch
 from kmeans.kernels.cpu.simd import LANES, Vector, shuffle
+from kmeans.kernels.numba_internals import cgutils
 
 BATCH = 2 * simd.WIDE
 splat_batch, load_batch = simd.splatter(BATCH), simd.loader(BATCH)

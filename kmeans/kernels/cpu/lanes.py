@@ -10,7 +10,6 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from kmeans.kernels.arrays import aligned_empty
 from kmeans.kernels.compiling import called, inlined
@@ -26,6 +25,7 @@ from kmeans.kernels.cpu.gathers import (
 from kmeans.kernels.cpu.rows import Rows, address_of, fetch, prefetch
 from kmeans.kernels.cpu.screens import Frame, blur_of, framed, is_direct
 from kmeans.kernels.cpu.simd import LANES, add_square, from_bits, padded, store
+from kmeans.kernels.numba_internals import trailing_zeros
 
 WINDOW = 2**9  # the most rows that are searched at once
 

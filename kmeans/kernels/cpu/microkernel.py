@@ -15,7 +15,7 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba import types
 from numba.extending import intrinsic
 
 from kmeans.kernels.cpu import simd
@@ -23,6 +23,7 @@ from kmeans.kernels.cpu.integer_screens import RUN
 from kmeans.kernels.cpu.rows import emit_prefetch
 from kmeans.kernels.cpu.simd import LANES, Vector, arrays_in, greater, lesser, repeat, shuffle
 from kmeans.kernels.cpu.target import HAS_VNNI
+from kmeans.kernels.numba_internals import cgutils
 
 PANEL = simd.WIDE
 

@@ -12,7 +12,6 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from kmeans.kernels.compiling import called, inlined, kernel
 from kmeans.kernels.cpu import simd
@@ -28,6 +27,7 @@ from kmeans.kernels.cpu.simd import LANES
 from kmeans.kernels.cpu.tile import Tile
 from kmeans.kernels.interface import Block
 from kmeans.kernels.memo import remembered
+from kmeans.kernels.numba_internals import trailing_zeros
 
 _SLAB_ROWS = 2048  # whose bounds stay in the cache
 _SLAB_DISTANCES = 2**18

@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba import types
 from numba.extending import intrinsic
 
 from kmeans.kernels.arrays import STORAGE_TYPES, storage_code
 from kmeans.kernels.compiling import inlined
 from kmeans.kernels.cpu.simd import LANES, Vector, call, first_lanes, read_vector
+from kmeans.kernels.numba_internals import cgutils
 
 FLOAT32 = STORAGE_TYPES.index("float32")
 

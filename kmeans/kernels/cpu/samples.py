@@ -15,7 +15,7 @@ from kmeans.kernels.interface import Block, Kernels
 from kmeans.kernels.norms import directions
 from kmeans.kernels.partials import first_occurrences
 from kmeans.kernels.running import Batch, Pace, Running
-from kmeans.kernels.sample_interface import Choice, InParts, Plan, drawn
+from kmeans.kernels.sample_interface import Choice, GreedyPlan, InParts, drawn
 
 _SLAB_DISTANCES = 2**20
 _STEP_COST = 4  # multiply-adds, for each value of a row or centroid
@@ -25,7 +25,7 @@ class CpuSamples:
     def __init__(self, kernels: Kernels) -> None:
         self._kernels = kernels
 
-    def choice(self, rows: np.ndarray, weights: np.ndarray, plan: Plan) -> Choice:
+    def choice(self, rows: np.ndarray, weights: np.ndarray, plan: GreedyPlan) -> Choice:
         return CpuChoice(
             self._kernels,
             self._kernels.adopt(rows.astype(plan.first.dtype, copy=False)),
@@ -83,7 +83,9 @@ class CpuSamples:
 class CpuChoice:
     """Keeping a row can only lower the others' gains, so only the highest is recomputed."""
 
-    def __init__(self, kernels: Kernels, rows: np.ndarray, weights: np.ndarray, plan: Plan) -> None:
+    def __init__(
+        self, kernels: Kernels, rows: np.ndarray, weights: np.ndarray, plan: GreedyPlan
+    ) -> None:
         self._kernels, self._rows, self._weights, self._plan = kernels, rows, weights, plan
         self._positions: list[int] = []
         self._is_exhausted, size = False, plan.pool_size

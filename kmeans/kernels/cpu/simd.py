@@ -11,10 +11,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba import types
 from numba.extending import intrinsic, models, overload, register_model
 
 from kmeans.kernels.cpu import target
+from kmeans.kernels.numba_internals import cgutils
 
 LANES = 8
 WIDE = target.PANEL  # a whole register of float32

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import platform
 
-from numba.core.registry import cpu_target
+from kmeans.kernels.numba_internals import processor_and_features
 
-_, _PROCESSOR, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
+_PROCESSOR, _FEATURES = processor_and_features()
 
 
 def _instruction_set() -> str:
@@ -15,7 +15,7 @@ def _instruction_set() -> str:
             return name
     if platform.machine().lower() in ("arm64", "aarch64"):
         return "neon"
-    return "generic" if _FEATURES else str(_PROCESSOR)
+    return "generic" if _FEATURES else _PROCESSOR
 
 
 INSTRUCTION_SET = _instruction_set()

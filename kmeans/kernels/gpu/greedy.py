@@ -13,7 +13,7 @@ from kmeans.kernels.gpu.compiler import sampling
 from kmeans.kernels.gpu.launch import BLOCK_SIZE, PARTIAL_SUMS, kernel, kernel_on_grid
 from kmeans.kernels.gpu.transfer import upload
 from kmeans.kernels.gpu.verdict import require
-from kmeans.kernels.sample_interface import Plan, drawn
+from kmeans.kernels.sample_interface import GreedyPlan, drawn
 
 TERMS = 2048  # that a block fetches at once; as in in_order.cuh
 
@@ -21,7 +21,7 @@ TERMS = 2048  # that a block fetches at once; as in in_order.cuh
 class GpuChoice:
     """All of a pool's gains are recomputed for each row that is kept, side by side."""
 
-    def __init__(self, rows: DeviceArray, weights: np.ndarray, plan: Plan) -> None:
+    def __init__(self, rows: DeviceArray, weights: np.ndarray, plan: GreedyPlan) -> None:
         (n, d), size, unit = rows.shape, plan.pool_size, sampling(rows.dtype)
         self._rows, self._weights, self._plan = rows, upload(weights, np.float64), plan
         self._uniform = plan.stream.uniform(0, plan.k * size, cupy)
@@ -62,7 +62,7 @@ def require_sound_choices(device: int, storage: np.dtype) -> None:
     """One step must give NumPy's bits on small whole numbers, whose distances are exact."""
     rng, stream, size = np.random.default_rng(0), Stream(0, 0), 3
     rows, weights = rng.integers(0, 100, (TERMS + 45, 9)), rng.uniform(0, 2, TERMS + 45)
-    plan = Plan(rows[:1], 2, size, 1, stream, lambda function, n, work: None)
+    plan = GreedyPlan(rows[:1], 2, size, 1, stream, lambda function, n, work: None)
     choice = GpuChoice(upload(rows, storage), weights, plan)
     nearest = np.square(rows - rows[0]).sum(axis=1)
     require("pool_distances", choice.nearest, nearest)

@@ -13,7 +13,6 @@ import cupy
 import numpy as np
 
 from kmeans.kernels.arrays import DeviceArray, finished, is_float, storage_dtype
-from kmeans.kernels.gpu import memory
 from kmeans.kernels.gpu.compiler import preparing
 from kmeans.kernels.gpu.launch import PARTIAL_SUMS, kernel, team_size
 from kmeans.kernels.gpu.transfer import localise, upload
@@ -46,9 +45,6 @@ class GpuPreparation(Preparation):
     """The same preparation, for CuPy arrays on any GPU. Its results are on the current one."""
 
     xp = cupy
-
-    def has_room(self, n_bytes: int) -> bool:
-        return memory.has_room(n_bytes)
 
     def slabs(self, given: DeviceArray) -> Iterator[Slab]:
         size, storage = max(1, SLAB_VALUES // given.shape[1]), storage_dtype(given.dtype)

@@ -24,7 +24,7 @@ from kmeans.kernels.memo import remembered
 from kmeans.kernels.norms import unit_rounding
 from kmeans.kernels.partials import first_occurrences
 from kmeans.kernels.running import Batch, Pace, Running
-from kmeans.kernels.sample_interface import Choice, InParts, Plan
+from kmeans.kernels.sample_interface import Choice, GreedyPlan, InParts
 
 SLAB_DISTANCES = 2**24
 
@@ -32,7 +32,7 @@ _FLOAT64 = np.dtype(np.float64)
 
 
 class GpuSamples:
-    def choice(self, rows: DeviceArray, weights: np.ndarray, plan: Plan) -> Choice:
+    def choice(self, rows: DeviceArray, weights: np.ndarray, plan: GreedyPlan) -> Choice:
         require_sound_choices(cupy.cuda.Device().id, rows.dtype)
         return GpuChoice(rows, weights, plan)
 

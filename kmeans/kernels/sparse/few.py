@@ -9,7 +9,6 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from kmeans.kernels.arrays import aligned_empty
 from kmeans.kernels.compiling import inlined, kernel
@@ -19,6 +18,7 @@ from kmeans.kernels.cpu.rows import Rows, prefetch, read
 from kmeans.kernels.cpu.simd import LANES, load, padded, splat
 from kmeans.kernels.exact.quotients import fma
 from kmeans.kernels.interface import Block
+from kmeans.kernels.numba_internals import trailing_zeros
 from kmeans.kernels.sparse.rows import Csr
 from kmeans.kernels.sparse.search import allowances
 

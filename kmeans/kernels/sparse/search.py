@@ -17,7 +17,6 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from kmeans.kernels.compiling import called, inlined, kernel
 from kmeans.kernels.cpu import simd
@@ -25,6 +24,7 @@ from kmeans.kernels.cpu.ranking import are_many, clear, enter
 from kmeans.kernels.cpu.simd import LANES, load, splat, store
 from kmeans.kernels.exact.quotients import fma
 from kmeans.kernels.interface import Block
+from kmeans.kernels.numba_internals import trailing_zeros
 from kmeans.kernels.sparse.distance import canonical, distances, slack, split
 from kmeans.kernels.sparse.rows import Csr
 from kmeans.kernels.sparse.table import Transposed

@@ -9,6 +9,7 @@ from typing import Any
 
 from distributed import Scheduler, SchedulerPlugin
 
+from kmeans.dask_internals import add_handler
 from kmeans.monitoring.dashboard import metrics, routes
 from kmeans.monitoring.dashboard.health import OVERDUE_SECONDS, Health
 from kmeans.monitoring.dashboard.record import MAX_WORKERS
@@ -69,7 +70,7 @@ class Board(SchedulerPlugin):
         routes.install(scheduler, self.fits)
         metrics.SOURCES[scheduler.id] = self.fits
         # Dask's events would do, but the scheduler keeps the last thousand of those.
-        scheduler.handlers["kmeans_report"] = self._receive
+        add_handler(scheduler, "kmeans_report", self._receive)
 
     async def close(self) -> None:
         metrics.SOURCES.pop(self._scheduler.id, None)

@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterator
 from typing import Literal, NamedTuple
 
 from distributed import Scheduler, Status, metrics
-from distributed.scheduler import heartbeat_interval
+
+from kmeans.dask_internals import heartbeat_seconds
 
 OVERDUE_SECONDS = 5  # by which a heartbeat or a report is overdue
 _MAX_DEPARTURES = 1000
@@ -46,7 +47,7 @@ class Health:
     def ailing(self) -> Iterator[Trouble]:
         """The workers that are still there, but do no work."""
         workers = self._scheduler.workers
-        patience = OVERDUE_SECONDS + heartbeat_interval(len(workers))
+        patience = OVERDUE_SECONDS + heartbeat_seconds(len(workers))
         for name, worker in workers.items():
             if (silence := metrics.time() - worker.last_seen) > patience:
                 yield Trouble(name, "silent", silence)

@@ -1,4 +1,4 @@
-"""The page's routes. This is the one place that uses undocumented parts of Dask's dashboard."""
+"""The page's routes."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from typing import Any
 
 from distributed import Scheduler
 from tornado.web import RedirectHandler, RequestHandler
+
+from kmeans.dask_internals import add_routes, add_to_navigation
 
 Fits = Callable[[], list[dict[str, Any]]]
 
@@ -26,15 +28,10 @@ def install(scheduler: Scheduler, fits: Fits) -> None:
         (page + r"\.json", _Figures, {"fits": fits}),
         (page + "/", RedirectHandler, {"url": "../kmeans"}),
     ]
-    for dashboard in scheduler.http_application.applications:
-        if hasattr(dashboard, "app_paths"):  # Bokeh's, unless there is --no-dashboard
-            from distributed.dashboard.scheduler import template_variables
-
-            template_variables(scheduler)["pages"].append("kmeans")  # its navigation bar
-            if prefix := dashboard.prefix.strip("/"):  # a client's link lacks it
-                below = {"url": f"{prefix}/kmeans", "permanent": False}
-                rules.insert(0, ("/kmeans", RedirectHandler, below))
-    scheduler.http_application.add_handlers(".*", rules)
+    if prefix := add_to_navigation(scheduler, "kmeans"):  # a client's link lacks it
+        below = {"url": f"{prefix}/kmeans", "permanent": False}
+        rules.insert(0, ("/kmeans", RedirectHandler, below))
+    add_routes(scheduler, rules)
 
 
 class _Handler(RequestHandler):

@@ -8,14 +8,15 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
+from kmeans.dask_internals import meta_of
 from kmeans.engine.arrays import check_task_graphs, fresh_name
 from kmeans.kernels.arrays import DeviceArray
 from kmeans.kernels.sparse.rows import SparseRows
 from kmeans.reading.conversion import is_a, is_sparse
 from kmeans.reading.options import ReadOptions
 from kmeans.reading.points import Points, Source
-from kmeans.reading.schema import Schema
 from kmeans.reading.validation import check_shape
+from kmeans.schema import Schema
 from kmeans.wording import Argument, Message
 
 
@@ -23,14 +24,14 @@ def holds_sparse_rows(given: Any) -> bool:
     """Whether `given` is a sparse array, a Dask array of such chunks, or a list of such rows."""
     if isinstance(given, list | tuple):
         return bool(given) and all(map(is_sparse, given))
-    return is_sparse(getattr(given, "_meta", given)) or isinstance(given, SparseRows)
+    return is_sparse(meta_of(given)) or isinstance(given, SparseRows)
 
 
 class SparseArray(Source):
     name = "a sparse array"
 
     def __init__(self, given: Any) -> None:
-        self._is_on_gpu = _is_cupyx(getattr(given, "_meta", given))
+        self._is_on_gpu = _is_cupyx(meta_of(given))
         if isinstance(given, list | tuple):
             parts = [sparse_rows(part.reshape(1, -1) if part.ndim == 1 else part) for part in given]
             if len({part.shape[1] for part in parts}) > 1:
@@ -52,7 +53,7 @@ class CupyxPoints(Points):
         import cupy
 
         if isinstance(labels, da.Array):
-            return labels.map_blocks(_to_gpu, meta=cupy.asarray(labels._meta))
+            return labels.map_blocks(_to_gpu, meta=cupy.asarray(meta_of(labels)))
         return _to_gpu(labels)
 
 

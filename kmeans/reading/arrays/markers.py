@@ -11,12 +11,13 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
+from kmeans.dask_internals import meta_of
 from kmeans.engine.arrays import fresh_name
 from kmeans.kernels.arrays import DeviceArray, is_cupy, widened, working_dtype
 from kmeans.reading.chunks import masked
 from kmeans.reading.failures import require
 from kmeans.reading.options import ReadOptions
-from kmeans.reading.schema import Schema
+from kmeans.schema import Schema
 
 _FILL_ATTRIBUTES = ("_FillValue", "nodata", "missing_value", "nodatavals")
 _NO_PACKING = {"scale_factor": 1, "add_offset": 0}
@@ -129,10 +130,10 @@ class RowDecoder:
         if self.nodata is None and not (is_packed or any(each.fills for each in self.markers)):
             return rows
         rows = widened(rows)
-        if is_cupy(getattr(rows, "_meta", rows)) and rows.dtype.kind != "f":
+        if is_cupy(meta_of(rows)) and rows.dtype.kind != "f":
             rows = rows.astype(working_dtype(rows.dtype))  # CuPy has no masked arrays
         if isinstance(rows, da.Array):
-            meta = rows._meta.astype(self.dtype(rows.dtype))
+            meta = meta_of(rows).astype(self.dtype(rows.dtype))
             return rows.map_blocks(self, name=fresh_name("decode"), meta=meta)
         if len(self.markers) == 1:
             true = self.markers[0].true_values(rows)

@@ -9,8 +9,8 @@ import dask.array as da
 from kmeans.reading.arrays.markers import Markers, RowDecoder
 from kmeans.reading.options import ReadOptions
 from kmeans.reading.points import Points, Source
-from kmeans.reading.schema import Schema
 from kmeans.reading.validation import checked_rows
+from kmeans.schema import Schema
 
 
 class Array(Source):

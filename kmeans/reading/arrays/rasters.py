@@ -21,8 +21,8 @@ from kmeans.reading.arrays.markers import Markers, RowDecoder
 from kmeans.reading.arrays.stored import Stored, lazy_array
 from kmeans.reading.options import ReadOptions, listing, require_names
 from kmeans.reading.points import Points, Source, result_columns
-from kmeans.reading.schema import Schema
 from kmeans.reading.validation import checked_rows
+from kmeans.schema import Schema
 from kmeans.wording import mention
 
 Chunks = tuple[tuple[int, ...], ...]

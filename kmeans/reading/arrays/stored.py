@@ -17,8 +17,8 @@ from kmeans.reading import chunks
 from kmeans.reading.arrays.markers import Markers, RowDecoder
 from kmeans.reading.options import ReadOptions
 from kmeans.reading.points import Points, Source, in_files
-from kmeans.reading.schema import Schema
 from kmeans.reading.validation import check_shape
+from kmeans.schema import Schema
 
 Index = tuple[slice, ...]
 

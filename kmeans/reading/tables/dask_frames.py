@@ -18,9 +18,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from kmeans.dask_internals import meta_of
 from kmeans.engine.arrays import fresh_name
 from kmeans.engine.labelling import Labeller
-from kmeans.engine.recovery import compute
+from kmeans.engine.schedulers.recovery import compute
 from kmeans.reading import chunks
 from kmeans.reading.options import ReadOptions
 from kmeans.reading.points import Points, by_number
@@ -86,7 +87,9 @@ class DaskFramePoints(Points):
         # Dask merges the partitions of a narrowed Parquet frame, which `_row_numbers` cannot bear.
         table = self._mapped("assign", partial(Points.assignments, n=n), labeller, self._whole)
         counts = (table["row"] * 0 + 1).cumsum()
-        return table.assign(row=dd.map_partitions(_row_numbers, table, counts, meta=counts._meta))
+        return table.assign(
+            row=dd.map_partitions(_row_numbers, table, counts, meta=meta_of(counts))
+        )
 
     def _mapped(
         self, step: str, result: Callable[[Points, Labeller], Any], labeller: Labeller, frame: Any
@@ -99,7 +102,7 @@ class DaskFramePoints(Points):
             )
         recipe = _Recipe(result, replace(labeller, scheduler=None), self._selection)
         shared = dask.delayed(recipe, name=fresh_name("centroids"), traverse=False)
-        meta = _applied(frame._meta, recipe)
+        meta = _applied(meta_of(frame), recipe)
         return frame.map_partitions(
             _applied, shared, meta=meta, enforce_metadata=False, token=f"kmeans-{step}"
         )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Protocol
 
@@ -67,11 +67,11 @@ class FilePoints(Points):
         layout = ([part.n_rows for part in self._parts], [matrix.width])
         return chunks.from_calls("read", readers, layout, matrix.meta)
 
-    def _kept_partitions(self) -> Sequence[Any]:
+    def kept_readers(self) -> Sequence[Callable[[], pd.DataFrame] | None]:
         if not self._types:
-            return super()._kept_partitions()
+            return super().kept_readers()
         return [
-            chunks.delayed("keep", partial(_kept, part, self._types, self._notation, first_row))
+            partial(_kept, part, self._types, self._notation, first_row)
             for part, first_row in zip(self._parts, first_rows(self._sizes), strict=True)
         ]
 

@@ -17,11 +17,11 @@ from kmeans.kernels.arrays import DeviceArray, is_bfloat16, to_host
 from kmeans.reading.conversion import as_array, is_array, is_sparse
 from kmeans.reading.options import ReadOptions
 from kmeans.reading.points import Points
-from kmeans.reading.schema import Schema
 from kmeans.reading.tables.matrix import Matrix
 from kmeans.reading.tables.numerals import Census
 from kmeans.reading.tables.selection import SAMPLE_ROWS, Kind, Selection, Table
 from kmeans.reading.tables.vectors.recognition import CELLS_JUDGED
+from kmeans.schema import Schema
 
 _PLAIN = (Kind.NUMBERS, Kind.FLAGS, Kind.EMPTY)
 _WIDEST_CELL = 10_000

@@ -13,11 +13,11 @@ import pyarrow as pa
 
 from kmeans.reading.files import InputFile
 from kmeans.reading.options import ReadOptions
-from kmeans.reading.schema import Schema
 from kmeans.reading.tables import blocks
 from kmeans.reading.tables.shards import ShardedTable
 from kmeans.reading.tables.vectors import sparse
 from kmeans.reading.validation import check_shape
+from kmeans.schema import Schema
 
 # By the first index. A model records the column's name, and so how its file counted.
 _COLUMNS = {1: "features", 0: "features_from_0"}

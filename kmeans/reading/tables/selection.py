@@ -16,11 +16,11 @@ import pyarrow.compute as pc
 
 from kmeans.reading.options import ReadOptions, listing, require_names
 from kmeans.reading.points import Source
-from kmeans.reading.schema import Schema
 from kmeans.reading.tables.matrix import Matrix, is_list, is_text, number_dtype
 from kmeans.reading.tables.numerals import Census, Notation, Spelling, stray_cell
 from kmeans.reading.tables.vectors.column import VectorColumn
 from kmeans.reading.tables.vectors.recognition import SURE
+from kmeans.schema import Schema
 from kmeans.wording import mention, warn
 
 SAMPLE_ROWS = 1000

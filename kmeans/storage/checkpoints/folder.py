@@ -15,7 +15,7 @@ from functools import partial
 import toolz
 
 from kmeans.storage import npz
-from kmeans.storage.checkpoints.errands import Errand, Outcome, OverdueError, time_limit
+from kmeans.storage.checkpoints.calls import Outcome, OverdueError, StoreCall, time_limit
 from kmeans.storage.checkpoints.format import Checkpoint, Identity, Name, digest
 from kmeans.storage.checkpoints.store import Store
 from kmeans.wording import Argument, Message, mention, must_be, warn
@@ -113,7 +113,7 @@ class Folder:
         if self.is_silent:
             return None
         try:
-            return Errand(question, time_limit(n_bytes)).result()
+            return StoreCall(question, time_limit(n_bytes)).result()
         except OverdueError as error:
             self.is_silent = True
             warn(

@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from kmeans.storage.checkpoints.errands import Errand, OverdueError, time_limit
+from kmeans.storage.checkpoints.calls import OverdueError, StoreCall, time_limit
 from kmeans.storage.checkpoints.folder import Folder
 from kmeans.storage.checkpoints.format import Checkpoint, Name
 from kmeans.wording import warn
@@ -30,7 +30,7 @@ class Writer:
         self, folder: Folder, obsolete: list[Name], on_saved: Callable[[Name, float], None]
     ) -> None:
         self._folder, self._obsolete, self._on_saved = folder, obsolete, on_saved
-        self._pending: tuple[Name, Errand[float]] | None = None
+        self._pending: tuple[Name, StoreCall[float]] | None = None
         self._skipped: Checkpoint | None = None  # the newest, if no write of it has begun
         self._n_overdue = int(folder.is_silent)  # in a row
         self._is_failing = folder.is_silent
@@ -57,7 +57,7 @@ class Writer:
                 return
         self._finish()
         limit, self._skipped = time_limit(checkpoint.n_bytes) * 2**self._n_overdue, None
-        self._pending = checkpoint.name, Errand(partial(self._write, checkpoint), limit)
+        self._pending = checkpoint.name, StoreCall(partial(self._write, checkpoint), limit)
 
     def _write(self, checkpoint: Checkpoint) -> float:
         started = time.perf_counter()

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-import dask.array as da
-
 if TYPE_CHECKING:
     import xarray as xr
 
@@ -17,14 +15,10 @@ def portable(results: xr.Dataset) -> xr.Dataset:
         kept = variable.encoding.keys() & {"units", "calendar", "grid_mapping"}
         variable.encoding = {key: variable.encoding[key] for key in kept}
         if variable.chunks:
-            variable.data = regular(variable.data)
+            variable.data = variable.data.rechunk(variable.data.chunksize)
     # rioxarray finds this grid mapping even where no array names it. GDAL does not.
     if "spatial_ref" in results.coords:
         for array in results.data_vars.values():
             if "grid_mapping" not in array.encoding:
                 array.attrs.setdefault("grid_mapping", "spatial_ref")
     return results
-
-
-def regular(array: da.Array) -> da.Array:
-    return array.rechunk(array.chunksize)

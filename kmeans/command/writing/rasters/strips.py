@@ -1,4 +1,4 @@
-"""Formats that are one file with one writer: workers leave strips, which the command assembles."""
+"""Rasters' formats: workers leave strips, which the command assembles."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import dask.array as da
 import dask.config
 import numpy as np
 import pandas as pd
@@ -33,20 +33,19 @@ class StripWriter(LabelWriter, ABC):
 
     @abstractmethod
     def write(self, path: Path, results: xr.Dataset, model: Model, points: RasterPoints) -> None:
-        """Write the whole file."""
+        """Write the whole file or store."""
 
-    def assemble(self, assigned: Any, model: Model, points: Any) -> None:
-        results = assigned[list(self.columns)].copy()
-        for column in self.columns:
-            like = results[column].data
-            paths = (self.destination.folder / self._strip(i, column) for i in range(self.n_blocks))
-            shapes = product(*like.chunks)
-            loads = (
-                partial(_load, *strip, like.dtype) for strip in zip(paths, shapes, strict=True)
-            )
-            results[column].data = chunks.from_calls("strip", loads, like.chunks, like)
+    def assemble(self, model: Model, points: Any, dtype: np.dtype) -> None:
+        def column(name: str, dtype: np.dtype) -> da.Array:
+            paths = (self.destination.folder / self._strip(i, name) for i in range(self.n_blocks))
+            loads = (partial(_load, path, dtype) for path in paths)
+            layout = points.chunked.chunks[0], [1]
+            return chunks.from_calls("strip", loads, layout, np.empty((0, 0), dtype))
+
+        results = points.table(column("cluster", np.dtype(np.int32)), column("distance", dtype))
+        path = self.destination.folder / self.name
         with dask.config.set(scheduler="synchronous"):  # the workers may not see the folder
-            self.write(self.destination.folder / self.name, results, model, points)
+            self.write(path, results[list(self.columns)], model, points)
 
     def _files(self, index: int, table: pd.DataFrame) -> Files:
         files = {}
@@ -62,8 +61,8 @@ class StripWriter(LabelWriter, ABC):
         return f"{self._piece(index)}.{column}"
 
 
-def _load(path: Path, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    return np.load(path).reshape(shape).astype(dtype, copy=False)
+def _load(path: Path, dtype: np.dtype) -> np.ndarray:
+    return np.load(path).reshape(-1, 1).astype(dtype, copy=False)
 
 
 class _QuietFile(io.FileIO):

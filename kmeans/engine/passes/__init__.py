@@ -1,0 +1,1 @@
+"""How a pass runs: map over the blocks, reduce, and update."""

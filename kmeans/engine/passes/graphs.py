@@ -1,0 +1,105 @@
+"""The Dask graphs over placed blocks. An epoch is `PassGraphs.round`: map, reduce, update.
+
+Each graph is a fresh one over the same blocks, so the lineage stays flat.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+from dask.task_spec import DataNode, List, Task, TaskRef
+from toolz import groupby
+
+from kmeans.engine.arrays import fresh_name
+from kmeans.engine.passes import replicas
+from kmeans.engine.passes.hints import Caching
+from kmeans.engine.passes.replicas import RoundRequest
+from kmeans.engine.passes.shares import Position, Share
+from kmeans.engine.passes.team import SWAP, EmptyShare
+from kmeans.engine.passes.visits import Operation, PassOptions
+from kmeans.engine.placement.placement import PlacedBlocks
+from kmeans.engine.schedulers.graph import Graph
+from kmeans.engine.schedulers.interface import Node, Scheduler
+
+
+class PassGraphs:
+    """Builds the graphs over one plan's blocks, whose canonical rows begin at `first_rows`."""
+
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        options: PassOptions,
+        placed: PlacedBlocks,
+        first_rows: Sequence[int],
+    ) -> None:
+        plan, threads = placed.plan, placed.threads
+        self.scheduler = scheduler
+        self.lease = options.lease
+        self.rows = Counter[str]()  # of each owner
+        for owner, size in zip(plan.owners, plan.sizes, strict=True):
+            self.rows[owner] += size
+        self.team = list(self.rows)
+        self._upstream = placed.upstream
+        self._name = cache(fresh_name)
+
+        positions, caching = list(map(Position, plan.spans, first_rows)), Caching.of(plan)
+        by_share = groupby(plan.owners.__getitem__ if threads else int, range(len(positions)))
+        self.shares: list[tuple[str, Node]] = []  # each with its owner
+        for blocks in by_share.values():
+            owner = plan.owners[blocks[0]]
+            n_threads = threads[owner] if threads else 1
+            make = partial(Share, options, caching, n_threads, [positions[i] for i in blocks])
+            share = Task(None, make, List(*(placed.nodes[i] for i in blocks)))
+            is_at_hand = threads and scheduler.client is None  # then no pass need make it again
+            self.shares.append((owner, DataNode(None, share({})) if is_at_hand else share))
+
+    def map_blocks(
+        self, step: str, kernel: Callable[..., Any], argument: object, which: slice = slice(None)
+    ) -> Graph:
+        """A task ``kernel(share, argument)`` for each share of the blocks, on its owner.
+
+        `dask.array.map_blocks` would give each block a task, and each pass a group of tasks that
+        the scheduler never forgets.
+        """
+        return self._mapped(step, kernel, argument, self.shares[which], self._upstream)
+
+    def summed(self, step: str, operation: Operation, most: int = 1) -> Graph:
+        """A pass, with its results added up until at `most` so many are left."""
+        return self.map_blocks(step, Share.visit, operation).reduced(self._name("reduce"), most)
+
+    def round(self, step: str, request: RoundRequest) -> Graph:
+        """Map the replicas' pass over the blocks, reduce, and update every replica."""
+        mapping = self._map_workers if step == SWAP else self.map_blocks
+        graph = mapping(step, replicas.map_share, request).reduced(self._name("reduce"))
+        total, request = TaskRef(*graph.keys), replace(request, algorithm=None)
+        name = self._name("update")
+        updates = [graph.add(name, worker, replicas.update, request, total) for worker in self.team]
+        return graph._replace(keys=updates)
+
+    def fused_rounds(self, step: str, request: RoundRequest) -> Graph:
+        """Several rounds as one task a worker. Unless they only swap, each must have one share."""
+        rounds = partial(replicas.fused_rounds, self.team)
+        if step == SWAP:
+            return self._map_workers(step, rounds, request)
+        return self.map_blocks("assign-reduce-update", rounds, request)
+
+    def _map_workers(self, step: str, kernel: Callable[..., Any], argument: object) -> Graph:
+        """Like `map_blocks`, for a step that reads no block."""
+        return self._mapped(step, kernel, argument, [(w, EmptyShare()) for w in self.team], {})
+
+    def _mapped(
+        self,
+        step: str,
+        kernel: Callable[..., Any],
+        argument: object,
+        shares: Sequence[tuple[str, Node]],
+        upstream: dict[Any, Any],
+    ) -> Graph:
+        graph, name = Graph(dict(upstream), [], {}), self._name(step)
+        node = self.scheduler.argument(argument, [owner for owner, _ in shares])
+        graph.keys.extend(graph.add(name, owner, kernel, share, node) for owner, share in shares)
+        return graph

@@ -1,0 +1,1 @@
+"""Where the rows are: their blocks, the owners of those, and when they move."""

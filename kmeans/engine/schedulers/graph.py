@@ -1,0 +1,77 @@
+"""Graphs of pinned tasks, and the trees that add up their results."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from functools import reduce
+from typing import Any, NamedTuple
+
+from dask.task_spec import Task, TaskRef
+from dask.typing import Key
+from toolz import groupby, partition_all
+
+from kmeans.engine.arrays import fresh_key, fresh_name
+
+FAN_IN = 4  # the most partial results that a process receives in a reduction
+
+
+class Graph(NamedTuple):
+    """Tasks, and the keys whose values are wanted.
+
+    A pinned task runs on its worker alone. If that is lost, so is the graph.
+    """
+
+    tasks: dict[Key, Any]
+    keys: list[Key]
+    pins: dict[Key, str]
+
+    @classmethod
+    def of(cls, step: str, worker: str, function: Callable[..., Any], *args: Any) -> Graph:
+        """A graph of one task."""
+        graph = cls({}, [], {})
+        return graph._replace(keys=[graph.add(fresh_name(step), worker, function, *args)])
+
+    def add(self, name: str, worker: str, function: Callable[..., Any], *args: Any) -> Key:
+        """Add a task, and return its key."""
+        key = fresh_key(name)
+        self.tasks[key] = Task(key, unless_cancelled, function, *args)
+        self.pins[key] = worker
+        return key
+
+    def summed(self, keys: Sequence[Key], name: str) -> Key:
+        """Add a tree that combines `keys` in order, where they are, and return its root."""
+        while len(keys) > 1:
+            keys = [self._sum(group, name) for group in partition_all(FAN_IN, keys)]
+        return keys[0]
+
+    def reduced(self, name: str, most: int = 1) -> Graph:
+        """This graph with its results added up within each worker, and then across them.
+
+        Worker i takes the sums of workers 4i + 1 to 4i + 4, so none gets more as the cluster grows.
+        """
+        if len(self.keys) == 1:
+            return self
+        sums = [self.summed(keys, name) for keys in groupby(self.pins.get, self.keys).values()]
+        if len(sums) <= most:
+            return self._replace(keys=sums)
+        for i in reversed(range(len(sums))):
+            sums[i] = self._sum([sums[i], *sums[FAN_IN * i + 1 : FAN_IN * (i + 1) + 1]], name)
+        return self._replace(keys=sums[:1])
+
+    def _sum(self, keys: Sequence[Key], name: str) -> Key:
+        if len(keys) == 1:
+            return keys[0]
+        return self.add(name, self.pins[keys[0]], combine, *map(TaskRef, keys))
+
+
+def combine(*partials: Any) -> Any:
+    return reduce(operator.add, partials)
+
+
+def unless_cancelled(function: Callable[..., Any], *args: Any) -> Any:
+    """A task's body. Nobody waits for a cancelled one, and its error would only fill the log."""
+    with suppress(CancelledError):
+        return function(*args)

@@ -1,0 +1,146 @@
+"""Machines and workers as they are really set up: RMM's pool, two CUDAs, no dask-cuda."""
+
+import gc
+import logging
+import sys
+import weakref
+from functools import partial
+from unittest import mock
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+
+import kmeans
+from kmeans.command import local_cluster, main
+from kmeans.kernels.devices import kernels_for
+from tests import clusters, reference
+
+ROWS = reference.blobs(300, 3, 4)
+TOTAL = 2**31
+
+
+def fit(**options):
+    return kmeans.fit(ROWS, 4, init=ROWS[:4], max_iter=3, tol=0, **options)
+
+
+@pytest.fixture
+def leave_free(stand_in, monkeypatch):
+    """A function that sets the share of the memory that the driver has left."""
+    runtime = stand_in.cuda.runtime
+    return lambda share: monkeypatch.setattr(runtime, "memGetInfo", lambda: (share * TOTAL, TOTAL))
+
+
+@pytest.mark.parametrize(
+    ("upstream", "pool_bytes", "has_room"),
+    [
+        ("CudaMemoryResource", 0.8 * TOTAL, True),
+        ("CudaMemoryResource", 0.1 * TOTAL, False),
+        ("CudaMemoryResource", 0, False),
+        ("ManagedMemoryResource", 0.8 * TOTAL, False),
+    ],
+    ids=["empty", "mostly used", "full", "managed"],
+)
+def test_free_space_in_the_pool_of_rmm_counts_and_is_used(
+    leave_free, monkeypatch, caplog, upstream, pool_bytes, has_room
+):
+    from rmm import mr
+
+    pool = mr.PoolMemoryResource(getattr(mr, upstream)(), pool_bytes)
+    monkeypatch.setattr(mr, "_current", mr.TrackingResourceAdaptor(pool))
+    leave_free(0.19)
+    with caplog.at_level(logging.INFO, "kmeans"):
+        assert reference.bits(fit(device="gpu")) == reference.bits(fit(device="cpu"))
+    assert ("each pass uploads them" not in caplog.text) == has_room
+    if has_room:
+        assert pool_bytes - pool._least_free >= TOTAL / 4 + ROWS.nbytes  # asked with the rows in it
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize("free", [0.5, 0.1], ids=["ample", "short"])
+def test_a_worker_gives_freed_memory_back(stand_in, leave_free, monkeypatch, free):
+    from kmeans.kernels.gpu import backend
+
+    leave_free(free)
+    uploads, held_at_each_call, upload = [], [], backend.upload
+
+    def noting(*arguments):
+        uploads.append(weakref.ref(array := upload(*arguments)))
+        return array
+
+    def give_back(pool):
+        held_at_each_call.append(sum(ref() is not None for ref in uploads))
+
+    monkeypatch.setattr(backend, "upload", noting)
+    monkeypatch.setattr(stand_in._MemoryPool, "free_all_blocks", give_back)
+    gc.collect()
+    with clusters.in_this_process(1, 1) as client:
+        fit(client=client, device="gpu")
+        clusters.eventually(lambda: held_at_each_call[-1:] == [0])
+    assert uploads
+    assert len(held_at_each_call) > 3 if free < 0.125 else len(held_at_each_call) == 1
+
+
+@pytest.mark.parametrize("version", [12090, 13020])
+def test_nvrtc_is_of_the_cuda_that_cupy_is_built_for(stand_in, other_card, monkeypatch, version):
+    from kmeans.kernels.gpu import launch
+
+    monkeypatch.setattr(stand_in.cuda.runtime, "runtimeGetVersion", lambda: version)
+    with mock.patch.object(launch, "compile_kernels", wraps=launch.compile_kernels) as compiling:
+        kernels_for("gpu").extent(stand_in.zeros((1, 1), "f4"))
+    assert compiling.call_args.kwargs == {"cuda": version // 1000}
+
+
+def test_volta_under_cuda_13_names_the_extra(stand_in, other_card, monkeypatch):
+    other_card("70")
+    monkeypatch.setattr(stand_in.cuda.runtime, "runtimeGetVersion", lambda: 13000)
+    with pytest.raises(RuntimeError, match=r"sm_70 \(Volta\).* cuda12 extra"):
+        fit(device="gpu")
+
+
+@pytest.mark.parametrize(("cores", "limit", "n_threads"), [(64, 9, 4), (5, 9, 2), (64, 2, 2)])
+def test_the_commands_gpu_workers_have_threads_for_reading(
+    stand_in, monkeypatch, cores, limit, n_threads
+):
+    dask_cuda = mock.Mock(**{"LocalCUDACluster.side_effect": KeyError, "get_n_gpus": lambda: 2})
+    for name in ("dask_cuda", "dask_cuda.utils"):
+        monkeypatch.setitem(sys.modules, name, dask_cuda)
+    monkeypatch.setattr(local_cluster, "find_spec", bool)
+    monkeypatch.setattr(local_cluster, "CPU_COUNT", cores)
+    with pytest.raises(KeyError), local_cluster.local_cluster(limit * 10**9):
+        pass
+    shape = dask_cuda.LocalCUDACluster.call_args.kwargs
+    assert (shape["n_workers"], shape["threads_per_worker"]) == (2, n_threads)
+
+
+@pytest.mark.cluster
+def test_the_command_uses_the_gpu_without_dask_cuda(stand_in, monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "dask_cuda", None)
+    np.save(tmp_path / "rows.npy", ROWS)
+    np.save(tmp_path / "start.npy", ROWS[:4])
+    files = ["--init", tmp_path / "start.npy", "--out", tmp_path / "out", tmp_path / "rows.npy"]
+    flags = ["-k", "4", "--max-iter", "2", "--dashboard-address", "127.0.0.1:0"]
+    assert main(["fit", *flags, *map(str, files)]) == 0
+    assert "gpu (emulated" in (tmp_path / "out/summary.json").read_text()
+
+
+def test_every_thread_takes_the_callers_gpu(stand_in, monkeypatch):
+    from kmeans.kernels.gpu import backend
+
+    rows, used, assign = reference.blobs(900, 3, 3), set(), backend.assign
+    fit = partial(kmeans.fit, rows, 3, init=rows[:3], max_iter=2)
+
+    def watched(block, *arguments):
+        used.add((block.first_row, stand_in.cuda.Device().id))
+        return assign(block, *arguments)
+
+    monkeypatch.setattr(backend, "assign", watched)
+    monkeypatch.setattr("kmeans.engine.placement.layout.MAX_BLOCK_ROWS", 300)
+    with dask.config.set(num_workers=3), stand_in.cuda.Device(1):
+        model = fit(device="gpu")
+        for persist in (True, False):
+            lazy = da.from_array(rows, (300, -1)) * 1
+            kmeans.fit(lazy, 3, init=rows[:3], max_iter=1, persist=persist)
+    assert used == {(0, 1), (300, 1), (600, 1)}
+    assert reference.bits(model) == reference.bits(fit(device="cpu"))
