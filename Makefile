@@ -3,14 +3,19 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 LOWEST = .venv-lowest
 INSTALL ?= $(BIN)/python -m pip install --quiet
+PYTEST = $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+QUICK = quick or not (slow or cluster)
 
-.PHONY: demo test test-page test-hosts test-slurm test-lowest lint benchmark gpu-check
+.PHONY: demo test test-slow test-page test-hosts test-slurm test-lowest lint benchmark gpu-check
 
 demo: $(VENV)/.has-core
 	$(BIN)/kmeans demo
 
 test: $(VENV)/.has-test
-	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(PYTEST) -m '$(QUICK)' $(ARGS)
+
+test-slow: $(VENV)/.has-test
+	$(PYTEST) -m 'not ($(QUICK))' $(ARGS)
 
 test-page: $(VENV)/.has-test
 	$(BIN)/pytest --require-programs tests/monitoring/page_in_use.py $(ARGS)
@@ -23,7 +28,7 @@ test-slurm: $(VENV)/.has-test
 
 # Two versions of Numba would keep replacing each other's compiled kernels.
 test-lowest: $(LOWEST)/.has-test
-	NUMBA_CACHE_DIR=$(abspath $(LOWEST))/kernels $(MAKE) test VENV=$(LOWEST)
+	NUMBA_CACHE_DIR=$(abspath $(LOWEST))/kernels $(MAKE) test test-slow VENV=$(LOWEST)
 
 lint: $(VENV)/.has-lint $(VENV)/.has-test
 	$(BIN)/ruff check .

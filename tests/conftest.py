@@ -23,27 +23,21 @@ os.environ["DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED"] = "False"
 os.environ["DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL"] = "500ms"
 dask.config.refresh()
 
-# `make test` hands files to two processes in this order. One of them compiles the kernels while the
-# other is busy with builds of its own, so that no cluster's workers compile them all at once. The
-# long files follow, so that both processes end together.
+# Two processes take the files in this order. The long ones come first, so that both end together.
 FIRST = (
     "test_cpu_builds",
     "test_cpu_kernels",
-    "test_promises",
-    "test_cases",
     "test_layouts",
+    "test_promises",
+    "test_steps",
     "test_faults",
-    "test_changing_clusters",
-    "test_soak",
-    "test_passes",
     "test_cluster",
-    "test_deployment",
+    "test_changing_clusters",
     "test_compiler",
-    "test_command",
-    "test_dashboard",
-    "test_doctor",
-    "test_demo",
-    "test_checkpoints",
+    "test_deployment",
+    "test_passes",
+    "test_sparse",
+    "test_checkpoint_stores",
 )
 
 

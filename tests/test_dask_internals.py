@@ -60,7 +60,7 @@ def test_the_span_annotation():
 
 def test_serialize_numpy_maskedarray():
     header, _ = internals.serialized_masked_array(np.ma.masked_equal([1, 2], 2), None)
-    assert header["fill-value"] == 2
+    assert header["fill-value"] == (False, 2)  # not pickled
 
 
 def test_heartbeat_interval():

@@ -21,6 +21,7 @@ from kmeans.engine.schedulers import roster, watchdog
 from kmeans.engine.schedulers.choice import scheduler_for
 from kmeans.engine.schedulers.cluster import Cluster
 from kmeans.engine.schedulers.graph import Graph
+from kmeans.engine.schedulers.recovery import despite_losses
 from kmeans.reading import chunks
 from tests import clusters, emulator, reference, shapes
 from tests.fleets import POINTS, SETTINGS, pause
@@ -227,7 +228,9 @@ def test_a_task_that_dask_knows_already_is_confined_too(fleet):
     points = client.persist(da.from_array(POINTS, 3000) + 0, workers=[first])
     assert held.result() == fleet.process(first).pid
     with dask.annotate(workers=[second]):
-        assert scheduler_for(client).get(Graph(graph, ["known"], {})) == [fleet.process(second).pid]
+        scheduler = scheduler_for(client)
+        pids = despite_losses(scheduler, lambda: scheduler.get(Graph(graph, ["known"], {})))
+        assert pids == [fleet.process(second).pid]
         for persist in True, False:
             assert set(fleet.fit(points * 1, persist=persist).profile.workers) == {second}
 

@@ -89,9 +89,9 @@ on_more_workers = [pytest.mark.cluster, pytest.mark.slow]
     params=[
         pytest.param((threads,), id="threads"),
         pytest.param((cpu_workers, 1, 1), id="1-worker", marks=on_workers),
-        pytest.param((cpu_workers, 2, 2), id="2x2", marks=on_workers),
+        pytest.param((cpu_workers, 2, 2), id="2x2", marks=[on_workers, pytest.mark.quick]),
         pytest.param((cpu_workers, 4, 1, 0), id="4x1-unfused", marks=on_more_workers),
-        pytest.param((emulated_gpu,), id="emulated-gpu"),
+        pytest.param((emulated_gpu,), id="emulated-gpu", marks=pytest.mark.slow),
         pytest.param((emulated_gpu_workers, 1), id="cpu+emulated-gpu", marks=on_workers),
         pytest.param((emulated_gpu_workers, 2), id="2-emulated-gpus", marks=on_more_workers),
         pytest.param((gpu_workers, 1), id="gpu", marks=on_hardware),

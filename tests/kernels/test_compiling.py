@@ -4,6 +4,8 @@ import shutil
 import subprocess
 import sys
 
+import pytest
+
 from kmeans.kernels import compiling
 
 KERNEL = """
@@ -18,6 +20,7 @@ print(value(), len(value.stats.cache_hits))
 """
 
 
+@pytest.mark.slow
 def test_the_cache_does_not_outlive_a_change_to_another_file(tmp_path):
     shutil.copy(compiling.__file__, tmp_path)
     (tmp_path / "entry.py").write_text(KERNEL)

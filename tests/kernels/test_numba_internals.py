@@ -1,10 +1,13 @@
 """One test for each private part of Numba that the package uses, to name it when it changes."""
 
+import re
+
 import numba
 import numpy as np
 import pytest
 
 from kmeans.kernels import numba_internals as internals
+from tests import ROOT
 
 
 def test_trailing_zeros():
@@ -12,7 +15,10 @@ def test_trailing_zeros():
 
 
 def test_cgutils():
-    assert callable(internals.cgutils.get_or_insert_function)
+    source = "".join(file.read_text() for file in (ROOT / "kmeans").rglob("*.py"))
+    used = set(re.findall(r"\bcgutils\.(\w+)", source))
+    assert used
+    assert [name for name in used if not hasattr(internals.cgutils, name)] == []
 
 
 def test_the_option_nrt():

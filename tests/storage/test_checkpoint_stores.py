@@ -13,7 +13,6 @@ import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
 import kmeans
-from kmeans.reading import Schema
 from kmeans.storage import model_file
 from tests import ROOT, clusters, reference
 from tests.storage.test_checkpoints import crash_after, fit, resume
@@ -81,6 +80,7 @@ def moody(undisturbed):
         wake()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("hung", "pattern", "times", "run_again"),
     [
@@ -105,6 +105,7 @@ def test_a_write_that_hangs_is_left_behind(hung, pattern, times, run_again, mood
     assert resume(checkpoint=moody) == (undisturbed, [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hung", ["connect", "_open", "ls", "cat_file"])
 def test_a_store_that_hangs_on_resuming_is_named_and_keeps_its_work(hung, moody, undisturbed):
     crash_after(9, checkpoint=moody)
@@ -199,6 +200,6 @@ def test_a_checkpoint_is_not_taken_for_a_model(tmp_path):
     with pytest.raises(ValueError, match="is a checkpoint, " + remedy):
         kmeans.load(next(place.iterdir()))
     with pytest.raises(IsADirectoryError, match="holds checkpoints, " + remedy):
-        model_file.read(place, Schema.from_dict)
+        model_file.read(place)
     with pytest.raises(IsADirectoryError, match=r"is a folder\. Name a model's file"):
-        model_file.read(tmp_path, Schema.from_dict)
+        model_file.read(tmp_path)

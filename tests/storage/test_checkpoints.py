@@ -79,6 +79,7 @@ def test_resuming_on_workers(client, tmp_path, undisturbed):
     assert resume(checkpoint=tmp_path, client=client) == (undisturbed, [*range(5, 13)])
 
 
+@pytest.mark.slow
 def test_resuming_on_an_emulated_gpu(tmp_path, undisturbed):
     if reason := emulator.missing():
         pytest.skip(reason)

@@ -41,6 +41,7 @@ def arithmetic_in(ptx):
     return {text.partition("(")[0]: set(re.findall(instruction, text)) for text in kernels}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("unit", "architecture"), BUILDS, ids=lambda given: getattr(given, "constant", given)
 )
@@ -73,6 +74,7 @@ def test_every_kernel_compiles_as_written_and_without_spills(unit, architecture)
         assert arithmetic["label_distances"] == arithmetic["all_distances"] == CANONICAL
 
 
+@pytest.mark.slow
 def test_the_checks_see_contraction_and_flushing():
     careless = compiler.compile_kernels(FLOAT32, "sm_80", ("--fmad=true", "--ftz=true"))
     found = arithmetic_in(careless.ptx)

@@ -120,6 +120,7 @@ def assert_refused(stand_in, monkeypatch):
     return check
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "right", "wrong"),
     [

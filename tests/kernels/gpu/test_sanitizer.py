@@ -77,6 +77,7 @@ def use_the_kernels_of_samples(gpu, n, d, k):
     preparer_for(Preparation("cosine", "skip"), rows, "gpu").rows(rows, rows.dtype)
 
 
+@pytest.mark.slow
 def test_ragged_sizes_are_clean_and_an_overrun_is_reported():
     if reason := emulator.missing():
         pytest.skip(reason)

@@ -40,6 +40,7 @@ def test_tensor_cores_that_keep_one_bit_less_than_the_proof_assumes():
         bits.value = assumed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("right", "wrong"),
     [

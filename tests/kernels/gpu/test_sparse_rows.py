@@ -55,4 +55,4 @@ def test_the_hosts_threads_share_sparse_rows_beside_a_gpu(gpu):
     )
     with PassRunner([rows], Threads(2), "gpu", 500) as runner:
         runner.graphs()
-    assert len(runner.sizes) == 2
+    assert runner.n_blocks == 2
