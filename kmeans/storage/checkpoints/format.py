@@ -1,4 +1,4 @@
-"""One checkpoint as an `.npz` file, and its name. docs/formats.md describes both."""
+"""One checkpoint as an `.npz` file, and its name. docs/contributing/engine.md describes both."""
 
 from __future__ import annotations
 
