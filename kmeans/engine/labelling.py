@@ -212,7 +212,10 @@ def _visit_whole(query: _Query, visit: Visit) -> DeviceArray | Defect:
     if magnitude == np.inf or kept is not None or np.ma.is_masked(given):
         preparer = preparer_for(query.preparation, given, query.device)
         if defect := preparer.first_defect(given):
-            return replace(defect, row=visit.first_given + defect.row)
+            remedy = defect.remedy
+            if "missing" in remedy:
+                remedy += " That is a setting of the fit, which the model then keeps."
+            return replace(defect, row=visit.first_given + defect.row, remedy=remedy)
     check_magnitude("points", magnitude, 1, given.shape[1])
 
     block = Block(rows, magnitude, raise_if_cancelled=visit.raise_if_cancelled, hint_bytes=0)

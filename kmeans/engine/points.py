@@ -227,7 +227,8 @@ class PointSet:
         if self._on_client.n_blocks * count * self.width <= _VALUES_IN_ONE_DRAW:
             return draw()
         # Each block would send its best rows, most of them in vain. Their priorities go first.
-        priorities = self.runner.run("seed", draw(0.0, False)).priorities
+        least_priority, with_rows = 0.0, False
+        priorities = self.runner.run("seed", draw(least_priority, with_rows)).priorities
         return draw(priorities[-1] if len(priorities) else 0.0)
 
     def _pass(self, step: str, method: Callable[..., Any], *args: Any) -> Any:

@@ -5,6 +5,7 @@ import itertools
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import dask
 import dask.array as da
@@ -17,11 +18,16 @@ from distributed.comm import tcp
 import kmeans
 from kmeans.algorithms.totals import Totals
 from kmeans.engine.passes import replicas, samples
+from kmeans.engine.passes.hints import HINTS
 from kmeans.engine.passes.runner import PassRunner
 from kmeans.engine.passes.steering import Steering
 from kmeans.engine.schedulers import leases
+from kmeans.engine.schedulers.choice import scheduler_for
 from kmeans.engine.schedulers.graph import FAN_IN
 from kmeans.engine.schedulers.interface import BlocksLostError
+from kmeans.engine.schedulers.threads import Threads
+from kmeans.kernels.preparation import Preparation
+from kmeans.kernels.preparers import Conversion
 from tests import clusters, reference, shapes
 
 pytestmark = pytest.mark.cluster
@@ -359,3 +365,38 @@ def test_the_sample_is_freed_before_the_epochs(client):
     for init in ("auto", "k-means++"):
         kmeans.fit(POINTS, 3, init=init, effort=0, max_iter=1, callback=look, client=client)
     assert seen == [False] * 4
+
+
+def _first_given(ballast, visit):
+    return visit.first_given
+
+
+def _held_centroids(dask_worker):
+    return sum("centroids" in str(key) for key in dask_worker.data)
+
+
+def test_each_wave_of_results_frees_its_argument(client):
+    rows, taken = np.zeros((600, 2)), []
+
+    def take(first_row):
+        taken.append(first_row)
+        clusters.eventually(lambda: max(client.run(_held_centroids).values()) <= 1)
+
+    with PassRunner([rows], scheduler_for(client), "cpu") as runner:
+        runner.each("label", partial(_first_given, np.ones(2**19)), (100,) * 6, take, 1)
+    assert taken == list(range(0, 600, 100))
+
+
+def _converted_bytes(visit):
+    return visit.rows.nbytes
+
+
+def test_the_last_visit_keeps_no_converted_copy():
+    rows = np.ones((600, 2))
+    with PassRunner([rows], Threads(1), "cpu") as runner:
+        runner.convert(Conversion.of(Preparation("cosine"), rows.dtype, rows.dtype, False))
+        assert runner.run("scan", _converted_bytes) == rows.nbytes
+        hints = leases.existing(runner.options.lease.partition("/")[0])[HINTS]
+        assert hints[0].rows is not None
+        runner.each("label", _converted_bytes, (200,) * 3, lambda _: None, 3)
+        assert [each.rows for each in hints.values()] == [None] * 3

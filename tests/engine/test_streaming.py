@@ -58,8 +58,9 @@ def job(request, monkeypatch):
 
 def room_for(share, points):
     """Enough memory for `share` of the points, their hints, and two threads' blocks in use."""
-    hints = len(points) * HINT_BYTES + BOUNDS_SHARE * points.nbytes
-    return Memory(share * points.nbytes + hints + 4 * layout.STREAMED_BLOCK_BYTES, math.inf)
+    n_bytes = points.nbytes + 16 * len(points)  # with the weights
+    hints = len(points) * HINT_BYTES + BOUNDS_SHARE * n_bytes
+    return Memory(share * n_bytes + hints + 4 * layout.STREAMED_BLOCK_BYTES, math.inf)
 
 
 @pytest.mark.parametrize(
@@ -85,7 +86,7 @@ def test_what_fits_is_read_once(share, persist, held, job, monkeypatch, caplog):
         p.calls for name, p in model.profile.phases.items() if name not in ("load", "refine")
     )
     assert [reads[chunk] for chunk in range(8)] == [1] * n_held + [passes] * (8 - n_held)
-    assert (f"Holding {n_held} of 8 blocks" in caplog.text) == (n_held < 8)
+    assert (f"Holding {n_held} of 8 blocks" in caplog.text) == (n_held < 8 and bool(persist))
 
 
 def count_hints():

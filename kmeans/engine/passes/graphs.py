@@ -36,7 +36,7 @@ class PassGraphs:
         placed: PlacedBlocks,
         first_rows: Sequence[int],
     ) -> None:
-        plan, threads = placed.plan, placed.threads
+        plan, is_together = placed.plan, placed.is_one_task_a_worker
         self.scheduler = scheduler
         self.lease = options.lease
         self.rows = Counter[str]()  # of each owner
@@ -47,14 +47,16 @@ class PassGraphs:
         self._name = cache(fresh_name)
 
         positions, caching = list(map(Position, plan.spans, first_rows)), Caching.of(plan)
-        by_share = groupby(plan.owners.__getitem__ if threads else int, range(len(positions)))
+        by_share = [[i] for i in range(len(positions))]
+        if is_together:
+            by_share = list(groupby(plan.owners.__getitem__, range(len(positions))).values())
         self.shares: list[tuple[str, Node]] = []  # each with its owner
-        for blocks in by_share.values():
+        for blocks in by_share:
             owner = plan.owners[blocks[0]]
-            n_threads = threads[owner] if threads else 1
+            n_threads = placed.threads[owner] if is_together else 1
             make = partial(Share, options, caching, n_threads, [positions[i] for i in blocks])
             share = Task(None, make, List(*(placed.nodes[i] for i in blocks)))
-            is_at_hand = threads and scheduler.client is None  # then no pass need make it again
+            is_at_hand = is_together and not scheduler.client  # then no pass need make it again
             self.shares.append((owner, DataNode(None, share({})) if is_at_hand else share))
 
     def map_blocks(

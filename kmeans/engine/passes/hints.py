@@ -42,10 +42,13 @@ class Hints:
             return self
         head = Hints(n, worker, is_converted=self.is_converted)
         head.kept = None if self.kept is None else self.kept[:n]
-        if n_kept := n if head.kept is None else int(head.kept.sum()):
-            head.rows = None if self.rows is None else self.rows[:n_kept]
-            head.weights = None if self.weights is None else self.weights[:n_kept]
-            head.labels = self.labels and self.labels.head(n_kept)
+        n_kept = n if head.kept is None else int(head.kept.sum())
+        if n_kept == 0:
+            return head
+        if self.rows is not None and not self.is_converted:  # a view would keep the whole copy
+            head.rows = self.rows[:n_kept]
+        head.weights = None if self.weights is None else self.weights[:n_kept]
+        head.labels = self.labels and self.labels.head(n_kept)
         return head
 
 
@@ -63,11 +66,12 @@ class Caching:
 
     @classmethod
     def of(cls, plan: Plan) -> Caching:
+        is_last_visit = bool(plan.needs.sizes)
         return cls(
             held_rows=sum(plan.sizes[: plan.n_held]),
-            converted_rows=plan.budget.converted_share * sum(plan.sizes),
+            converted_rows=0 if is_last_visit else plan.budget.converted_share * sum(plan.sizes),
             hint_bytes=plan.budget.hint_bytes,
-            may_copy=plan.needs.persist is not False,
+            may_copy=plan.needs.persist is not False and not is_last_visit,
         )
 
     def trim(
@@ -78,7 +82,8 @@ class Caching:
         # Holding on to Dask's own array would stop the worker from spilling it.
         may_stay = is_held and hints.rows is not given
         if hints.is_converted:
-            may_stay &= span.stop <= self.converted_rows if kernels.xp is np else self.may_copy
+            has_room_on_the_host = span.stop <= self.converted_rows
+            may_stay &= has_room_on_the_host if kernels.xp is np else self.may_copy
         lacks_room = may_stay and are_new and not kernels.has_room()
 
         if lacks_room or not may_stay:

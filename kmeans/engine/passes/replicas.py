@@ -203,7 +203,8 @@ def fused_rounds(
         last = replica.latest.number + request.most_states
         is_late = False
         while replica.step and replica.latest.number < last and not is_late:
-            if (replica.step == SWAP) != isinstance(share, EmptyShare):
+            needs_rows, has_rows = replica.step != SWAP, not isinstance(share, EmptyShare)
+            if needs_rows != has_rows:
                 break
             operation = partial(_finishing, replica.operation) if team[1:] else replica.operation
             own = share.visit(operation), time.monotonic() > deadline

@@ -116,7 +116,8 @@ class Steering:
         graphs, step, size = self._graphs, str(self._next_step), len(self._graphs.team)
         request = replace(self._request, number=self._request.number + 1)
         self._request = replace(request, algorithm=None)
-        is_short = (0 if size == 1 or step == SWAP else self._epoch_seconds) < self._fuse_below
+        pays = size == 1 or step == SWAP or self._epoch_seconds < self._fuse_below
+        is_short = self._fuse_below > 0 and pays
         # Two fits' tasks would each hold a resource that the other's fellow task waits for.
         may_swap = size <= (1 if dask.get_annotations().get("resources") else MOST_FUSED)
         is_fused = is_short and may_swap and (step == SWAP or len(graphs.shares) == size)

@@ -112,8 +112,10 @@ class Holding:
         (array,) = dask.optimize(self._source.rechunk((self._sizes, -1)))
         graph, readers = dict(array.dask), []
         for (key,) in array.__dask_keys__()[len(self._spans) :]:
-            while isinstance(graph[key], Alias) and key != graph[key].target in graph:
-                key = graph[key].target
+            while isinstance(node := graph[key], Alias):
+                if node.target == key or node.target not in graph:
+                    break
+                key = node.target
             readers.append(graph[key] if isinstance(graph[key], Task) else Alias(key))
         needed = [key for reader in readers for key in reader.dependencies if key in graph]
         upstream.update(cull(graph, needed)[0])

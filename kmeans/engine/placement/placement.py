@@ -29,6 +29,8 @@ from kmeans.kernels.arrays import DeviceArray, is_cupy
 
 logger = logging.getLogger("kmeans")
 
+_WEIGHT_BYTES = 16  # as it is given, and as the kernels take it
+
 
 class PlacedBlocks(NamedTuple):
     """The blocks of one plan, as tasks take them."""
@@ -36,7 +38,8 @@ class PlacedBlocks(NamedTuple):
     plan: Plan
     nodes: list[List]  # for each block: its rows, and perhaps their weights
     upstream: dict[Key, Any]  # the tasks that streamed blocks rest on
-    threads: Mapping[str, int] | None  # the owners', if one task may take all of an owner's blocks
+    threads: Mapping[str, int]  # the owners'
+    is_one_task_a_worker: bool  # or else one a block
 
 
 class Placement:
@@ -60,7 +63,7 @@ class Placement:
         threads, budget = self._once_there_is_room(needs.persist, copy_bytes)
         started, capacities = time.perf_counter(), self.rebalancer.capacities(threads)
         self.plan = plan = planned(self.points, needs, budget, threads, capacities, self.plan)
-        if plan.n_held < len(plan.sizes):
+        if needs.persist and plan.n_held < len(plan.sizes):
             held = f"{plan.n_held} of {len(plan.sizes)} blocks"
             size = format_bytes(len(self.points) * bytes_of_a_row(self.points))
             logger.info("Holding %s in memory; the rest of the %s is read in each pass", held, size)
@@ -77,7 +80,7 @@ class Placement:
         nodes = [h.bring(plan.owners, threads) + h.readers(upstream) for h in self._holdings]
         self.rebalancer.placed(threads, time.perf_counter() - started)
         blocks = [List(*arrays) for arrays in zip(*nodes, strict=True)]
-        return PlacedBlocks(plan, blocks, upstream, threads if self._fit_at_once(plan) else None)
+        return PlacedBlocks(plan, blocks, upstream, threads, self._fit_at_once(plan))
 
     def close(self) -> None:
         """Drop all the blocks."""
@@ -104,6 +107,7 @@ class Placement:
 
     def _budget(self, threads: Mapping[str, int], persist: Persist, copy_bytes: int) -> Budget:
         n, row_bytes = len(self.points), bytes_of_a_row(self.points)
+        row_bytes += _WEIGHT_BYTES * (len(self._holdings) - 1)
         is_cluster = self._scheduler.client is not None
         is_sent = is_cluster and not isinstance(self.points, da.Array)
         is_free = is_computed(self.points) and not is_sent

@@ -77,4 +77,5 @@ def _dealt(
             size = size if len(span) >= size + least_rows else len(span)
             yield span.start, size, taker
             span, owed = span[size:], owed - size
-            owed *= abs(owed) >= least_rows / 2  # a small remainder gets no block of its own
+            if abs(owed) < least_rows / 2:
+                owed = 0  # a small remainder gets no block of its own

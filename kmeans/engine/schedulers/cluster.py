@@ -243,6 +243,7 @@ class Cluster(Scheduler):
                 future.release()
         finally:
             _release(futures)
+            _release(self._running)  # the graph's argument
 
     def release(self) -> None:
         for futures in (self._running, self._last, self._spent):

@@ -114,8 +114,9 @@ class Watchdog:
         while True:
             await asyncio.sleep(self.interval)
             usable = await self.look()
-            for worker in (needed | (used & self.roster.workers.keys())) - usable.keys():
-                raise BlocksLostError(self.roster.fate(worker))
+            relied_on = needed | (used & self.roster.workers.keys())
+            if lost := relied_on - usable.keys():
+                raise BlocksLostError(self.roster.fate(min(lost)))
             if self.roster.is_stalled:
                 self._while_stalled()
 
