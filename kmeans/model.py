@@ -28,6 +28,7 @@ from kmeans.storage import model_file, npz
 from kmeans.updating import updated
 
 if TYPE_CHECKING:
+    import pandas as pd
     from distributed import Client
 
 
@@ -132,6 +133,20 @@ class Model(Fitted):
         return self._schema.columns
 
     @property
+    def categories(self) -> dict[str, pd.DataFrame]:
+        """For each categorical column, each level's share (a column) in each cluster (a row)."""
+        import pandas as pd
+
+        frames = {}
+        for column, places in self._schema.places_of_levels().items():
+            shares = self.centroids[:, places].astype(np.float64)
+            if self.metric == "cosine":  # the centroids have unit length
+                shares /= shares.sum(axis=1, keepdims=True)
+            levels = pd.Index(self._schema.categories[column], name=column)
+            frames[column] = pd.DataFrame(shares, columns=levels).rename_axis("cluster")
+        return frames
+
+    @property
     def metric(self) -> Metric:
         return self._preparation.metric
 
@@ -207,9 +222,11 @@ class Model(Fitted):
 
         Each centroid becomes the mean of its new rows and of itself, at `decay` times its weight.
         It keeps its number, and stays if it gets no row. `decay` is from 0, which forgets the old
-        rows, to 1. The other arguments are as in `predict` and `fit`.
+        rows, to 1. If the fit had weights, so must these rows: by default, in the same column.
+        The other arguments are as in `predict` and `fit`.
         """
         decay = checks.share("decay", decay)
+        sample_weight = self._schema.weight_column if sample_weight is None else sample_weight
         given = Given.for_update(points, sample_weight, self._inherited)
         is_direct = runs_directly(given.rows, len(self.centroids), device, client)
         job = Job(client, device, progress, "auto", is_direct)

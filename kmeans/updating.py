@@ -14,13 +14,13 @@ from kmeans.fitted import Fitted
 from kmeans.job import Job
 from kmeans.preprocessing.checks import TooFewLeftError
 from kmeans.preprocessing.inputs import Given
-from kmeans.wording import mention, warn
+from kmeans.wording import mention
 
 
 def updated(old: Fitted, given: Given, decay: float, job: Job) -> Fitted:
     if old._is_weighted and given.weights is None:
-        fault = "The model's rows had weights, but these have none, so each counts as 1. "
-        warn(fault + mention("Give {sample_weight}."))
+        fault = "The model's rows had weights, but these have none. "
+        raise ValueError(fault + mention("Give {sample_weight}, if only as ones."))
     try:
         return _after_an_epoch(old, given, decay, job)
     except TooFewLeftError as error:  # one bad batch must not end a stream

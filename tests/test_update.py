@@ -22,7 +22,6 @@ from tests import FIXTURES, reference, shapes, strategies
 POINTS = reference.blobs(3000, 4, 5, dtype=np.float64)
 OLD, NEW, NAMES = POINTS[:2000], POINTS[2000:], list("abcd")
 WEIGHTS = np.random.default_rng(0).integers(5, size=3000) / 3
-pytestmark = pytest.mark.filterwarnings("ignore:The model's rows had weights")
 ESTIMATORS = pytest.mark.parametrize("kind", [kmeans.KMeans, kmeans.MiniBatchKMeans])
 
 
@@ -98,15 +97,19 @@ def test_workers_give_the_same_bits(client, model):
     assert bits(new) == bits(model.update(NEW, sample_weight=WEIGHTS[2000:]))
 
 
+def moved(model):
+    return model.update(NEW + 5, sample_weight=np.ones(len(NEW)))
+
+
 def test_drift_compares_with_the_fit_through_any_updates_and_files(model, tmp_path):
     assert np.isnan(model.drift)
-    same = model.update(NEW)
+    same = model.update(NEW, sample_weight=np.ones(len(NEW)))
     assert 0.95 < same.drift < 1.05
     same.save(tmp_path / "model.npz")
     for copy in kmeans.load(tmp_path / "model.npz"), pickle.loads(pickle.dumps(same)):
         assert bits(copy) == bits(same)
-        assert bits(copy.update(NEW + 5)) == bits(same.update(NEW + 5))
-    assert same.update(NEW + 5).drift > 3
+        assert bits(moved(copy)) == bits(moved(same))
+    assert moved(same).drift > 3
 
 
 def test_many_small_updates_move_a_heavy_float32_centroid():
@@ -116,8 +119,8 @@ def test_many_small_updates_move_a_heavy_float32_centroid():
     assert model.centroids[0, 0] == np.float32(1000 + 20 * 100 / (10**6 + 100)) > 1000
 
 
-def test_rows_without_the_fits_weights_are_warned_of(model):
-    with pytest.warns(UserWarning, match="had weights, but these have none"):
+def test_rows_without_the_fits_weights_are_refused(model):
+    with pytest.raises(ValueError, match="had weights, but these have none"):
         pickle.loads(pickle.dumps(model)).update(NEW)
 
 
@@ -159,7 +162,7 @@ def test_stored_models_have_weights():
 )
 def test_bad_updates_are_refused(model, points, options, message):
     with pytest.raises(ValueError, match=message):
-        model.update(points, **options)
+        kmeans.Model.from_centroids(model.centroids, columns=NAMES).update(points, **options)
 
 
 def test_centroids_from_elsewhere(tmp_path):

@@ -86,6 +86,11 @@ def number(value: float, digits: int = 4) -> str:
     return text.replace("-", "−")
 
 
+def date(days: float) -> str:
+    """The date so many `days` after 1970 began."""
+    return "–" if math.isnan(days) else str(np.datetime64(math.floor(days + 1e-6), "D"))
+
+
 def percent(share: float) -> str:
     """`share` with the decimals that keep it from reading as all or none, unless it is."""
     if share in (0, 1):

@@ -32,6 +32,7 @@ def _templates(package: str) -> jinja2.Environment:
     )
     templates.filters.update(
         number=axes.number,
+        date=axes.date,
         percent=axes.percent,
         colour=axes.colour,
         shortened=axes.shortened,

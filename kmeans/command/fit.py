@@ -33,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     import numpy as np
 
+    from kmeans.charts.axes import percent
     from kmeans.command import labelling, rescue, summary
     from kmeans.command.writing import formats
     from kmeans.engine.arrays import sparse_meta
@@ -63,10 +64,13 @@ def run(options: argparse.Namespace) -> int:
         sampler = RowSampler.of(model, sparse_meta(points.data) is not None)
         tally = labelling.label(options, client, model, points, writer, stage, runner, sampler)
         assert tally.sample is not None
-        page = fit_html(ClusterSummary(model, sampler, tally.sample), points.summary, points.locate)
+        clusters = ClusterSummary(model, sampler, tally.sample)
+        dominant = clusters.dominant_feature()
+        page = fit_html(clusters, points.summary, points.locate)
         (stage / "report.html").write_text(page, "utf-8", "backslashreplace")
         result = {
             **summary.of_model(model),
+            "dominant_feature": dominant and {"name": dominant[0], "share": dominant[1]},
             "outputs": folder.names,
             "seconds": time.perf_counter() - began,
             **summary.of_work(model),
@@ -80,5 +84,10 @@ def run(options: argparse.Namespace) -> int:
     if not model.converged:
         epochs = counted(model.n_iter, "epoch")
         print(f"It had not converged after {epochs}: raise --max-iter to go on.")
+    if dominant:
+        print(
+            f"{dominant[0]!r} has {percent(dominant[1])} of the variance, so it decides the "
+            "clusters. With --standardize, every column has the same say."
+        )
     print(summary.centroids(model), summary.wrote(folder, folder.names), sep="\n")
     return 0

@@ -56,9 +56,10 @@ def _list(help: str) -> dict[str, Any]:
 
 
 READING = {
-    "columns": _list("the features (default: a lone column of lists, else the numeric columns)"),
+    "columns": _list("the features (default: a lone column of lists, else the quantities)"),
     "exclude": _list("columns that are not features"),
-    "keep": _list("columns to carry to the labels, such as an id; or 'all'"),
+    "keep": _list("columns to carry to the labels, or 'all' (default: the ids)"),
+    "categorical": _list("columns to add as categories, or 'all' that have few levels"),
     "feature_names": _flag(
         "a text file with a line for each nameless feature", "FILE", type=_lines
     ),
@@ -189,8 +190,9 @@ def add_outputs(parser: argparse.ArgumentParser, *, labels: bool) -> None:
 def given(options: argparse.Namespace, keywords: Iterable[str]) -> dict[str, Any]:
     """Those of `keywords` whose flags were given, as the API takes them."""
     values = {key: value for key in keywords if (value := getattr(options, key, None)) is not None}
-    if values.get("keep") == ["all"]:
-        values["keep"] = "all"
+    for keyword in ("keep", "categorical"):
+        if values.get(keyword) == ["all"]:
+            values[keyword] = "all"
     if values.get("random_state") == "none":
         values["random_state"] = None
     return values

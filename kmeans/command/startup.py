@@ -134,7 +134,8 @@ def _start_file(options: argparse.Namespace) -> str | None:
 def _in_its_own_order(points: Points, options: argparse.Namespace) -> Points:
     """A table whose features are the model's anyway keeps its order of them, in the outputs too."""
     from kmeans.reading import read_as
-    from kmeans.reading.tables.selection import Kind, Table
+    from kmeans.reading.tables.kinds import Kind
+    from kmeans.reading.tables.selection import Table
 
     if not isinstance(table := points.source, Table) or options.columns:
         return points
@@ -145,7 +146,7 @@ def _in_its_own_order(points: Points, options: argparse.Namespace) -> Points:
         options.sample_weight,
     }
     own = [name for name in table.names if name not in others]
-    own = [name for name in own if table.kind_of(name) is Kind.NUMBERS]
+    own = [name for name in own if table.meaning_of(name) in (Kind.NUMBERS, Kind.FLAGS)]
     if set(own) != set(points.columns or [None]):
         return points
     return read_as(points, replace(points.schema, columns=tuple(own)))

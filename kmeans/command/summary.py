@@ -7,7 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 import kmeans
-from kmeans.charts.axes import number
+from kmeans.charts.axes import date, number, shortened
 from kmeans.charts.names import short_names
 from kmeans.command.messages import printable
 from kmeans.command.writing.folder import OutputFolder
@@ -57,17 +57,23 @@ def headline(verb: str, summary: dict[str, Any]) -> str:
 
 def centroids(model: Model) -> str:
     """The centroids as a table under the columns' names, or nothing if too large for a terminal."""
-    if (
-        not model.columns
-        or len(model.columns) > _MOST_COLUMNS
-        or len(model.counts) > _MOST_CLUSTERS
-    ):
+    names = model._schema.table_columns if model.columns else ()
+    if not names or len(names) > _MOST_COLUMNS or len(model.counts) > _MOST_CLUSTERS:
         return ""
-    rows = (
-        [str(index), f"{count:,}", *(number(value, 5) for value in centroid)]
-        for index, (count, centroid) in enumerate(zip(model.counts, model.centroids, strict=True))
-    )
-    return table(["cluster", "rows", *model.columns], rows)
+    columns = [map(str, range(len(model.counts))), (f"{count:,}" for count in model.counts)]
+    cells = zip(*columns, *(_in_own_terms(model, name) for name in names), strict=True)
+    return table(["cluster", "rows", *names], cells)
+
+
+def _in_own_terms(model: Model, column: str) -> list[str]:
+    """Each centroid's value in a table's `column`. A category's is its commonest level."""
+    if column in model._schema.categories:
+        shares = model.categories[column]
+        commonest = zip(shares.idxmax(axis=1), shares.max(axis=1), strict=True)
+        return [f"{printable(shortened(level, 24))} {share:.0%}" for level, share in commonest]
+    values = model.centroids[:, (model.columns or ()).index(column)]
+    is_date = column in model._schema.dates and model.metric != "cosine"
+    return [date(value) if is_date else number(value, 5) for value in values]
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -64,6 +64,10 @@ class InheritedSettings:
         if not (points.columns or points.schema.list_column):
             points = copy(points)
             points.schema = replace(points.schema, columns=names or schema.columns)
+            if not names:
+                points.schema = replace(
+                    points.schema, categories=schema.categories, dates=schema.dates
+                )
         return points
 
     def aligned(self, points: Points) -> InheritedSettings:
@@ -108,14 +112,15 @@ class InheritedSettings:
 
     def _narrowed(self, options: ReadOptions) -> Schema:
         """Its schema, with the columns that `options` choose."""
-        own, excluded = self.schema.columns or (), options.exclude or ()
-        names = tuple(name for name in options.columns or own if name not in excluded)
+        own, excluded = self.schema.columns or (), self.schema.features(options.exclude or ())
+        named = self.schema.features(options.columns or ())
+        names = tuple(name for name in named or own if name not in excluded)
         if names and set(names) <= set(own):
-            return replace(self.schema, n_features=len(names), columns=names)
+            return self.schema.narrowed(names)
         if options.columns or own or self.schema.list_column in excluded:
             return _nameless(self.schema)
         return self.schema
 
 
 def _nameless(schema: Schema) -> Schema:
-    return replace(schema, columns=None, list_column=None)
+    return replace(schema, columns=None, list_column=None, categories={}, dates={})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -105,5 +106,8 @@ def _measured(given: Given, inspection: Inspection, moments: Moments) -> Prepara
         fill = moments.means().astype(working_dtype(given.rows.dtype))
     if inspection.deviations:
         deviations = moments.deviations(fill)
+        for levels in given.points.schema.places_of_levels().values():
+            # Together they then vary as one number does, and a rare level gains no weight.
+            deviations[levels] = math.hypot(*deviations[levels])
         scale = np.where(deviations > 0, deviations, 1.0)
     return replace(given.preparation, fill=fill, scale=scale)

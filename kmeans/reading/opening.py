@@ -32,6 +32,7 @@ def read(
     columns: Names | None = None,
     exclude: Names | None = None,
     keep: Names | Literal["all"] | None = None,
+    categorical: Names | Literal["all"] | None = None,
     feature_names: Iterable[str] | None = None,
     variable: str | None = None,
     feature_dim: str | int | None = None,
@@ -54,9 +55,14 @@ def read(
         Workers read their own parts of it.
     columns, exclude : name or list of names, optional
         The features, and columns that are not. By default the features are a lone column of
-        vectors, else every numeric column that is not kept, a weight or a saved index.
+        vectors, else every column of quantities or booleans that is not kept or the weights. Text
+        that is named is a category, and dates that are named are days.
     keep : name, list of names or "all", optional
         Columns for `Model.assign` to carry to its output. "all" leaves the features as they are.
+        By default, the ids.
+    categorical : name, list of names or "all", optional
+        Columns to add as categories, with a feature of 0 or 1 for each level. "all" takes every
+        column of text or categories that has few levels.
     feature_names : list of str, optional
         Names for features that have none, such as a vectorizer's words. Reports show them.
     variable : str, optional

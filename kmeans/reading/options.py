@@ -24,6 +24,7 @@ class ReadOptions:
     columns: tuple[str, ...] | None = None
     exclude: tuple[str, ...] | None = None
     keep: tuple[str, ...] | Literal["all"] | None = None
+    categorical: tuple[str, ...] | Literal["all"] | None = None
     feature_names: tuple[str, ...] | None = None
     variable: str | None = None
     feature_dim: str | int | None = None
@@ -73,9 +74,9 @@ def require_names(
     wanted: Iterable[str], present: Sequence[str], source: str, asker: str, noun: str = "column"
 ) -> None:
     """Refuse names that are not `present`. `asker` is the keyword that wants them, or a phrase."""
-    known = set(present)
+    known, wanted = set(present), list(wanted)
     if missing := [name for name in wanted if name not in known]:
-        close = get_close_matches(missing[0], present, n=1)
+        close = get_close_matches(missing[0], known.difference(wanted), n=1)
         guess = f"Is it {close[0]!r}? " if close else ""
         raise ValueError(
             f"{source} has no {noun} {listing(missing)}, which "
@@ -84,9 +85,9 @@ def require_names(
 
 
 def _checked(option: str, value: Any) -> Any:
-    if option == "keep" and isinstance(value, str) and value == "all":
+    if option in ("keep", "categorical") and isinstance(value, str) and value == "all":
         return value
-    if option in ("columns", "exclude", "keep", "na_values"):
+    if option in ("columns", "exclude", "keep", "categorical", "na_values"):
         several = isinstance(value, Iterable) and not isinstance(value, str)
         return tuple(dict.fromkeys(map(str, value if several else [value])))
     if option == "feature_names":

@@ -15,6 +15,8 @@ _MOST_RECORDS = 2**12
 
 def plain_rows(given: Any, schema: Schema) -> np.ndarray | None:
     """The rows that a table's reader would find in `given`, or None if only that can tell."""
+    if schema.categories or schema.dates:
+        return None
     rows = None
     if is_a(given, "pandas", "Series"):
         if (

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kmeans.charts.axes import number, percent
+from kmeans.charts.axes import date, number, percent
 from kmeans.charts.names import short_names
 from kmeans.kernels.sparse.rows import SparseRows
 from kmeans.model import Model
@@ -18,6 +18,7 @@ N_TRAITS, N_HEAVIEST = 3, 8
 GRID_CLUSTERS = 20
 GRID_COLUMNS = 14
 PROJECTED_FEATURES = 512  # of sparse rows
+DOMINANT_SHARE = 0.9  # of the variance
 
 # In characters: the width of paper, and those at which a heading and a text wrap.
 _PAPER, _HEADING, _TEXT = 92, 12, 28
@@ -109,16 +110,32 @@ class ClusterSummary:
         every = list(dict.fromkeys([*columns, *sample.kept_names]))
         short = dict(zip(every, short_names(every), strict=True))
         self.full_names, self.names = columns, [short[name] for name in columns]
+        self._levels = set(model._schema.features(model._schema.categories))
         self._kept_names = [short[name] for name in sample.kept_names]
 
     def spelled(self, value: float, column: int) -> str:
         """`value` as text, with the digits that tell the column's rows apart."""
+        if self._is_date(column):
+            return date(value)
+        if self.full_names[column] in self._levels and not self.sampler.is_cosine:
+            return percent(min(max(round(value, 6), 0), 1))
         decimals = 1 - math.floor(math.log10(self._deviation[column]))
         if not self._varies[column] or decimals > 6 or abs(value) >= 1e12:
             return number(value)
         if self._is_flag[column] and (rest := min(value, 1 - value)) > 1e-6:
             decimals = max(decimals, -math.floor(math.log10(rest)))  # never all or none
         return f"{value:z,.{max(decimals, 0)}f}".replace("-", "−")
+
+    def dominant_feature(self) -> tuple[str, float] | None:
+        """The name and the share of a feature that has nearly all the variance, if unscaled."""
+        model = self.model
+        if model.standardize or self.sampler.is_cosine or self.sampler.is_sparse:
+            return None
+        deviations = np.where(self._varies, self._deviation, 0)
+        if np.count_nonzero(deviations) < 2:
+            return None
+        share = float(1 / np.square(deviations / deviations.max()).sum())
+        return (self.full_names[deviations.argmax()], share) if share >= DOMINANT_SHARE else None
 
     def contrasts(self, cluster: int) -> np.ndarray:
         """How far the cluster's mean lies from that of all rows, in each column's deviations."""
@@ -139,7 +156,7 @@ class ClusterSummary:
         columns = [
             Column("Distance", [number(row.distance, 3) for row in rows]),
             *(Column(name, texts, is_text=True) for name, *texts in kept),
-            *(Column(self.names[i], [number(v, 6) for v in values]) for i, values in features),
+            *(Column(self.names[i], self._cells(values, i)) for i, values in features),
         ]
         return bands(columns, [column.width for column in columns], _PAPER)
 
@@ -186,6 +203,12 @@ class ClusterSummary:
             for rank, share in enumerate(shares, 1)
         )
         return Projection(rows @ axes, labels, centroids @ axes, (first, second))
+
+    def _is_date(self, column: int) -> bool:
+        return self.full_names[column] in self.model._schema.dates and not self.sampler.is_cosine
+
+    def _cells(self, values: tuple[float, ...], column: int) -> list[str]:
+        return [date(value) if self._is_date(column) else number(value, 6) for value in values]
 
     def _centroid(self, cluster: int) -> np.ndarray:
         return np.asarray(self.model.centroids[cluster, self._features])

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import get_args
 
 import numpy as np
+import toolz
 
 from kmeans.fitted import Fitted, mean_error
 from kmeans.kernels.preparation import Metric, Missing, Preparation
@@ -20,11 +21,16 @@ from kmeans.storage import npz
 from kmeans.storage.checkpoints.format import Name
 from kmeans.wording import Message, mention
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+
+_OF_VERSION_2 = ("categories", "dates")  # a model without them stays in version 1
+_ROLES = ("ids", "weight_column")  # apart from the schema, where earlier releases pass them over
 
 
 def encode(fitted: Fitted) -> bytes:
-    preparation = fitted._preparation
+    preparation, schema = fitted._preparation, asdict(fitted._schema)
+    roles = {key: schema.pop(key) for key in _ROLES}
+    version = 2 if any(schema[key] for key in _OF_VERSION_2) else 1
     arrays = {
         "centroids": fitted.centroids,
         "counts": fitted.counts,
@@ -39,7 +45,8 @@ def encode(fitted: Fitted) -> bytes:
         "profile": json.dumps(asdict(fitted.profile)),
         "n_skipped": fitted.n_skipped,
         "summary": fitted.summary,
-        "schema": json.dumps(asdict(fitted._schema)),
+        "schema": json.dumps(schema if version == 2 else toolz.dissoc(schema, *_OF_VERSION_2)),
+        "roles": json.dumps(roles),
         "metric": preparation.metric,
         "missing": preparation.missing,
     }
@@ -49,7 +56,7 @@ def encode(fitted: Fitted) -> bytes:
         arrays["fill"] = preparation.fill
     if preparation.scale is not None:
         arrays |= {"scale": preparation.scale, "scaled_centroids": fitted._prepared_centroids}
-    return npz.encode(FORMAT_VERSION, arrays | npz.history_arrays(fitted.history))
+    return npz.encode(version, arrays | npz.history_arrays(fitted.history))
 
 
 def read(path: str | os.PathLike[str]) -> Fitted:
@@ -81,7 +88,8 @@ def _fitted(stored: Mapping[str, np.ndarray]) -> Fitted | None:
     centroids, counts = stored["centroids"], stored["counts"]
     if centroids.ndim != 2 or counts.shape != centroids.shape[:1]:
         raise ValueError("its centroids and counts do not match")
-    d, schema = centroids.shape[1], Schema.from_dict(json.loads(stored["schema"].item()))
+    roles = json.loads(str(stored.get("roles", "{}")))
+    d, schema = centroids.shape[1], Schema.from_dict(json.loads(stored["schema"].item()) | roles)
     if schema.n_features != d:
         raise ValueError("its centroids and schema do not match")
     metric, missing = stored["metric"].item(), stored["missing"].item()

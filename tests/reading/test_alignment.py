@@ -15,8 +15,6 @@ import kmeans
 from tests import reference
 from tests.reading.common import no_computing
 
-pytestmark = pytest.mark.filterwarnings("error:Dask joins")
-
 POINTS = reference.blobs(600, 3, 4, dtype=np.float64).round(6)  # pandas 2 misreads more digits
 POINTS[::17, 1] = np.nan
 FEATURES = ["a", "b", "c"]
@@ -115,10 +113,10 @@ def test_they_line_up_on_a_cluster(model, client, tmp_path):
     assert_array_equal(found["row"], range(600))
 
 
-def test_a_frame_that_dask_cannot_line_up_with_itself_draws_a_warning(model, tmp_path):
+def test_a_frame_that_dask_cannot_line_up_with_itself_is_refused(model, tmp_path):
     frame = csv_files(tmp_path)
     frame["twin"] = frame["id"].to_dask_array()
-    with pytest.warns(UserWarning, match="by index.*from_delayed"):
+    with pytest.raises(ValueError, match=r"by index.*from_delayed"):
         model.predict(frame)
     frame = dd.from_delayed(frame.to_delayed())
     frame["cluster"] = model.predict(frame)

@@ -97,8 +97,8 @@ def test_hive_keys_are_columns(suffix):
     assert_array_equal(read_as("t", read(with_years).schema).array.compute(), with_years)
     assert_array_equal(read_weighted("t", "year").weights.compute(), years)
     assert rows_of("t/year=2023", columns="year").tolist() == [[2023]] * 10
-    with pytest.raises(ValueError, match=r"'site' .* holds text|'a/b' at row 0"):
-        rows_of("t", columns=["x", "site"])
+    sites = rows_of("t", columns="x", categorical="site")[:, 1:]
+    assert sites.sum(axis=0).tolist() == [10, 20, 10]
 
 
 def test_a_wrong_page_checksum():

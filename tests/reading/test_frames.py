@@ -20,7 +20,6 @@ def frame():
         "code": [f"{i:03}" for i in range(40)],
         **dict(zip("xyz", POINTS.T, strict=True)),
         "day": pd.date_range("2024-01-01", periods=40),
-        "flag": POINTS[:, 0] > 0,
         "group": pd.Categorical([1, 2] * 20),
     }
     return pd.DataFrame(columns, pd.Index(range(100, 180, 2), name="key"))
@@ -41,7 +40,7 @@ def test_it_says_which_columns_it_used(frame, form, caplog):
     assert_array_equal(points.array.compute(), POINTS)
     assert points.columns == ("x", "y", "z")
     assert points.summary.startswith("Using columns 'x', 'y', 'z' of the ")
-    assert "'code' (text); 'day', 'group' (not numbers); 'flag' (true or false)" in points.summary
+    assert "'code' (ids or codes, kept); 'day' (dates); 'group' (categories)" in points.summary
     assert caplog.messages == [points.summary]
     assert points.summary in repr(points)
 
@@ -49,7 +48,7 @@ def test_it_says_which_columns_it_used(frame, form, caplog):
 @pytest.mark.parametrize(
     ("options", "columns"),
     [
-        ({"columns": ["z", "flag"]}, ("z", "flag")),
+        ({"columns": ["z", "x"]}, ("z", "x")),
         ({"columns": "y"}, ("y",)),
         ({"exclude": "y"}, ("x", "z")),
         ({"keep": ["x"]}, ("y", "z")),
@@ -65,8 +64,8 @@ def test_choosing_columns(frame, form, options, columns):
 def test_bad_choices(frame):
     with pytest.raises(ValueError, match=r"no column 'days', which keep asks for\. Is it 'day'"):
         read(frame, keep="days")
-    with pytest.raises(TypeError, match=r"'day' .* does not hold a number"):
-        read(frame, columns=["x", "day"])
+    with pytest.raises(TypeError, match=r"'wave' .* does not hold a number"):
+        read(frame.assign(wave=1j), columns=["x", "wave"])
     with pytest.raises(ValueError, match="no numeric column"):
         read(frame[["code", "day"]])
     with pytest.raises(ValueError, match="more than one column named 'x'"):
@@ -184,16 +183,6 @@ def test_a_stray_cell_far_down_is_named(form, dtype):
     with pytest.raises(ValueError, match=r"'12x' at row 1400, column 'b'"):
         read(form(frame))
     assert read(form(frame), exclude="b").columns == ("a",)
-
-
-@pytest.mark.parametrize(
-    "ids", [{"user_id": [7, 3] * 20}, {"customerId": [7, 3] * 20}, {"n": range(1, 41)}]
-)
-def test_a_row_id_draws_a_warning(frame, ids):
-    (name,) = ids
-    with pytest.warns(UserWarning, match=f"'{name}' .* looks like a row id") as caught:
-        assert read(frame.assign(**ids)).columns == ("x", "y", "z", name)
-    assert caught[0].filename == __file__
 
 
 def test_a_column_of_lists_is_the_features():

@@ -223,12 +223,12 @@ def test_frames_are_matched_by_name_and_get_their_own_kind_back(make, expected):
 @pytest.mark.parametrize("make", [pl.DataFrame, pa.table])
 @pytest.mark.parametrize("kind", [int, float])
 def test_a_null_is_missing(make, kind):
-    cells = [*map(kind, range(70_000)[::-1]), None]
+    cells = [*map(kind, range(0, 140_000, 2)[::-1]), None]
     frame = make({"a": [kind(1)] * len(cells), "b": cells, "w": [2] * len(cells)})
     with pytest.raises(ValueError, match="at row 70000, column 'b'"):
         kmeans.fit(frame, 1, init="random", sample_weight="w")
     model = kmeans.fit(frame, 1, init="random", missing="skip", sample_weight=frame["w"])
-    assert model.centroids.tolist() == [[1, 34999.5, 2]]
+    assert model.centroids.tolist() == [[1, 69999, 2]]
     assert values(model.predict(frame))[-2:].tolist() == [0, -1]
 
 

@@ -231,13 +231,6 @@ def test_a_spoilt_column_that_is_not_used_does_no_harm():
     assert read_weighted(name, "w", keep="y").weights.compute().tolist() == [5, 6]
 
 
-def test_totals_and_ids_draw_warnings():
-    with pytest.warns(UserWarning, match="row of totals"):
-        read(write("n,x\na,1\nb,2\nTotal,3\n"))
-    with pytest.warns(UserWarning, match="'code' .* looks like a row id"):
-        read(write("code,x\n007,1\n120,2\n"))
-
-
 def test_kept_cells_stay_as_written(monkeypatch):
     monkeypatch.setattr("kmeans.reading.chunks.CHUNK_BYTES", 2)
     text = (

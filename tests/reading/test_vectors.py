@@ -300,15 +300,6 @@ def test_kept_vectors_are_still_the_features():
     assert read(table([[1] * (i % 9) for i in range(24)]), keep="e").columns == ("stars",)
 
 
-def test_a_category_named_as_a_feature():
-    frame = table(pd.Categorical([1, 2] * 12))
-    with pytest.raises(TypeError, match=r"'e' .* is a category.*astype\(float\)"):
-        read(frame, columns=["e", "stars"])
-    for source in frame, write(frame.to_csv()):
-        with pytest.raises(ValueError, match=r"'id' .* holds text: 'd0'.*get_dummies"):
-            read(source, columns=["id", "stars"])
-
-
 @pytest.mark.parametrize("delimiter", ["\t", " ", ","])
 def test_quotes_that_would_join_whole_rows_are_text(delimiter):
     words = ["a", '"', "b", "c", '12"', "d"] * 4

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -19,7 +20,7 @@ from kmeans.reading.points import Points, by_number, free_names, result_columns
 from kmeans.reading.tables.frames import ObjectTable, cells_of
 from kmeans.reading.tables.matrix import Matrix
 from kmeans.reading.tables.numerals import Census
-from kmeans.reading.tables.selection import SAMPLE_ROWS, Selection, refuse_repeats
+from kmeans.reading.tables.selection import SAMPLE_ROWS, Found, Selection, refuse_repeats
 
 _SLAB_ROWS = 2**16  # so that a slab outweighs the calls for each of its columns
 _SLAB_BYTES = 2**24  # and that the slabs in hand are no second copy
@@ -67,6 +68,11 @@ class ArrowFrameTable(ObjectTable):
 
     def census(self, column: str) -> Census:
         return Census.of(self._cells(self.data[column]).cast(pa.large_string()))
+
+    def each_part(
+        self, look: Callable[[Sequence[pa.Array]], Found], columns: Sequence[str]
+    ) -> list[Found]:
+        return [look([self._cells(self.data[name]) for name in columns])]
 
     def rows(self, matrix: Matrix) -> np.ndarray:
         """The rows, copied once at most. Lists of numbers already lie row by row."""

@@ -6,7 +6,7 @@ it joins by index, which puts labels on the wrong rows wherever the index repeat
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -28,8 +28,7 @@ from kmeans.reading.points import Points, by_number
 from kmeans.reading.tables.frames import FramePoints, FrameTable
 from kmeans.reading.tables.matrix import Matrix
 from kmeans.reading.tables.numerals import Census
-from kmeans.reading.tables.selection import SAMPLE_ROWS, Selection
-from kmeans.wording import warn
+from kmeans.reading.tables.selection import SAMPLE_ROWS, Found, Selection
 
 
 class DaskFrameTable(FrameTable):
@@ -47,6 +46,12 @@ class DaskFrameTable(FrameTable):
         partitions = self.frame[self.labels([column])].to_delayed()
         censuses = (dask.delayed(_census)(partition, column) for partition in partitions)
         return sum(compute(*censuses), Census())
+
+    def each_part(
+        self, look: Callable[[Sequence[pa.Array]], Found], columns: Sequence[str]
+    ) -> list[Found]:
+        partitions = self.frame[self.labels(columns)].to_delayed()
+        return list(compute(*(dask.delayed(_looked_at)(part, look) for part in partitions)))
 
     def points(self, options: ReadOptions) -> Points:
         return DaskFramePoints(self, options, self.select(options))
@@ -95,7 +100,7 @@ class DaskFramePoints(Points):
         self, step: str, result: Callable[[Points, Labeller], Any], labeller: Labeller, frame: Any
     ) -> Any:
         if _is_joined_by_index(frame):
-            warn(
+            raise ValueError(
                 "Dask joins this frame with its own results by index, as it does once an array has "
                 "been assigned to it. Where the index repeats, they would land on the wrong rows. "
                 "Use frame = dask.dataframe.from_delayed(frame.to_delayed()) first."
@@ -153,6 +158,11 @@ def _row_numbers(table: pd.DataFrame, counts: pd.Series) -> pd.Series:
 
 def _rows(matrix: Matrix, number: int, partition: pd.DataFrame) -> np.ndarray:
     return FrameTable(partition, number).rows(matrix)
+
+
+def _looked_at(partition: pd.DataFrame, look: Callable[[Sequence[pa.Array]], Found]) -> Found:
+    table = FrameTable(partition)
+    return table.each_part(look, table.names)[0]
 
 
 def _census(partition: pd.DataFrame, column: str) -> Census:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
@@ -13,14 +14,16 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kmeans.engine.arrays import first_rows
+from kmeans.engine.arrays import bytes_of_a_row, first_rows
 from kmeans.reading import chunks
 from kmeans.reading.files import InputFile
 from kmeans.reading.options import ReadOptions
 from kmeans.reading.points import Points
 from kmeans.reading.tables.matrix import Matrix, is_text
 from kmeans.reading.tables.numerals import Notation
-from kmeans.reading.tables.selection import Selection, Table
+from kmeans.reading.tables.selection import Found, Selection, Table
+
+_MOST_CHUNKS_A_PART = 4
 
 
 class FilePart(Protocol):
@@ -37,6 +40,28 @@ class FilePart(Protocol):
     def locate(self, row: int) -> str: ...
 
 
+@dataclass(frozen=True)
+class _Piece:
+    """Some `rows` of a part that is too large once its categories have a feature for each level."""
+
+    whole: FilePart
+    rows: slice
+
+    @property
+    def file(self) -> InputFile:
+        return self.whole.file
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.rows.stop - self.rows.start)
+
+    def load(self, columns: Sequence[str]) -> list[pa.ChunkedArray]:
+        return [cells[self.rows] for cells in self.whole.load(columns)]
+
+    def locate(self, row: int) -> str:
+        return self.whole.locate(self.rows.start + row)
+
+
 class FileTable(Table):
     """A table whose files are cut into parts, each of which becomes a chunk."""
 
@@ -46,6 +71,12 @@ class FileTable(Table):
     def kept_type(self, column: str, selection: Selection) -> pa.DataType:
         return self.type_of(column)
 
+    def each_part(
+        self, look: Callable[[Sequence[pa.Array]], Found], columns: Sequence[str]
+    ) -> list[Found]:
+        parts = self.parts(Selection(Matrix(columns, np.dtype(float), Notation()), None, (), ""))
+        return chunks.on_workers("check", (partial(_looked_at, it, look, columns) for it in parts))
+
     def points(self, options: ReadOptions) -> Points:
         return FilePoints(self, options, self.select(options))
 
@@ -53,6 +84,15 @@ class FileTable(Table):
 class FilePoints(Points):
     def __init__(self, source: FileTable, options: ReadOptions, selection: Selection) -> None:
         self._parts, self._notation = source.parts(selection), selection.features.notation
+        if selection.features.categories:
+            most = _MOST_CHUNKS_A_PART * chunks.rows_per_chunk(
+                bytes_of_a_row(selection.features.meta)
+            )
+            self._parts = [
+                _Piece(part, rows)
+                for part in self._parts
+                for rows in chunks.slices(chunks.even_sizes(part.n_rows, most))
+            ]
         self._types = pa.schema(
             {name: source.kept_type(name, selection) for name in selection.kept}
         )
@@ -74,6 +114,12 @@ class FilePoints(Points):
             partial(_kept, part, self._types, self._notation, first_row)
             for part, first_row in zip(self._parts, first_rows(self._sizes), strict=True)
         ]
+
+
+def _looked_at(
+    part: FilePart, look: Callable[[Sequence[pa.Array]], Found], columns: Sequence[str]
+) -> Found:
+    return look(part.load(columns))
 
 
 def _rows(part: FilePart, matrix: Matrix) -> np.ndarray:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from numbers import Integral, Real
@@ -17,11 +17,14 @@ from kmeans.kernels.arrays import DeviceArray, is_bfloat16, to_host
 from kmeans.reading.conversion import as_array, is_array, is_sparse
 from kmeans.reading.options import ReadOptions
 from kmeans.reading.points import Points
+from kmeans.reading.tables.kinds import Kind
 from kmeans.reading.tables.matrix import Matrix
 from kmeans.reading.tables.numerals import Census
-from kmeans.reading.tables.selection import SAMPLE_ROWS, Kind, Selection, Table
+from kmeans.reading.tables.selection import SAMPLE_ROWS, Found, Selection, Table
+from kmeans.reading.tables.totals import are_totals
 from kmeans.reading.tables.vectors.recognition import CELLS_JUDGED
 from kmeans.schema import Schema
+from kmeans.wording import mention
 
 _PLAIN = (Kind.NUMBERS, Kind.FLAGS, Kind.EMPTY)
 _WIDEST_CELL = 10_000
@@ -65,7 +68,9 @@ class FrameTable(ObjectTable):
         dtype = self._dtypes[column]
         if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
             return pa.from_numpy_dtype(_arrow_dtype(dtype))
-        if isinstance(dtype, pd.CategoricalDtype) or dtype.kind in "cmM":
+        if isinstance(dtype, pd.CategoricalDtype):
+            return pa.dictionary(pa.int32(), pa.string())
+        if dtype.kind == "c":
             return pa.binary()  # any type that is not a number will do
         if dtype == np.dtype(object):
             kind = self.sample(column).type
@@ -82,6 +87,11 @@ class FrameTable(ObjectTable):
     def census(self, column: str) -> Census:
         return Census.of(cells_of(_plain(self.frame[self._labels[column]]).astype("string")))
 
+    def each_part(
+        self, look: Callable[[Sequence[pa.Array]], Found], columns: Sequence[str]
+    ) -> list[Found]:
+        return [look([cells_of(self.frame[label]) for label in self.labels(columns)])]
+
     def locate(self, row: int) -> str:
         label = self.frame.index[row : row + 1].tolist()[0]
         is_position = isinstance(label, int) and label == row
@@ -91,7 +101,8 @@ class FrameTable(ObjectTable):
         chosen = self.frame[self.labels(matrix.names)]
         if not len(chosen):  # Dask's empty partitions may have any dtypes
             return matrix.meta
-        if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in chosen.dtypes):
+        are_numbers = all(isinstance(it, np.dtype) and it.kind in "biuf" for it in chosen.dtypes)
+        if are_numbers and not (matrix.categories or matrix.dates):
             found = np.result_type(*chosen.dtypes)
             if matrix.dtype.kind != "f" and not np.can_cast(found, matrix.dtype):
                 raise TypeError(
@@ -102,7 +113,26 @@ class FrameTable(ObjectTable):
         return matrix.build((cells_of(cells) for _, cells in chosen.items()), self.locate)
 
     def points(self, options: ReadOptions) -> Points:
-        return FramePoints(self, options, self.select(options))
+        points = FramePoints(self, options, self.select(options))
+        if options.columns is None and options.schema is None and points.columns:
+            self._refuse_totals(points.data)
+        return points
+
+    def _refuse_totals(self, rows: np.ndarray) -> None:
+        """A frame's results have all its rows, so such a row cannot be left out."""
+        if len(rows) < 2:
+            return
+        cells = [self.frame.index[-1], *self.frame.iloc[-1]]
+        labels = [cell for cell in cells if isinstance(cell, str)]
+        last = np.ma.filled(rows[-1].astype(np.float64), np.nan)
+        above = np.ma.filled(rows[:-1].sum(axis=0, dtype=np.float64), np.nan)
+        for column in np.flatnonzero(np.isnan(above)).tolist():
+            above[column] = np.nansum(np.ma.compressed(rows[:-1, column]))
+        if are_totals(last, above, len(rows) - 1, labels):
+            raise ValueError(
+                f"The last {self.locate(len(rows) - 1)} of {self.name} holds the totals of the "
+                + mention("others. Drop it, or if it is a point, name the {columns=...:read}.")
+            )
 
 
 class FramePoints(Points):
@@ -128,6 +158,8 @@ def _plain(column: pd.Series) -> pd.Series:
 
 def cells_of(column: pd.Series) -> pa.Array:
     column = _plain(column)
+    if isinstance(column.dtype, pd.CategoricalDtype) and column.cat.categories.dtype.kind == "O":
+        column = column.astype("string")  # Arrow has no text for intervals, as from `cut`
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
         column = column.astype(_arrow_dtype(column.dtype))
     if column.dtype == object and any(map(_are_pairs, column.iloc[:CELLS_JUDGED])):

@@ -9,8 +9,9 @@ import pyarrow as pa
 
 from kmeans.reading.files import InputFile
 from kmeans.reading.tables.file_tables import FilePart, FileTable
+from kmeans.reading.tables.kinds import Kind
 from kmeans.reading.tables.numerals import Census, Notation
-from kmeans.reading.tables.selection import Kind, Selection
+from kmeans.reading.tables.selection import Selection
 
 
 def with_keys(table: FileTable, found: Sequence[InputFile]) -> FileTable:
@@ -52,6 +53,7 @@ class KeyedTable(FileTable):
         super().__init__(inner.name, [*inner.names, *keys])
         self._inner, self._keys, self.locate = inner, keys, inner.locate
         self.has_header, self.always_kept = inner.has_header, inner.always_kept
+        self.missing, self.remark = inner.missing, inner.remark
         self.aside = inner.aside | dict.fromkeys(keys, "a folder's key")
 
     def type_of(self, column: str) -> pa.DataType:
@@ -87,9 +89,6 @@ class KeyedTable(FileTable):
 
     def _notation(self, columns: Sequence[str]) -> Notation:
         return self._inner._notation(self._own(columns))
-
-    def _holds_integers(self, column: str) -> bool:
-        return self._inner._holds_integers(column)
 
     def _reading_remedy(self) -> str:
         return self._inner._reading_remedy()

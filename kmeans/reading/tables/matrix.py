@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,10 @@ import pyarrow.compute as pc
 
 from kmeans.kernels.arrays import DeviceArray
 from kmeans.reading.chunks import masked
+from kmeans.reading.tables.dates import days
+from kmeans.reading.tables.levels import indicators
 from kmeans.reading.tables.numerals import Notation
+from kmeans.schema import feature_names
 from kmeans.wording import mention
 
 
@@ -38,10 +41,12 @@ class Matrix:
     dtype: np.dtype
     notation: Notation
     list_width: int | None = None  # if the one column holds lists
+    categories: Mapping[str, tuple[str, ...]] = field(default_factory=dict, kw_only=True)
+    dates: Mapping[str, str] = field(default_factory=dict, kw_only=True)
 
     @property
     def width(self) -> int:
-        return self.list_width or len(self.names)
+        return self.list_width or len(feature_names(self.names, self.categories))
 
     @property
     def meta(self) -> DeviceArray:
@@ -57,12 +62,16 @@ class Matrix:
 
     def stacked(self, columns: Iterable[pa.Array], locate: Callable[[int], str]) -> np.ndarray:
         """The same for columns of numbers, but still laid out column by column."""
-        features = [
-            self._numbers(
-                self.notation.parse(cells, name, locate) if is_text(cells.type) else cells
-            )
-            for name, cells in zip(self.names, columns, strict=True)
-        ]
+        features: list[np.ndarray] = []
+        for name, cells in zip(self.names, columns, strict=True):
+            if levels := self.categories.get(name):
+                features.extend(indicators(cells, levels, self.notation.missing).astype(self.dtype))
+            elif format := self.dates.get(name):
+                features.append(days(cells, format, self.notation, name, locate))
+            elif is_text(cells.type):
+                features.append(self._numbers(self.notation.parse(cells, name, locate)))
+            else:
+                features.append(self._numbers(cells))
         rows = np.stack([np.ma.getdata(values) for values in features]).T
         if not any(map(np.ma.is_masked, features)):
             return rows

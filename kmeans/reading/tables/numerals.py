@@ -27,7 +27,12 @@ def _grammar(decimal: str, group: str) -> str:
 
 
 _NUMBER = {".": _grammar(".", ","), ",": _grammar(",", ".")}
-# Such as (1.5), 1.5-, <1.5, 5% or a lone ?: not numbers, yet no sign that a column is text.
+_CODES = "USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|BRL|zł|Kč|元|円"
+_CURRENCY = rf"(?:[A-Z]{{0,2}}\p{{Sc}}|{_CODES}|kr\.?)"
+_SPACE = "[ \u00a0\u202f]*"
+_TRUE = ["true", "t", "yes", "y", "wahr", "ja", "vrai", "oui", "verdadero", "sí", "vero", "sim"]
+_FALSE = ["false", "f", "no", "n", "falsch", "nein", "faux", "non", "falso", "não"]
+# Such as (1.5), 1.5-, <1.5 or a lone ?: not numbers, yet no sign that a column is text.
 _ALMOST_A_NUMBER = r"^[^\pL0-9]*[0-9.,]*[^\pL0-9]*$"
 _ANY_NUMBER = re.compile("|".join(_NUMBER.values()))
 
@@ -61,28 +66,48 @@ class Census:
     n_words: int = 0  # not counting those that are almost numbers
     plain_integers: bool = True  # every cell is empty, or is what an int64 would print
     first: Mapping[Spelling, Cell] = field(default_factory=dict)
+    n_flags: int = 0  # of the words, such as True and no
+    units: frozenset[str] = frozenset()  # of the numbers: currencies and %
+    total: float = 0  # of the numbers
 
     @classmethod
     def of(cls, cells: pa.Array, missing: frozenset[str] = MISSING) -> Census:
         given = filled(cells, missing)
         n_filled = len(given) - given.null_count
         with suppress(pa.ArrowInvalid):
-            _cast(given, pa.float64())
+            total = pc.sum(_cast(given, pa.float64()), min_count=0).as_py()
             # Patterns are slow. These are all numbers, and the first few mostly settle the rest.
             first = _first_cells(given, _spellings(given[:100]))
             if Spelling.POINT in first:
-                return cls(len(cells), n_filled, 0, False, first)
+                return cls(len(cells), n_filled, 0, False, first, total=total)
             if first and _are_plain_integers(cells):
-                return cls(len(cells), n_filled, 0, True, first)
-        spellings = _spellings(given)
-        others = given.filter(spellings[Spelling.WORD])
-        n_words = len(others.filter(pc.invert(pc.match_substring_regex(others, _ALMOST_A_NUMBER))))
+                return cls(len(cells), n_filled, 0, True, first, total=total)
+        bare = _without_units(given)
+        spellings = _spellings(bare)
         first = _first_cells(given, spellings)
-        return cls(len(cells), n_filled - len(others), n_words, _are_plain_integers(cells), first)
+        others = given.filter(spellings[Spelling.WORD])
+        is_number = pc.invert(spellings[Spelling.WORD])
+        words = others.filter(pc.invert(pc.match_substring_regex(others, _ALMOST_A_NUMBER)))
+        decimal = "," if Spelling.COMMA in first else "."
+        numbers = bare.filter(pc.match_substring_regex(bare, _NUMBER[decimal]))
+        return cls(
+            n_rows=len(cells),
+            n_numbers=n_filled - len(others),
+            n_words=len(words),
+            plain_integers=_are_plain_integers(cells),
+            first=first,
+            n_flags=len(words) - _flags(words).null_count,
+            units=frozenset() if bare is given else _units(given.filter(is_number)),
+            total=pc.sum(_floats(numbers, decimal), min_count=0).as_py(),
+        )
 
     @property
     def is_numeric(self) -> bool:
         return self.n_numbers >= max(1, self.n_words)
+
+    @property
+    def are_flags(self) -> bool:
+        return 0 < self.n_flags == self.n_words and not self.n_numbers
 
     def __add__(self, below: Census) -> Census:
         later = {kind: Cell(self.n_rows + row, text) for kind, (row, text) in below.first.items()}
@@ -92,6 +117,9 @@ class Census:
             self.n_words + below.n_words,
             self.plain_integers and below.plain_integers,
             {**later, **self.first},
+            self.n_flags + below.n_flags,
+            self.units | below.units,
+            self.total + below.total,
         )
 
 
@@ -113,13 +141,42 @@ class Notation:
         if self.decimal == ".":
             with suppress(pa.ArrowInvalid):
                 return _cast(cells, pa.float64())
-        row = pc.index(pc.match_substring_regex(cells, _NUMBER[self.decimal]), False).as_py()
-        if row >= 0:
+        if _flags(cells.drop_null()[:1]).null_count == 0:
+            numbers = _flags(cells)
+            is_read = pc.or_(numbers.is_valid(), cells.is_null())
+        else:
+            numbers = _without_units(cells)
+            is_read = pc.match_substring_regex(numbers, _NUMBER[self.decimal])
+        if (row := pc.index(is_read, False).as_py()) >= 0:
             raise stray_cell(cells[row].as_py(), locate(row), column)
-        group = "," if self.decimal == "." else "."
-        cells = pc.replace_substring_regex(cells, f"[{group}{_GROUP_MARKS}]", "")
-        cells = pc.replace_substring(pc.replace_substring(cells, ",", "."), "−", "-")
-        return pc.cast(cells, pa.float64())
+        return numbers if numbers.type == pa.float64() else _floats(numbers, self.decimal)
+
+
+def _floats(numerals: pa.Array, decimal: str) -> pa.Array:
+    group = "," if decimal == "." else "."
+    numerals = pc.replace_substring_regex(numerals, f"[{group}{_GROUP_MARKS}]", "")
+    numerals = pc.replace_substring(pc.replace_substring(numerals, ",", "."), "−", "-")
+    return pc.cast(numerals, pa.float64())
+
+
+def _flags(cells: pa.Array) -> pa.Array:
+    """1 for a word such as True, 0 for its opposite, and null for any other."""
+    places = pc.index_in(pc.utf8_lower(cells), pa.array(_TRUE + _FALSE, cells.type))
+    return pc.less(places, len(_TRUE)).cast(pa.float64())
+
+
+def _without_units(cells: pa.Array) -> pa.Array:
+    """$5 as 5, and 5% as 0.05, which is what a spreadsheet holds in such a cell."""
+    if not pc.any(pc.match_substring_regex(cells, f"{_CURRENCY}|%")).as_py():
+        return cells
+    cells = pc.replace_substring_regex(cells, f"^([-+−]?){_CURRENCY}{_SPACE}(.*[0-9])$", r"\1\2")
+    cells = pc.replace_substring_regex(cells, f"([0-9]){_SPACE}{_CURRENCY}$", r"\1")
+    return pc.replace_substring_regex(cells, f"([0-9]){_SPACE}%$", r"\1e-2")
+
+
+def _units(numerals: pa.Array) -> frozenset[str]:
+    found = pc.extract_regex(numerals, f"(?P<unit>{_CURRENCY}|%)").drop_null()
+    return frozenset(pc.unique(pc.struct_field(found, "unit")).to_pylist())
 
 
 def stray_cell(text: str, place: str, column: str) -> ValueError:

@@ -72,7 +72,7 @@ def _record(given: Any, schema: Schema) -> dict[Any, Any] | None:
 def _is_row(series: pd.Series, schema: Schema) -> bool:
     """Whether `series` is a frame's row, as from `iloc`, and not one of its columns."""
     d, size = schema.n_features, len(series)
-    wanted = (schema.columns or ()) if schema.list_column is None else (schema.list_column,)
+    wanted = schema.table_columns
     if size > d + _MOST_OTHER_COLUMNS or (len(wanted) == 1 and str(series.name) in wanted):
         return False
     if series.index.isin(wanted).any():  # though words that index their vectors may be any

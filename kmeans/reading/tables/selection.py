@@ -6,38 +6,32 @@ import itertools
 import re
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Sequence, Sized
 from dataclasses import dataclass
-from enum import Enum
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from kmeans.reading.options import ReadOptions, listing, require_names
 from kmeans.reading.points import Source
-from kmeans.reading.tables.matrix import Matrix, is_list, is_text, number_dtype
-from kmeans.reading.tables.numerals import Census, Notation, Spelling, stray_cell
+from kmeans.reading.tables import dates, kinds
+from kmeans.reading.tables.kinds import Kind
+from kmeans.reading.tables.levels import FEW_LEVELS, MOST_LEVELS, levels_in
+from kmeans.reading.tables.matrix import Matrix, is_text, number_dtype
+from kmeans.reading.tables.numerals import MISSING, Census, Notation, Spelling, stray_cell
 from kmeans.reading.tables.vectors.column import VectorColumn
 from kmeans.reading.tables.vectors.recognition import SURE
-from kmeans.schema import Schema
+from kmeans.schema import Schema, feature_names
 from kmeans.wording import mention, warn
+
+Found = TypeVar("Found")
 
 SAMPLE_ROWS = 1000
 _UNNAMED = re.compile(r"Unnamed: \d+(\.\d+)?")  # as pandas calls a column with no name
 _SAVED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
-_ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|idx|index)|key|row|rowid|level_0)|.*[a-z](Id|ID)")
-
-
-class Kind(Enum):
-    """What a column holds, in the words of the summary."""
-
-    NUMBERS = "numbers"
-    LISTS = "lists of numbers"
-    FLAGS = "true or false"
-    TEXT = "text"
-    EMPTY = "empty"
-    OTHER = "not numbers"
+_QUANTITIES = (Kind.NUMBERS, Kind.FLAGS)
 
 
 @dataclass(frozen=True)
@@ -48,6 +42,7 @@ class Selection:
     weight: Matrix | None
     kept: Sequence[str]
     summary: str
+    ids: Sequence[str] = ()  # those that are kept without being asked for
 
     @property
     def numeric(self) -> list[str]:
@@ -57,9 +52,16 @@ class Selection:
 
     @property
     def schema(self) -> Schema:
-        if self.features.list_width:
-            return Schema(self.features.width, list_column=self.features.names[0])
-        return Schema(self.features.width, columns=tuple(self.features.names))
+        features = self.features
+        return Schema(
+            features.width,
+            None if features.list_width else feature_names(features.names, features.categories),
+            features.names[0] if features.list_width else None,
+            categories=features.categories,
+            dates=features.dates,
+            ids=tuple(self.ids),
+            weight_column=self.weight.names[0] if self.weight else None,
+        )
 
 
 class Table(Source, ABC):
@@ -67,6 +69,8 @@ class Table(Source, ABC):
 
     has_header = True
     always_kept: Sequence[str] = ()  # what names a row in this format, such as a vector's word
+    missing = MISSING  # the cells of text that are
+    remark = ""  # on its rows, for the summary
 
     def __init__(self, name: str, names: Sequence[str], indexes: Sequence[str] = ()) -> None:
         self.name, self.names = name, names
@@ -74,6 +78,7 @@ class Table(Source, ABC):
         saved = [*indexes, *unnamed, *filter(_SAVED_INDEX.fullmatch, names)]
         self.aside = dict.fromkeys(saved, "a saved index")  # features only if named, and why
         self._vector_columns: dict[str, VectorColumn | None] = {}
+        self._meanings: dict[str, Kind] = {}
         refuse_repeats(names, name)
 
     @abstractmethod
@@ -87,94 +92,189 @@ class Table(Source, ABC):
     def census(self, column: str) -> Census:
         """What all the cells of a column of text hold."""
 
+    @abstractmethod
+    def each_part(
+        self, look: Callable[[Sequence[pa.Array]], Found], columns: Sequence[str]
+    ) -> list[Found]:
+        """One pass: what `look` finds in each part's cells of these `columns`."""
+
     def kind_of(self, column: str) -> Kind:
-        kind = self.type_of(column)
-        if is_list(kind):
-            return Kind.OTHER if number_dtype(kind.value_type) is None else Kind.LISTS
-        if number_dtype(kind) is not None:
-            return Kind.FLAGS if pa.types.is_boolean(kind) else Kind.NUMBERS
-        return Kind.TEXT if is_text(kind) else Kind.EMPTY if kind == pa.null() else Kind.OTHER
+        """What its type says."""
+        return kinds.kind_of_type(self.type_of(column))
+
+    def meaning_of(self, column: str) -> Kind:
+        """What its name and its cells say too. Numbers may be ids, and text may be numbers."""
+        if column not in self._meanings:
+            self._meanings[column] = self._find_meaning(column)
+        return self._meanings[column]
 
     def select(self, options: ReadOptions) -> Selection:
-        options.allow_only(["columns", "exclude", "keep", "sample_weight"], self.name)
+        allowed = ["columns", "exclude", "keep", "categorical", "sample_weight"]
+        options.allow_only(allowed, self.name)
+        excluded = options.exclude or ()
         kept = () if options.keep in (None, "all") else options.keep or ()
-        unasked = (name for name in self.always_kept if name not in (options.exclude or ()))
+        unasked = (name for name in self.always_kept if name not in excluded)
         kept = tuple(dict.fromkeys([*unasked, *kept]))
         weight = () if options.sample_weight is None else (options.sample_weight,)
-        roles = {"exclude": options.exclude or (), "keep": kept, "sample_weight": weight}
-        for option, names in roles.items():
+        for option, names in ("exclude", excluded), ("keep", kept), ("sample_weight", weight):
             require_names(names, self.names, self.name, option)
         reasons = {
             **self.aside,
             **dict.fromkeys(kept, "kept"),
             **dict.fromkeys(weight, "the weights"),
-            **dict.fromkeys(roles["exclude"], "excluded"),
+            **dict.fromkeys(excluded, "excluded"),
         }
-        if (features := self._asked_for(options)) is None:
-            features = self._defaults(reasons)
+        if choice := self._of_the_model(options.schema):
+            ids = [name for name in choice.ids if name in self.names and name not in reasons]
+        else:
+            choice = self._chosen(options, reasons)
+            ids = [name for name in self.names if reasons.get(name) == Kind.IDS.value]
+        features = choice.table_columns
+        ids = [name for name in ids if name not in features and options.keep is None]
+        reasons |= dict.fromkeys(ids, f"{Kind.IDS.value}, kept")
         summary = self._summary(features, reasons)
         if not features:
             remedy = mention("Name the features with {columns=...:read}") + self._reading_remedy()
             raise ValueError(f"{self.name} has no numeric column to cluster. {summary} " + remedy)
-        vectors = self._vectors(features[0]) if len(features) == 1 else None
-        scalars = [*(() if vectors else features), *weight]
+
+        scalars = [name for name in features if name not in {*choice.categories, *choice.dates}]
+        vectors = self._vectors(features[0]) if len(features) == len(scalars) == 1 else None
+        scalars = [*(() if vectors else scalars), *weight]
         for name in scalars:
             self._refuse_all_but_numbers(name)
         notation = self._notation(scalars)
-        matrix = vectors.matrix(notation) if vectors else self._matrix(features, notation)
+        matrix = vectors.matrix(notation) if vectors else self._matrix(choice, notation)
         what = "column" if len(features) == 1 else "columns"
         what = "the lists of numbers in column" if matrix.list_width else what
         return Selection(
             matrix,
-            self._matrix(weight, notation) if weight else None,
-            self.names if options.keep == "all" else kept,
+            self._matrix(Schema(1, weight), notation) if weight else None,
+            self.names if options.keep == "all" else (*kept, *ids),
             f"Using {what} {listing(features)} of {self.name}. {summary}",
+            ids,
         )
 
-    def _asked_for(self, options: ReadOptions) -> Sequence[str] | None:
-        if schema := options.schema:
-            wanted = schema.columns if schema.list_column is None else (schema.list_column,)
-            if wanted and (self.has_header or set(wanted) <= set(self.names)):
-                require_names(wanted, self.names, self.name, "the model")
-                return wanted
-        if options.columns is None:
+    def _of_the_model(self, schema: Schema | None) -> Schema | None:
+        """The `schema`, if it names columns that are to be found by their names."""
+        wanted = schema.table_columns if schema else ()
+        if not wanted or not (self.has_header or set(wanted) <= set(self.names)):
             return None
-        require_names(options.columns, self.names, self.name, "columns")
-        wanted = tuple(name for name in options.columns if name not in (options.exclude or ()))
-        for name in wanted:
-            self._refuse_words(name)
-        return wanted
+        require_names(wanted, self.names, self.name, "the model")
+        return schema
 
-    def _defaults(self, reasons: dict[str, str]) -> list[str]:
+    def _chosen(self, options: ReadOptions, reasons: dict[str, str]) -> Schema:
+        """The features that the `options` name, or else the default ones."""
+        excluded = options.exclude or ()
+        if options.categorical == "all":
+            categorical = list(filter(self._has_few_levels, self._others(reasons)))
+        else:
+            require_names(options.categorical or (), self.names, self.name, "categorical")
+            categorical = [name for name in options.categorical or () if name not in excluded]
+
+        days: list[str] = []
+        if options.columns is None:
+            features = self._defaults(reasons, categorical, options.schema)
+        else:
+            require_names(options.columns, self.names, self.name, "columns")
+            features = [name for name in options.columns if name not in excluded]
+            others = [it for it in features if it not in categorical and not self._vectors(it)]
+            days = [name for name in others if self.meaning_of(name) is Kind.DATES]
+            categorical += [name for name in others if name not in days and self._are_words(name)]
+        features = list(dict.fromkeys([*features, *categorical]))
+        categories = self._levels([name for name in features if name in categorical])
+        names = feature_names(features, categories)
+        refuse_repeats(names, self.name)
+        formats = {name: self._date_format(name) for name in days}
+        return Schema(len(names), names, categories=categories, dates=formats)
+
+    def _others(self, taken: Container[str]) -> list[str]:
+        return [name for name in self.names if name not in taken]
+
+    def _defaults(
+        self, reasons: dict[str, str], categorical: Sequence[str], model: Schema | None
+    ) -> list[str]:
         """The default features. `reasons` says why columns are left out, and this adds to it."""
-        columns = defaultdict(list)
-        for name in self.names:
-            if name not in reasons:
-                columns[self.kind_of(name)].append(name)
-        features = columns[Kind.NUMBERS]
-        free = [name for names in columns.values() for name in names]
+        free = self._others({*reasons, *categorical})
         kept = [name for name, reason in reasons.items() if reason == "kept"]
-        if chosen := self._vector_column(free, kept, features):
+        numeric = [name for name in free if self.kind_of(name) is Kind.NUMBERS]
+        if not categorical and (chosen := self._vector_column(free, kept, numeric)):
+            ids = (name for name in free if name != chosen and self.meaning_of(name) is Kind.IDS)
+            reasons |= dict.fromkeys(ids, Kind.IDS.value)
             return [chosen]
-        for name in columns[Kind.TEXT]:
-            self._refuse_spoilt_numbers(name)
-        reasons |= {name: kind.value for kind, names in columns.items() for name in names}
-        if ids := [name for name in features if self._looks_like_id(name)]:
-            warn(
-                f"Column {listing(ids)} of {self.name} looks like a row id, but is used as a "
-                + mention("feature. Carry it to the output with {keep=:read}, ", ids[0])
-                + mention("drop it with {exclude}, or name the features with {columns}.")
+        reasons |= {name: self.meaning_of(name).value for name in free}
+        features = [name for name in free if self.meaning_of(name) in _QUANTITIES]
+        # A model without names has only its width to say whether it took ids and dates too.
+        if model and len(features) != model.n_features == len(numeric):
+            return numeric
+        is_alone = len(self.names) == 1 and not categorical
+        return numeric if is_alone and not features else features
+
+    def _find_meaning(self, column: str) -> Kind:
+        kind = self.kind_of(column)
+        if kind is Kind.TEXT:
+            cells = self.sample(column)
+            sample = Census.of(cells.cast(pa.large_string()), self.missing)
+            if sample.are_flags and self.census(column).are_flags:
+                return Kind.FLAGS
+            is_numeric = sample.n_words <= sample.n_numbers and self.census(column).is_numeric
+            if not is_numeric or self._vectors(column):
+                return kinds.kind_of_text(column, cells)
+        elif kind is not Kind.NUMBERS or not kinds.may_be_no_quantity(column, self.type_of(column)):
+            return kind
+        meaning = kinds.kind_of_numbers(column, self.sample(column))
+        if kind is Kind.TEXT and meaning is Kind.NUMBERS:
+            self._refuse_spoilt_numbers(column)
+        return meaning
+
+    def _are_words(self, column: str) -> bool:
+        """Whether a column that is named as a feature can only be a category."""
+        if self.meaning_of(column) in _QUANTITIES:
+            return False
+        if self.kind_of(column) is Kind.TEXT:
+            return not Census.of(self.sample(column).cast(pa.large_string())).is_numeric
+        return self.kind_of(column) is Kind.CATEGORIES
+
+    def _has_few_levels(self, column: str) -> bool:
+        """Whether it is text or a category whose first cells repeat."""
+        if self.meaning_of(column) not in (Kind.TEXT, Kind.CATEGORIES):
+            return False
+        cells = self.sample(column)
+        return 1 < len(levels_in(self.missing, [cells])[0]) <= min(FEW_LEVELS, len(cells) / 2)
+
+    def _levels(self, columns: Sequence[str]) -> dict[str, tuple[str, ...]]:
+        """Each column's, in order. Where its first cells have too many, no pass is made."""
+        for column in columns:
+            if self.kind_of(column) in (Kind.LISTS, Kind.OTHER):
+                raise TypeError(f"Column {column!r} of {self.name} cannot be a category.")
+            self._refuse_many_levels(column, levels_in(self.missing, [self.sample(column)])[0])
+        by_part = self.each_part(partial(levels_in, self.missing), columns) if columns else []
+        levels = {}
+        for column, *found in zip(columns, *by_part, strict=True):
+            levels[column] = tuple(sorted(set().union(*found)))
+            self._refuse_many_levels(column, levels[column])
+        return levels
+
+    def _refuse_many_levels(self, column: str, levels: Sized) -> None:
+        if len(levels) > MOST_LEVELS:
+            raise ValueError(
+                f"Column {column!r} of {self.name} has more than {MOST_LEVELS} levels, which is too"
+                + mention(" many for a category. Merge the rare ones, or {exclude} it.")
             )
-        if features:
-            self._warn_left_out(columns[Kind.FLAGS], "booleans are used only if named")
-            numerals = list(filter(self._spells_quantities, columns[Kind.TEXT]))
-            self._warn_left_out(numerals, "numbers stored as text are used only if named")
-        return features
+
+    def _date_format(self, column: str) -> str:
+        cells = self.sample(column)
+        formats = dates.formats_of(kinds.texts(cells)) if is_text(cells.type) else []
+        if len(formats) > 1:
+            raise ValueError(
+                f"The first dates in column {column!r} of {self.name} do not show whether the day "
+                "or the month comes first. Write them as in 2021-03-04."
+            )
+        return formats[0] if formats else dates.ISO
 
     def _vector_column(self, free: list[str], kept: list[str], numeric: list[str]) -> str | None:
         """The column of vectors that outweighs the `numeric` ones."""
         candidates = list(filter(None, map(self._vectors, [*free, *kept])))
-        others = [name for name in numeric if candidates and not self._looks_like_id(name)]
+        others = [name for name in numeric if candidates and self.meaning_of(name) in _QUANTITIES]
         strong = [it for it in candidates if it.claim > len(others)]
         found = [it for it in strong if it.name in free]
         found = [it for it in found if it.claim == SURE] or found
@@ -216,67 +316,33 @@ class Table(Source, ABC):
                 + mention("{columns=...:read}, or confirm the choice with {exclude}.")
             )
 
-    def _spells_quantities(self, column: str) -> bool:
-        """Whether a column of text holds numbers, other than ids and codes such as 007."""
-        cells = self.sample(column)
-        census = Census.of(cells)
-        if not (census.n_numbers and census.is_numeric) or _ID_NAME.fullmatch(column):
-            return False
-        return not _has_leading_zeros(cells.cast(pa.string()))
-
     def _refuse_spoilt_numbers(self, column: str) -> None:
-        """Raise for a column of numbers that a stray cell made text, rather than leave it out."""
-        sample = Census.of(self.sample(column))
-        if sample.n_words > sample.n_numbers:
-            return
+        """Raise for numerals that cannot all be read alike, rather than leave them out."""
         census = self.census(column)
-        if census.is_numeric and (cell := census.first.get(Spelling.WORD)):
+        if cell := census.first.get(Spelling.WORD):
             raise stray_cell(cell.text, self.locate(cell.row), column)
-
-    def _looks_like_id(self, column: str) -> bool:
-        if not self._holds_integers(column):
-            return False
-        if _ID_NAME.fullmatch(column):
-            return True
-        cells = self.sample(column).drop_null()
-        if is_text(cells.type):
-            if _has_leading_zeros(cells):
-                return True
-            cells = cells.filter(pc.match_substring_regex(cells, "^[0-9]{1,18}$")).cast(pa.int64())
-        return len(cells) >= 10 and bool((np.diff(np.asarray(cells)) == 1).all())
-
-    def _holds_integers(self, column: str) -> bool:
-        return bool(pa.types.is_integer(self.type_of(column)))
+        if len(census.units) > 1:
+            raise ValueError(
+                f"Column {column!r} of {self.name} mixes {listing(sorted(census.units))}. "
+                + mention("Convert it to one unit, or leave it out with {exclude=}.", column)
+            )
 
     def _refuse_all_but_numbers(self, column: str) -> None:
-        if self.kind_of(column) not in (Kind.LISTS, Kind.OTHER):
-            return
-        if pa.types.is_dictionary(self.sample(column).type):
+        if self.kind_of(column) not in (*_QUANTITIES, Kind.TEXT, Kind.EMPTY):
             raise TypeError(
-                f"Column {column!r} of {self.name} is a category. If its values are quantities, "
-                "convert them with astype(float). If not, give each a column, as with "
-                "pandas.get_dummies."
-            )
-        raise TypeError(
-            f"Column {column!r} of {self.name} does not hold a number in each row. "
-            "Choose columns of numbers, or as the features one column of lists alone."
-        )
-
-    def _refuse_words(self, column: str) -> None:
-        """Raise for a column of words, whose first would else be reported as a stray cell."""
-        if self.kind_of(column) is not Kind.TEXT or column in self.aside or self._vectors(column):
-            return
-        sample = Census.of(self.sample(column).cast(pa.large_string()))
-        if sample.n_words and not sample.n_numbers and not self.census(column).n_numbers:
-            word = sample.first[Spelling.WORD].text
-            raise ValueError(
-                f"Column {column!r} of {self.name} holds text: {word!r} is not a number, nor is any"
-                " other cell. Give each category a column, as with pandas.get_dummies."
+                f"Column {column!r} of {self.name} does not hold a number in each row. "
+                "Choose columns of numbers, or as the features one column of lists alone."
             )
 
-    def _matrix(self, names: Sequence[str], notation: Notation) -> Matrix:
-        dtypes = {np.dtype(number_dtype(self.type_of(name))) for name in names}  # float64 for text
-        return Matrix(names, np.result_type(*dtypes), notation)
+    def _matrix(self, choice: Schema, notation: Notation) -> Matrix:
+        names = choice.table_columns
+        categories = {name: choice.categories[name] for name in names if name in choice.categories}
+        days = {name: choice.dates[name] for name in names if name in choice.dates}
+        dtypes = {np.dtype(np.float32)} if categories else set()
+        for name in names:
+            if name not in categories:  # text has no dtype, and so gets float64
+                dtypes.add(np.dtype(None if name in days else number_dtype(self.type_of(name))))
+        return Matrix(names, np.result_type(*dtypes), notation, categories=categories, dates=days)
 
     def _summary(self, features: Sequence[str], reasons: dict[str, str]) -> str:
         used, left_out = set(features), defaultdict(list)
@@ -284,19 +350,22 @@ class Table(Source, ABC):
             if name not in used:
                 left_out[reasons.get(name, "not features")].append(name)
         groups = "; ".join(f"{listing(names)} ({reason})" for reason, names in left_out.items())
-        return f"Left out: {groups or 'none'}."
+        summary = f"Left out: {groups or 'none'}.{self.remark}"
+        words = [*left_out[Kind.TEXT.value], *left_out[Kind.CATEGORIES.value]]
+        if few := list(filter(self._has_few_levels, words)):
+            summary += f" The option categorical (--categorical) could add {listing(few)}."
+        return summary
 
     def _notation(self, columns: Sequence[str]) -> Notation:
         """How `columns` write their numbers, if they are text."""
-        return Notation()
+        texts = (self.sample(name) for name in columns if self.kind_of(name) is Kind.TEXT)
+        spellings = {it for cells in texts for it in Census.of(cells.cast(pa.large_string())).first}
+        has_commas = Spelling.COMMA in spellings and Spelling.POINT not in spellings
+        return Notation("," if has_commas else ".")
 
     def _reading_remedy(self) -> str:
         """How the advice ends when no column holds numbers."""
         return "."
-
-
-def _has_leading_zeros(cells: pa.Array) -> bool:
-    return bool(pc.any(pc.match_substring_regex(cells, "^0[0-9]")).as_py())
 
 
 def refuse_repeats(names: Sequence[str], source: str) -> None:

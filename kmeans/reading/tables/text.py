@@ -8,23 +8,26 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 
+from kmeans.engine.arrays import first_rows
 from kmeans.reading import chunks
 from kmeans.reading.files import InputFile
 from kmeans.reading.options import ReadOptions, listing
 from kmeans.reading.points import part_of
 from kmeans.reading.tables.file_tables import FileTable
+from kmeans.reading.tables.kinds import Kind
 from kmeans.reading.tables.numerals import MISSING, Census, Notation, Spelling, stray_cell
-from kmeans.reading.tables.selection import SAMPLE_ROWS, Kind, Selection, refuse_repeats
+from kmeans.reading.tables.selection import SAMPLE_ROWS, Selection, refuse_repeats
 from kmeans.reading.tables.text_parts import TextPart, cut
+from kmeans.reading.tables.totals import are_totals
 from kmeans.reading.tables.vectors.recognition import BITS
-from kmeans.wording import mention, warn
-
-_TOTAL = re.compile(r"(?i)(grand )?(totals?|sum):?")
+from kmeans.wording import mention
 
 
 @dataclass(frozen=True)
@@ -34,12 +37,12 @@ class _TextScan:
     n_rows: int
     censuses: dict[str, Census]
     sample: pa.Table  # the first rows, as many as were asked for
-    ends_in_total: bool
+    last_row: dict[str, str]  # if it is the file's last
 
 
 class TextTable(FileTable):
     def __init__(self, found: Sequence[InputFile], name: str, options: ReadOptions) -> None:
-        self._decimal, self._missing = options.decimal, MISSING | set(options.na_values or ())
+        self._decimal, self.missing = options.decimal, MISSING | set(options.na_values or ())
         by_file = chunks.on_workers("open", (partial(cut, file, options) for file in found))
         first = by_file[0][0]
         self._layout, self.has_header = first.layout, first.layout.has_header
@@ -48,20 +51,22 @@ class TextTable(FileTable):
             _check_shard(parts[0], first)
 
         parts = [part for parts in by_file for part in parts]
-        calls = (
-            partial(_scan, part, self._missing, SAMPLE_ROWS * (part is first)) for part in parts
-        )
-        scans = chunks.on_workers("check", calls)
-        self._parts, first_row = [], 0
-        for part, scan in zip(parts, scans, strict=True):
-            if scan.n_rows:
-                self._parts.append(replace(part, n_rows=scan.n_rows, first_row=first_row))
-            first_row = 0 if part.is_last else first_row + scan.n_rows
-            if scan.ends_in_total:
-                warn(
-                    f"The last row of {part.file.name} looks like a row of totals, but is read as "
-                    "a point. Delete it if it is not one."
-                )
+        scan_of = {
+            id(part): partial(_scan, part, self.missing, SAMPLE_ROWS * (part is first))
+            for part in parts
+        }
+        found_scans = iter(chunks.on_workers("check", scan_of.values()))
+        self._parts, scans = [], []
+        for parts in by_file:
+            own = [next(found_scans) for _ in parts]
+            if _ends_in_totals(own, self.missing):
+                self.remark = " So is a last row of totals."
+                (own[-1],) = chunks.on_workers("check", [partial(scan_of[id(parts[-1])], -1)])
+            sizes = [scan.n_rows for scan in own]
+            for part, n_rows, first_row in zip(parts, sizes, first_rows(sizes), strict=True):
+                if n_rows:
+                    self._parts.append(replace(part, n_rows=n_rows, first_row=first_row))
+            scans += own
         if not self._parts:
             raise ValueError(f"{name} has no rows below its header. Give a file with the points.")
         self._sample = scans[0].sample
@@ -77,6 +82,8 @@ class TextTable(FileTable):
         census = self._censuses[column]
         if census.first and all(re.match(BITS, cell.text) for cell in census.first.values()):
             return Kind.TEXT
+        if census.are_flags:
+            return Kind.FLAGS
         return Kind.NUMBERS if census.is_numeric else Kind.TEXT if census.first else Kind.EMPTY
 
     def sample(self, column: str) -> pa.Array:
@@ -97,16 +104,19 @@ class TextTable(FileTable):
         census = self._censuses[column]
         if census.plain_integers and census.n_numbers:
             return pa.int64()
-        is_number = column in selection.features.names and not selection.features.list_width
-        return pa.float64() if is_number else pa.string()
+        features = selection.features
+        is_feature = column in features.names and not features.list_width
+        is_number = column not in {*features.categories, *features.dates} and census.is_numeric
+        return pa.float64() if is_feature and is_number and not census.units else pa.string()
 
     def _notation(self, columns: Sequence[str]) -> Notation:
+        columns = [column for column in columns if not self._censuses[column].are_flags]
         for column in columns:
-            self._refuse(column, Spelling.WORD)
+            self._refuse_spoilt_numbers(column)
         decimal = self._decimal or self._decimal_mark(columns)
         for column in columns:
             self._refuse(column, Spelling.COMMA if decimal == "." else Spelling.POINT)
-        return Notation(decimal, self._missing)
+        return Notation(decimal, self.missing)
 
     def _refuse(self, column: str, spelling: Spelling) -> None:
         if cell := self._censuses[column].first.get(spelling):
@@ -132,9 +142,6 @@ class TextTable(FileTable):
                 )
         return "."
 
-    def _holds_integers(self, column: str) -> bool:
-        return set(self._censuses[column].first) == {Spelling.UNMARKED}
-
     def _reading_remedy(self) -> str:
         mark = self._layout.delimiter
         return mention(", or if its cells are not split at {!r}, pass {delimiter}.", mark)
@@ -150,10 +157,26 @@ def _check_shard(part: TextPart, first: TextPart) -> None:
         )
 
 
-def _scan(part: TextPart, missing: frozenset[str], n_sampled: int) -> _TextScan:
-    table = part.cells(part.layout.names)
+def _scan(
+    part: TextPart, missing: frozenset[str], n_sampled: int, stop: int | None = None
+) -> _TextScan:
+    table = part.cells(part.layout.names)[:stop]
     censuses = {name: Census.of(table[name], missing) for name in table.column_names}
     # `take` copies, where a slice would keep the whole part alive.
     sample = table.take(pa.array(range(min(n_sampled, len(table))), pa.int64()))
-    label = table[0][-1].as_py().strip() if part.is_last and len(table) else ""
-    return _TextScan(len(table), censuses, sample, bool(_TOTAL.fullmatch(label)))
+    last_row = table[-1:].to_pylist()[0] if part.is_last and len(table) else {}
+    return _TextScan(len(table), censuses, sample, last_row)
+
+
+def _ends_in_totals(scans: Sequence[_TextScan], missing: frozenset[str]) -> bool:
+    """Whether the file of these `scans` does."""
+    cells = scans[-1].last_row
+    last, above = np.full((2, len(cells)), np.nan)
+    for index, (column, cell) in enumerate(cells.items()):
+        whole = sum((scan.censuses[column] for scan in scans), Census())
+        if whole.is_numeric:
+            notation = Notation("," if Spelling.COMMA in whole.first else ".", missing)
+            with suppress(ValueError):
+                last[index] = np.asarray(notation.parse(pa.array([cell]), column, str))[0]
+            above[index] = whole.total - last[index]
+    return are_totals(last, above, sum(scan.n_rows for scan in scans) - 1, list(cells.values()))

@@ -1,0 +1,54 @@
+"""Whether a column names its rows or their kinds, and so is no quantity."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+
+from kmeans.reading.tables import names
+
+_FEWEST_COUNTED = 10
+_UNLIKELY_REPEATS = 12  # chance gives none of so many in 6 of a million tables
+_LONG_DIGITS = 12
+_TOKEN = re.compile(r"\S*\d\S*")  # such as C-0017, or a UUID
+
+
+def are_ids(name: str, values: np.ndarray) -> bool:
+    """For a column's first whole numbers."""
+    if names.says_id(name):
+        return True
+    if names.says_measure(name) or len(values) < 3 or len(set(values.tolist())) < len(values):
+        return False
+    ordered, widths = np.sort(values), {len(f"{value:.0f}") for value in values.tolist()}
+    if ordered[0] < 0:
+        return False
+    if names.hints_at_id(name):
+        return len(widths) == 1 or bool((values == ordered).all()) or _is_spread_evenly(ordered)
+    if len(values) < _FEWEST_COUNTED or 1800 <= ordered[0] <= ordered[-1] <= 2100:  # years
+        return False
+    steps = set(np.diff(ordered).tolist())
+    if len(steps) == 1:
+        return steps == {1}  # a wider step is that of a measuring grid
+    expected_repeats = len(values) ** 2 / 2 / float(ordered[-1] - ordered[0])
+    is_long = len(widths) == 1 and min(widths) >= _LONG_DIGITS
+    return expected_repeats > _UNLIKELY_REPEATS or is_long
+
+
+def are_padded_codes(cells: list[str]) -> bool:
+    """For numerals such as 007. Two digits are more often an hour or a month."""
+    return all(map(str.isdecimal, cells)) and any(re.match(r"0\d\d", cell) for cell in cells)
+
+
+def are_text_ids(name: str, cells: list[str]) -> bool:
+    """For a column's first cells of text. Those that repeat are rather categories."""
+    if not cells or len(set(cells)) < len(cells):
+        return names.says_id(name) and len(set(cells)) > len(cells) / 2
+    are_tokens = len(cells) >= _FEWEST_COUNTED and all(map(_TOKEN.fullmatch, cells))
+    return are_tokens or names.says_id(name)
+
+
+def _is_spread_evenly(ordered: np.ndarray) -> bool:
+    """By Kolmogorov's test. Drawn ids are, and few quantities."""
+    places = (ordered - ordered[0]) / float(ordered[-1] - ordered[0])
+    return bool(np.abs(places - np.linspace(0, 1, len(places))).max() < 2 / len(places) ** 0.5)

@@ -1,0 +1,55 @@
+"""What a column's name says of its values. It is evidence, and never the whole case."""
+
+from __future__ import annotations
+
+import re
+
+# Each pattern is matched against a name's words, in lower case and parted by spaces.
+_MEASURE = re.compile(
+    r"^(n|nb|num) |\b(of|to|per|since|count|total|sum|mean|avg|anzahl|nombre|cantidad)\b"
+    r"|^(x|y|z|t|year|jahr|année|año|age|alter|day|week|month|hour|depth|height|distance)$"
+)
+_ID = re.compile(
+    r"\b(id|uid|uuid|guid|pk|rowid|identifier|identifiant|identificador|kennung|sku|isbn|ean|ssn)\b"
+    r"|(\b(code|código|codigo|zip|zipcode|postcode|plz|phone|telefon|tel)|编号|編號|コード)$"
+    r"|^(idx|index|key|row|level 0|#)$|(user|customer|client|item|product|order|account)id$"
+)
+_MAYBE_ID = re.compile(
+    r"(id|nr|nummer|番号|번호|号)$|#|№"
+    r"|\b(no|num|number|n[uú]m[eé]ro|номер|idx|index|key|ref|serial|account|customer|user)$"
+    r"|^(no|nr|n[uú]m[eé]ro|номер|cod|code|código|codigo) "
+)
+_DATE = re.compile(r"\b(date|dt|fecha|data|дата)\b|(datum|date|日期|日付)$")
+_TIME = re.compile(
+    r"\b(ts|time|datetime|epoch|unix|created|updated|modified|last|month|period|monat|mois|mes)\b"
+    r"| (at|on|am|le)$|stamp|zeit|horodat|время|时间|時刻|日時"
+)
+
+
+def says_measure(name: str) -> bool:
+    """Whether it counts or measures, as `number_of_ids`, `sales_to_date` and `year` do."""
+    return _says(_MEASURE, name)
+
+
+def says_id(name: str) -> bool:
+    """Whether whole numbers under this name are ids or codes, whatever they are."""
+    return _says(_ID, name) and not says_measure(name)
+
+
+def hints_at_id(name: str) -> bool:
+    """Whether it may name ids, as `Kundennummer` does, but also `price_index` and `paid`."""
+    return (_says(_ID, name) or _says(_MAYBE_ID, name)) and not says_measure(name)
+
+
+def says_date(name: str) -> bool:
+    return _says(_DATE, name) and not says_measure(name)
+
+
+def hints_at_time(name: str) -> bool:
+    """Whether it may name moments, as `created` does, but also `wait_time`."""
+    return says_date(name) or _says(_TIME, name)
+
+
+def _says(pattern: re.Pattern[str], name: str) -> bool:
+    parted = re.sub(r"(?<=[a-z])(?=[A-Z])|(?=#)|(?<=ID)(?=[^\W_s])", " ", name)
+    return bool(pattern.search(" ".join(re.findall(r"[^\W_]+|[#№]", parted.lower()))))

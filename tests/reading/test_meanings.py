@@ -1,0 +1,183 @@
+"""Which columns are quantities, and which only look like them, from any source."""
+
+from pathlib import Path
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import kmeans
+from kmeans import read
+
+N = 300
+RNG = np.random.default_rng(0)
+TABLE = pd.DataFrame({"spend": RNG.normal(50, 9, N).round(2), "visits": RNG.poisson(6, N)})
+DAYS = pd.Series(pd.Timestamp("2021-01-01") + pd.to_timedelta(RNG.integers(0, 900, N), "D"))
+SINCE_1970 = (DAYS - pd.Timestamp(0)).dt.days.to_numpy()
+DRAWN = RNG.choice(10**6, N, replace=False)
+
+
+def saved(frame, suffix):
+    path = f"table.{suffix}"
+    getattr(frame, f"to_{suffix}")(path, index=False)
+    return path
+
+
+FORMS = {
+    "pandas": lambda frame: frame,
+    "dask": lambda frame: dd.from_pandas(frame, 3),
+    "polars": pl.from_pandas,
+    "csv": lambda frame: saved(frame, "csv"),
+    "parquet": lambda frame: saved(frame, "parquet"),
+}
+
+
+@pytest.fixture(params=FORMS)
+def form(request):
+    return FORMS[request.param]
+
+
+def rows_of(source, **options):
+    return np.asarray(read(source, **options).array.compute(), float)
+
+
+IDS = {
+    "customer_id": np.arange(N) + 1001,
+    "ID#": DRAWN,
+    "storeID": DRAWN % 7,
+    "id_cliente": DRAWN.astype(float),
+    "Kundennummer": DRAWN,
+    "Customer No.": DRAWN.astype(str),
+    "kunde": RNG.permutation(N) + 5000,
+    "rest": np.sort(RNG.choice(2 * N, N, replace=False)),
+    "card": DRAWN + 4 * 10**15,
+    "plz": DRAWN % 20 + 10115,
+    "branch": [f"{value % 90:04}" for value in DRAWN],
+    "ticket": [f"T-{value}" for value in DRAWN],
+}
+QUANTITIES = {
+    "paid": DRAWN % 200,
+    "acid": DRAWN / 7,
+    "uv_index": DRAWN % 11,
+    "number_of_ids": DRAWN,
+    "reynolds_number": RNG.permutation(np.unique(RNG.lognormal(15, 1, 2 * N).astype(int)))[:N],
+    "income": DRAWN,
+    "built": np.arange(N) + 1800,
+    "metres": np.arange(N) * 5,
+    "revenue": DRAWN + 20_200_000,
+    "sales_to_date": DRAWN % 9000 + 40_000,
+    "wait_time": DRAWN % 9000 + 40_000,
+    "market_cap": DRAWN + 1_600_000_000,
+    "hour": [f"{value % 24:02}" for value in DRAWN],
+}
+DATES = {
+    "typed": DAYS,
+    "plain": DAYS.dt.date,
+    "iso": DAYS.dt.strftime("%Y-%m-%dT%H:%M:%SZ"),
+    "german": DAYS.dt.strftime("%d.%m.%Y"),
+    "american": DAYS.dt.strftime("%m/%d/%Y"),
+    "spelled": DAYS.dt.strftime("%d %b %Y"),
+    "letzter_kauf": DAYS.dt.strftime("%Y%m%d").astype(int),
+    "last_date": DAYS.dt.strftime("%Y%m%d").astype(float),
+    "stamp": DAYS.dt.strftime("%Y%m%d%H%M%S").astype(int),
+    "created_at": SINCE_1970 * 86_400,
+    "millis": SINCE_1970 * 86_400_000,
+    "Kaufdatum": SINCE_1970 + 25_569,
+}
+
+
+def test_ids_are_left_out_and_carried_to_the_labels(form):
+    source = form(TABLE.assign(**IDS))
+    model = kmeans.fit(source, 2, effort=0)
+    assert model.columns == ("spend", "visits")
+    assert list(model.assign(source).columns) == ["row", *IDS, "cluster", "distance"]
+    assert list(model.assign(TABLE).columns) == ["row", "cluster", "distance"]
+    assert list(model.assign(read(source, keep="plz")).columns)[1:-2] == ["plz"]
+    assert_array_equal(rows_of(source, columns="ID#")[:, 0], DRAWN)
+
+
+def test_quantities_that_resemble_ids_or_dates_stay(form):
+    assert read(form(pd.DataFrame(QUANTITIES))).columns == tuple(QUANTITIES)
+
+
+def test_dates_are_left_out_and_are_days_if_named(form):
+    source = form(TABLE.assign(**DATES))
+    points = read(source)
+    assert points.columns == ("spend", "visits")
+    assert f"{', '.join(map(repr, DATES))} (dates)" in points.summary
+    assert_array_equal(rows_of(source, columns=list(DATES)).T, [SINCE_1970] * len(DATES))
+
+
+def test_a_model_reads_dates_in_any_other_form():
+    model = kmeans.fit(read(pd.DataFrame({"day": DATES["american"]}), columns="day"), 3)
+    labels = model.predict(SINCE_1970[:, None])
+    for name in "typed", "iso", "letzter_kauf", "american":
+        assert_array_equal(model.predict(pd.DataFrame({"day": DATES[name]})), labels)
+    assert model.predict({"day": int(DATES["letzter_kauf"][0])}) == labels[0]
+    with pytest.raises(ValueError, match=r"'soon' at row 0, column 'day', is not a date"):
+        model.predict({"day": "soon"})
+
+
+def test_dates_whose_order_is_open_are_refused():
+    with pytest.raises(ValueError, match="day or the month"):
+        read(pd.DataFrame({"day": ["01/02/2021", "03/04/2021"]}), columns="day")
+
+
+def test_booleans_are_zero_and_one(form):
+    flags = DRAWN % 2 == 1
+    words = {f"{no}/{yes}": np.where(flags, yes, no) for no, yes in [("No", "Yes"), ("f", "t")]}
+    rows = rows_of(form(TABLE.assign(flag=flags, **words)))
+    assert_array_equal(rows[:, 2:].T, [flags] * 3)
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["$1,250.50", "-$3.00", "$ 7", ""], [1250.5, -3, 7, np.nan]),
+        (["12.5%", "7 %", "-0.1%", "100%"], [0.125, 0.07, -0.001, 1]),
+        (["1.250,50 €", "3,25 €", "-7 €", "1 €"], [1250.5, 3.25, -7, 1]),
+        (["CHF 1'250.50", "CHF 3", "CHF 4", "CHF 5"], [1250.5, 3, 4, 5]),
+        (["1.5", "2.5", "1e3", "4"], [1.5, 2.5, 1000, 4]),
+    ],
+)
+def test_amounts_and_numerals_are_numbers(form, cells, values):
+    frame = pd.DataFrame({"a": [2, 9, 4, 4], "b": cells})
+    assert_array_equal(rows_of(form(frame))[:, 1], values)
+
+
+def test_mixed_currencies_are_refused(form):
+    with pytest.raises(ValueError, match=r"'b' .* mixes '\$', '€'"):
+        read(form(pd.DataFrame({"a": [2, 9, 4], "b": ["$1", "€2", "$3"]})))
+
+
+@pytest.mark.parametrize("label", ["Total", "Gesamtsumme", "Yhteensä", ""])
+@pytest.mark.parametrize("first", [IDS["customer_id"], IDS["ticket"]], ids=["numbers", "text"])
+def test_a_last_row_of_totals_is_left_out(label, first, monkeypatch):
+    monkeypatch.setattr("kmeans.reading.chunks.CHUNK_BYTES", 4000)
+    text = TABLE.set_axis(pd.Index(first, name="who")).to_csv()
+    Path("t.csv").write_text(f"{text}{label},{TABLE['spend'].sum():.2f},{TABLE['visits'].sum()}\n")
+    assert "row of totals" in read("t.csv").summary
+    assert_allclose(rows_of("t.csv"), TABLE)
+
+
+def test_a_row_that_is_only_called_total_stays():
+    Path("t.csv").write_text("firm,x\nShell,1\nEni,2\nTotal,7\n")
+    assert rows_of("t.csv").tolist() == [[1], [2], [7]]
+
+
+def test_a_frames_row_of_totals_is_refused():
+    frame = TABLE.astype(float)
+    frame.loc["All"] = frame.sum()
+    with pytest.raises(ValueError, match=r"index 'All'\) of the DataFrame holds the totals"):
+        read(frame)
+    assert len(rows_of(frame, columns=list(frame))) == N + 1
+
+
+def test_a_column_that_the_model_also_uses_is_not_suggested():
+    dummies = pd.get_dummies(pd.DataFrame({"region": ["East", "West"] * 5}))
+    model = kmeans.fit(dummies, 2)
+    with pytest.raises(ValueError, match=r"'region_East', which the model asks for\. It has"):
+        model.predict(dummies[["region_West"]])
