@@ -29,7 +29,8 @@ class Schema:
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Schema:
-        fields = {key: tuple(it) if isinstance(it, list) else it for key, it in stored.items()}
+        fields = dict(stored)
+        fields |= {key: tuple(value) for key, value in stored.items() if isinstance(value, list)}
         categories = stored.get("categories", {})
         fields["categories"] = {column: tuple(levels) for column, levels in categories.items()}
         return cls(**fields)

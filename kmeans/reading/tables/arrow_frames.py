@@ -17,10 +17,11 @@ from kmeans.reading import chunks
 from kmeans.reading.conversion import is_a
 from kmeans.reading.options import ReadOptions
 from kmeans.reading.points import Points, by_number, free_names, result_columns
+from kmeans.reading.tables.columns import SAMPLE_ROWS, Found, refuse_repeats
 from kmeans.reading.tables.frames import ObjectTable, cells_of
 from kmeans.reading.tables.matrix import Matrix
 from kmeans.reading.tables.numerals import Census
-from kmeans.reading.tables.selection import SAMPLE_ROWS, Found, Selection, refuse_repeats
+from kmeans.reading.tables.selection import Selection
 
 _SLAB_ROWS = 2**16  # so that a slab outweighs the calls for each of its columns
 _SLAB_BYTES = 2**24  # and that the slabs in hand are no second copy

@@ -25,10 +25,11 @@ from kmeans.engine.schedulers.recovery import compute
 from kmeans.reading import chunks
 from kmeans.reading.options import ReadOptions
 from kmeans.reading.points import Points, by_number
+from kmeans.reading.tables.columns import SAMPLE_ROWS, Found
 from kmeans.reading.tables.frames import FramePoints, FrameTable
 from kmeans.reading.tables.matrix import Matrix
 from kmeans.reading.tables.numerals import Census
-from kmeans.reading.tables.selection import SAMPLE_ROWS, Found, Selection
+from kmeans.reading.tables.selection import Selection
 
 
 class DaskFrameTable(FrameTable):

@@ -19,9 +19,10 @@ from kmeans.reading import chunks
 from kmeans.reading.files import InputFile
 from kmeans.reading.options import ReadOptions
 from kmeans.reading.points import Points
+from kmeans.reading.tables.columns import Found
 from kmeans.reading.tables.matrix import Matrix, is_text
 from kmeans.reading.tables.numerals import Notation
-from kmeans.reading.tables.selection import Found, Selection, Table
+from kmeans.reading.tables.selection import Selection, Table
 
 _MOST_CHUNKS_A_PART = 4
 
@@ -41,7 +42,7 @@ class FilePart(Protocol):
 
 
 @dataclass(frozen=True)
-class _Piece:
+class _RowsOfPart:
     """Some `rows` of a part that is too large once its categories have a feature for each level."""
 
     whole: FilePart
@@ -89,7 +90,7 @@ class FilePoints(Points):
                 bytes_of_a_row(selection.features.meta)
             )
             self._parts = [
-                _Piece(part, rows)
+                _RowsOfPart(part, rows)
                 for part in self._parts
                 for rows in chunks.slices(chunks.even_sizes(part.n_rows, most))
             ]

@@ -17,10 +17,11 @@ from kmeans.kernels.arrays import DeviceArray, is_bfloat16, to_host
 from kmeans.reading.conversion import as_array, is_array, is_sparse
 from kmeans.reading.options import ReadOptions
 from kmeans.reading.points import Points
+from kmeans.reading.tables.columns import SAMPLE_ROWS, Found
 from kmeans.reading.tables.kinds import Kind
 from kmeans.reading.tables.matrix import Matrix
 from kmeans.reading.tables.numerals import Census
-from kmeans.reading.tables.selection import SAMPLE_ROWS, Found, Selection, Table
+from kmeans.reading.tables.selection import Selection, Table
 from kmeans.reading.tables.totals import are_totals
 from kmeans.reading.tables.vectors.recognition import CELLS_JUDGED
 from kmeans.schema import Schema

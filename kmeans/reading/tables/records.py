@@ -13,8 +13,8 @@ from kmeans.kernels.arrays import DeviceArray
 from kmeans.reading.conversion import is_a, is_sparse
 from kmeans.reading.options import ReadOptions
 from kmeans.reading.points import Points
+from kmeans.reading.tables.columns import SAMPLE_ROWS, refuse_repeats
 from kmeans.reading.tables.frames import FramePoints, FrameTable
-from kmeans.reading.tables.selection import SAMPLE_ROWS, refuse_repeats
 from kmeans.schema import Schema
 
 _MOST_OTHER_COLUMNS = 10_000  # in a row; looking at a long column as one would take minutes

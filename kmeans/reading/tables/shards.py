@@ -16,9 +16,10 @@ from kmeans.engine.arrays import bytes_of_a_row, first_rows
 from kmeans.reading import chunks
 from kmeans.reading.files import InputFile
 from kmeans.reading.points import in_files
+from kmeans.reading.tables.columns import SAMPLE_ROWS, refuse_repeats
 from kmeans.reading.tables.file_tables import FileTable
 from kmeans.reading.tables.numerals import Census
-from kmeans.reading.tables.selection import SAMPLE_ROWS, Selection, refuse_repeats
+from kmeans.reading.tables.selection import Selection
 from kmeans.wording import mention
 
 logger = logging.getLogger("kmeans")

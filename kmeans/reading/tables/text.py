@@ -20,10 +20,11 @@ from kmeans.reading import chunks
 from kmeans.reading.files import InputFile
 from kmeans.reading.options import ReadOptions, listing
 from kmeans.reading.points import part_of
+from kmeans.reading.tables.columns import SAMPLE_ROWS, refuse_repeats
 from kmeans.reading.tables.file_tables import FileTable
 from kmeans.reading.tables.kinds import Kind
 from kmeans.reading.tables.numerals import MISSING, Census, Notation, Spelling, stray_cell
-from kmeans.reading.tables.selection import SAMPLE_ROWS, Selection, refuse_repeats
+from kmeans.reading.tables.selection import Selection
 from kmeans.reading.tables.text_parts import TextPart, cut
 from kmeans.reading.tables.totals import are_totals
 from kmeans.reading.tables.vectors.recognition import BITS

@@ -21,5 +21,5 @@ def are_totals(last: np.ndarray, above: np.ndarray, n_above: int, labels: list[s
         return n_above > 1 and bool((np.isclose(last, above, 1e-2, 0) & (last != 0)).any())
     # Fractions may have been rounded since they were added up.
     slack = np.where(above == np.round(above), 1e-9, 1e-4)
-    n_sums = np.count_nonzero((np.abs(last - above) <= slack * np.abs(above)) & (np.abs(last) > 1))
-    return n_above >= _FEWEST_ROWS and 2 * n_sums >= len(last) + (n_sums < 2)
+    n_sums = int(((np.abs(last - above) <= slack * np.abs(above)) & (np.abs(last) > 1)).sum())
+    return n_above >= _FEWEST_ROWS and (n_sums == len(last) > 0 or 2 * n_sums >= max(len(last), 4))
