@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import itertools
 import os
+import posixpath
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
 import fsspec
+import toolz
 from fsspec.core import OpenFile, has_magic, split_protocol
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.implementations.zip import ZipFileSystem
@@ -22,12 +23,13 @@ from fsspec.utils import infer_compression
 from kmeans.reading import chunks, lakes
 from kmeans.reading.failures import readable, require
 from kmeans.reading.options import listing
-from kmeans.wording import counted, mention, must_be, warn
+from kmeans.wording import mention, must_be
 
 SUFFIXES = {
     "npy": (".npy",),
     "zarr": (".zarr",),
     "parquet": (".parquet", ".parq", ".pq"),
+    "delta": (),
     "hdf5": (".h5", ".hdf5", ".hdf"),
     "csv": (".csv", ".tsv", ".tab", ".txt", ".dat", ".data"),
     "fvecs": (".fvecs",),
@@ -45,8 +47,6 @@ SUFFIXES = {
     "jpeg": (".jpg", ".jpeg"),
 }
 _FORMATS = {suffix: format for format, suffixes in SUFFIXES.items() for suffix in suffixes}
-# In a folder, these outrank the likes of a plot, a model or a workbook that lie beside them.
-_USUAL_SHARDS = ("npy", "zarr", "parquet", "hdf5", "csv", "fvecs", "bvecs")
 _NOTES = re.compile(r"(?i)(^|/)(readme|licen[cs]e)(\.\w+)?$")
 _ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
 _PROTOCOLS = {"s3": ("s3fs", "s3"), "http": ("aiohttp", "http"), "https": ("aiohttp", "http")}
@@ -62,6 +62,7 @@ class InputFile:
     path: str
     name: str  # for messages
     format: str | None
+    is_named: bool = field(default=False, kw_only=True)  # and not found in a folder or by a glob
 
     @property
     def compression(self) -> Any:
@@ -105,14 +106,10 @@ def find(
     if format is not None and format not in SUFFIXES:
         raise ValueError(must_be("format", f"one of {listing(SUFFIXES)}", format))
     options = storage_options or {}
-    files, named = [], []
-    for path in (os.fspath(given) for given in paths):
-        found = _expand(path, format, options)
-        is_named = found[0].name == shown(path)
-        named += found * is_named
-        files += found if is_named else _live(found, shown(path))
-    if len(named) > 1:
-        _warn_of_removed(named)
+    files = [file for path in paths for file in _expand(os.fspath(path), format, options)]
+    # A shell's glob names files one by one, so several are held to their table's log too.
+    if not (all(file.is_named for file in files) and (format or len(files) == 1)):
+        files = _in_tables(files)
     for file in files:
         if file.format is None:
             raise ValueError(
@@ -120,9 +117,10 @@ def find(
                 + mention("{format=...}: one of {}.", listing(SUFFIXES))
             )
         if file.format != files[0].format:
+            suffix = PurePosixPath(file.name).suffix or ".parquet"
             raise ValueError(
                 f"{files[0].name} and {file.name} are of different formats. "
-                f"Give a glob that matches one kind, such as '*{SUFFIXES[file.format][0]}'."
+                f"Give a glob that matches one kind, such as '*{suffix}'."
             )
     return files
 
@@ -139,30 +137,28 @@ def shown(url: str) -> str:
     return url.partition("?")[0] if re.search("https?://", url) else url
 
 
-def _removed(files: Sequence[InputFile]) -> set[str]:
-    # A web server may answer for any path, so its folders tell nothing.
-    shards = (file for file in files if file.format == "parquet" and "http" not in file.fs.protocol)
-    groups = itertools.groupby(shards, lambda file: file.fs)
-    return {path for fs, group in groups for path in lakes.removed(fs, [f.path for f in group])}
+def below(fs: fsspec.AbstractFileSystem, folder: str) -> list[str]:
+    """The files at any depth of `folder`, relative to it and in natural order."""
+    root = posixpath.join(folder, "")
+    found = fs.find(folder, withdirs=True, detail=True)
+    paths = [path for path in found if found[path]["type"] != "directory"]
+    # fsspec takes a folder that it fails to list for an empty one, so those are asked again.
+    parents = {posixpath.dirname(path.rstrip("/")) for path in found}
+    for empty in {path.rstrip("/") for path in {folder, *found} - set(paths)} - parents:
+        is_needed = not _is_hidden(f"{empty}/".removeprefix(root).replace(lakes.LOG, "log"))
+        if is_needed and any(path.rstrip("/") != empty for path in fs.ls(empty, detail=False)):
+            raise OSError(f"The listing of {empty} failed, or it is being written. Read it again.")
+    return sorted((path.removeprefix(root) for path in paths), key=natural_key)
 
 
-def _live(files: Sequence[InputFile], name: str) -> list[InputFile]:
-    removed = _removed(files)
-    if live := [file for file in files if file.path not in removed]:
-        return live
-    raise ValueError(f"{name} has no rows: its Delta Lake table's log lists none of its files.")
-
-
-def _warn_of_removed(files: Sequence[InputFile]) -> None:
-    """Files that are named one by one are read, as they may be an earlier version's."""
-    try:
-        if removed := _removed(files):
-            warn(
-                f"Reading {listing(sorted(removed), 3)}, which the Delta Lake table's log does not "
-                "list. For the live rows, give the table's folder."
-            )
-    except lakes.UnknownRowsError as error:
-        warn(str(error))
+def _in_tables(files: list[InputFile]) -> list[InputFile]:
+    """`files`, with the format "delta" for those that only a table's log can speak for."""
+    shards = toolz.groupby(lambda it: it.fs, (it for it in files if it.format in ("parquet", None)))
+    roots = {fs: lakes.delta_roots(fs, [it.path for it in shards[fs]]) for fs in shards}
+    return [
+        replace(file, format="delta") if file.path in roots.get(file.fs, ()) else file
+        for file in files
+    ]
 
 
 def _expand(given: str, format: str | None, options: Mapping[str, Any]) -> list[InputFile]:
@@ -173,11 +169,11 @@ def _expand(given: str, format: str | None, options: Mapping[str, Any]) -> list[
     fs.invalidate_cache()  # another program may have written since the last listing
     # To fsspec, every web page is a folder of its links.
     if protocol in ("http", "https") and "*" not in name and fs.isfile(path):
-        found = InputFile(fs, path, name, format or _format_of(name))
+        found = InputFile(fs, path, name, format or _format_of(name), is_named=True)
         if found.format != "zarr":
             return _unzipped(found)
     if given and (fs.exists(path) or _is_zarr(fs, path)):
-        return _within(fs, path, name, format)
+        return _within(fs, path, name, format, is_named=True)
     if not has_magic(name):
         raise ValueError(f"{name!r} does not exist, or cannot be reached. Check the path.")
     depth = re.split(r"[*?\[]", path)[0].rfind("/") + 1
@@ -196,12 +192,12 @@ def _expand(given: str, format: str | None, options: Mapping[str, Any]) -> list[
 
 
 def _within(
-    fs: fsspec.AbstractFileSystem, path: str, name: str, format: str | None
+    fs: fsspec.AbstractFileSystem, path: str, name: str, format: str | None, is_named: bool = False
 ) -> list[InputFile]:
     """`path` itself, or the data files below that folder."""
     format_of_path = format or _format_of(name)
     if format_of_path != "zarr" and fs.isfile(path):
-        return _unzipped(InputFile(fs, path, name, format_of_path))
+        return _unzipped(InputFile(fs, path, name, format_of_path, is_named=is_named))
     if format_of_path == "zarr" or _is_zarr(fs, path):
         return [InputFile(fs, path, name, "zarr")]
     return _in_folder(fs, path, name, format)
@@ -210,20 +206,26 @@ def _within(
 def _in_folder(
     fs: fsspec.AbstractFileSystem, path: str, name: str, format: str | None
 ) -> list[InputFile]:
-    root = path and path.rstrip("/") + "/"
-    below = sorted((found.removeprefix(root) for found in fs.find(path)), key=natural_key)
-    visible = [file for file in below if not _is_hidden(file)]
+    root, everything = posixpath.join(path, ""), below(fs, path)
+    visible = [file for file in everything if not _is_hidden(file)]
+    # Only its log tells a table's files, which may have no suffix.
+    logs = (f"/{file}".partition(f"/{lakes.LOG}/") for file in everything)
+    tables = dict.fromkeys(folder[1:] for folder, log, _ in logs if log and not _is_hidden(folder))
+    are_shards = {"parquet", None}.issuperset(map(_format_of, visible))
+    if "" in tables or (are_shards and lakes.delta_roots(fs, [root + lakes.LOG])):
+        return [InputFile(fs, path.rstrip("/"), name, "delta")]
+    visible = [file for file in visible if not file.startswith(tuple(f"{it}/" for it in tables))]
     visible = [file for file in visible if not _NOTES.search(file)] or visible
     known = [file for file in visible if _format_of(file) == format]
     chosen = (known or visible) if format else _foremost(visible, name)
-    if not chosen:
+    formats = {file: format or _format_of(file) for file in chosen} | dict.fromkeys(tables, "delta")
+    if not formats:
         raise ValueError(
             f"{name} has no file with a known suffix. Check the path, give a glob, or "
             + mention("name the files' format with {format}.")
         )
     files = (
-        InputFile(fs, root + file, f"{name.rstrip('/')}/{file}", format or _format_of(file))
-        for file in chosen
+        InputFile(fs, root + file, f"{name.rstrip('/')}/{file}", formats[file]) for file in formats
     )
     return [member for file in files for member in _unzipped(file)]
 
@@ -232,16 +234,16 @@ def _foremost(files: list[str], folder: str) -> list[str]:
     """A folder's `files` of known formats, without the by-products that may lie beside its data."""
     known = [file for file in files if _format_of(file) and not file.endswith(_ZARR_MARKERS)]
     data = [file for file in known if not file.endswith(".json")] or known
-    usual = [file for file in data if _format_of(file) in _USUAL_SHARDS] or data
+    data = [file for file in data if _format_of(file) not in ("png", "jpeg")] or data
     # Beside other formats, a .json file is their metadata. Beside JSON Lines it may be a shard.
-    maybe = known if "jsonl" in map(_format_of, usual) else data
+    maybe = [file for file in known if file.endswith(".json") and _format_of(data[0]) == "jsonl"]
     archives = [file for file in files if file.lower().endswith(".zip")]
-    if usual and (others := sorted({*maybe, *archives} - set(usual))):
-        warn(
-            f"Left out {listing(others, 3)} of {folder}, beside {counted(len(usual), 'file')} such "
-            + mention("as {!r}. Choose with a glob, or with {format}.", usual[0])
+    if data and (others := sorted({*maybe, *archives} - set(data))):
+        raise ValueError(
+            f"{folder} has {listing(others, 3)} beside {data[0]!r}, and they may hold rows too. "
+            + mention("Choose with a glob, or with {format}.")
         )
-    return usual
+    return data
 
 
 def _unzipped(file: InputFile) -> list[InputFile]:

@@ -1,6 +1,5 @@
 """Which files a folder, an archive or a lake's table stands for, and what its folders say."""
 
-import json
 import pickle
 import zipfile
 from pathlib import Path
@@ -11,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from fsspec.implementations.local import LocalFileSystem
 from numpy.testing import assert_array_equal
 
 from kmeans.reading import files, read, read_as, read_weighted
@@ -24,6 +24,18 @@ def save(path, rows=np.s_[:]):
     frame = FRAME[rows]
     (frame.to_csv if path.endswith(".csv") else frame.to_parquet)(path, index=False)
     return path
+
+
+def fail_to_list(monkeypatch, folder):
+    """The next listing of `folder` fails."""
+    ls, failures = LocalFileSystem.ls, [OSError("SlowDown")]
+
+    def flaky(fs, path, *args, **kwargs):
+        if path.rstrip("/").endswith(folder) and failures:
+            raise failures.pop()
+        return ls(fs, path, *args, **kwargs)
+
+    monkeypatch.setattr(LocalFileSystem, "ls", flaky)
 
 
 def zipped(name, **members):
@@ -72,13 +84,16 @@ def test_zstandard_in_parts_and_frames(small_chunks):
 
 def test_what_lies_beside_the_shards():
     save("data/a.parquet"), write("{}", "data/info.json"), write("", "data/plot.png")
-    with pytest.warns(UserWarning, match=r"Left out 'plot.png' of data, beside 1 file"):
-        assert_array_equal(rows_of("data"), POINTS)
+    assert_array_equal(rows_of("data"), POINTS)
+    FRAME.to_feather("data/b.feather")
+    with pytest.raises(ValueError, match=r"a.parquet and data/b.feather are of different formats"):
+        read("data")
+    assert_array_equal(rows_of("data", format="parquet"), POINTS)
     Path("lines").mkdir()
     FRAME.to_json("lines/a.jsonl", orient="records", lines=True)
     write("{}", "lines/b.json"), write("", "lines/c.zip"), write("Part 1", "lines/LICENSE.txt")
-    with pytest.warns(UserWarning, match=r"Left out 'b.json', 'c.zip' of lines, beside 1 file"):
-        assert len(rows_of("lines")) == 40
+    with pytest.raises(ValueError, match=r"lines has 'b.json', 'c.zip' beside 'a.jsonl'"):
+        read("lines")
 
 
 @pytest.mark.parametrize("suffix", ["parquet", "csv"])
@@ -112,67 +127,6 @@ def test_a_wrong_page_checksum():
         rows_of("a.parquet")
 
 
-def commit(version, *actions):
-    Path("lake/_delta_log").mkdir(parents=True, exist_ok=True)
-    write("\n".join(map(json.dumps, actions)), f"lake/_delta_log/{version:020}.json")
-
-
-@pytest.fixture
-def overwritten():
-    """A Delta Lake table whose live rows are POINTS."""
-    save("lake/p=1/old.parquet", np.s_[5:9]), save("lake/p=1/uncommitted.parquet", np.s_[:2])
-    save("lake/p=1/a b.parquet", np.s_[:30]), save("lake/p=2/b.parquet", np.s_[30:])
-    old, first, second = ({"path": f"p={p}.parquet"} for p in ("1/old", "1/a%20b", "2/b"))
-    commit(0, {"protocol": {"minReaderVersion": 1}}, {"add": old})
-    commit(1, {"add": first}, {"remove": old})
-    commit(2, {"add": second}, {"remove": second})
-
-
-def test_the_live_rows_of_a_delta_table(overwritten):
-    for source in "lake", ".", "lake/*/*.parquet", "**/*.parquet", ["lake/p=1", "lake/p=2/"]:
-        assert_array_equal(rows_of(source), POINTS)
-    with pytest.raises(ValueError, match="lists none of its files"):
-        read("lake/*/o*.parquet")
-    with pytest.warns(UserWarning, match=r"old.parquet', which the Delta Lake table's log"):
-        assert len(rows_of(["lake/p=1/old.parquet", "lake/p=2/b.parquet"])) == 14
-
-
-def test_a_delta_table_that_gained_a_column(overwritten):
-    FRAME[30:].assign(added=1.5).to_parquet("lake/p=2/b.parquet", index=False)
-    with pytest.raises(ValueError, match=r"a b.parquet has no column 'added', but .*exclude="):
-        read("lake")
-    assert_array_equal(rows_of("lake", exclude="added"), POINTS)
-
-
-def test_a_delta_log_that_starts_at_a_checkpoint(overwritten):
-    for version in 0, 1:
-        Path(f"lake/_delta_log/{version:020}.json").unlink()
-    with pytest.raises(ValueError, match="log has gaps"):
-        read("lake")
-    state = {
-        "add": [{"path": "p=1/a%20b.parquet"}, None],
-        "protocol": [None, {"minReaderVersion": 1}],
-        "metaData": [None, {"id": "t"}],
-    }
-    pq.write_table(pa.table(state), f"lake/_delta_log/{1:020}.checkpoint.parquet")
-    assert_array_equal(rows_of("lake"), POINTS)
-
-
-@pytest.mark.parametrize(
-    ("action", "reason"),
-    [
-        ({"add": {"path": "p=2/b.parquet", "deletionVector": {"cardinality": 1}}}, "deletion vec"),
-        ({"metaData": {"configuration": {"delta.columnMapping.mode": "name"}}}, "column mapping"),
-        ({"protocol": {"readerFeatures": ["catalogManaged"]}}, "catalogManaged"),
-        ({"add": {"path": "gone.parquet"}}, "gone.parquet, which is not there"),
-    ],
-)
-def test_delta_tables_that_need_their_library(overwritten, action, reason):
-    commit(3, action)
-    with pytest.raises(ValueError, match=f"lake is a Delta Lake table .*{reason}.*own library"):
-        read("lake")
-
-
 @pytest.mark.parametrize(
     ("marker", "kind"), [("metadata/v1.metadata.json", "Iceberg"), (".hoodie/1.commit", "Hudi")]
 )
@@ -180,11 +134,18 @@ def test_iceberg_and_hudi_are_refused(marker, kind):
     shards = [save("lake/data/a.parquet"), save("lake/data/b.parquet")]
     Path("lake", marker).parent.mkdir()
     write("{}", f"lake/{marker}")
-    for source in "lake", "lake/data", "lake/data/*.parquet":
+    for source in "lake", "lake/data", "lake/data/*.parquet", shards:
         with pytest.raises(ValueError, match=f"lake is an? {kind} table"):
             read(source)
-    with pytest.warns(UserWarning, match=kind):
-        assert len(rows_of(shards)) == 80
+    assert len(rows_of(shards, format="parquet")) == 80
+
+
+@pytest.mark.parametrize("folder", ["t", "t/b"])
+def test_a_listing_that_fails_loses_no_shard(folder, monkeypatch):
+    save("t/a/1.csv"), save("t/b/2.csv")
+    fail_to_list(monkeypatch, folder)
+    with pytest.raises(OSError, match=f"listing of .*{folder} failed"):
+        read("t")
 
 
 @pytest.mark.slow

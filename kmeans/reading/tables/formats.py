@@ -9,13 +9,14 @@ from kmeans.reading.files import InputFile
 from kmeans.reading.options import TEXT_OPTIONS, ReadOptions
 from kmeans.reading.points import Source
 
-NAMES = ("csv", "parquet", "arrow", "jsonl", "excel", "words", "libsvm")
+NAMES = ("csv", "parquet", "delta", "arrow", "jsonl", "excel", "words", "libsvm")
 
 
 def open_files(found: Sequence[InputFile], name: str, options: ReadOptions) -> Source:
     """Files of one format, as one source."""
     # These load Arrow and pandas, which arrays do without.
     from kmeans.reading.tables import dialects, excel, ipc, json_lines, keys, libsvm, parquet, words
+    from kmeans.reading.tables.delta import open_table as open_delta
     from kmeans.reading.tables.text import TextTable
 
     readers: dict[str | None, Callable[..., Any]] = {
@@ -34,4 +35,6 @@ def open_files(found: Sequence[InputFile], name: str, options: ReadOptions) -> S
         options.refuse(["variable"], name)
     if format not in ("csv", "excel"):
         options.refuse([it for it in TEXT_OPTIONS if (format, it) != ("words", "encoding")], name)
+    if format == "delta":  # its log has its keys
+        return open_delta(found, name)
     return keys.with_keys(readers[format](found, name, options), found)

@@ -22,14 +22,18 @@ def open_table(found: Sequence[InputFile], name: str, options: ReadOptions) -> S
     return ShardedTable(files.each(_shard, found), name, "row_group_size")
 
 
-def _shard(file: InputFile) -> Shard:
+def footer(file: InputFile) -> tuple[pa.Schema, list[int]]:
+    """The columns, and the rows in each group."""
     with _open(file) as reader:
-        schema, footer = reader.schema_arrow, reader.metadata
-    sizes = [footer.row_group(index).num_rows for index in range(footer.num_row_groups)]
-    return Shard(file, schema, sizes, lambda groups: partial(_batches, file, groups))
+        groups = map(reader.metadata.row_group, range(reader.num_row_groups))
+        return reader.schema_arrow, [group.num_rows for group in groups]
 
 
-def _batches(
+def _shard(file: InputFile) -> Shard:
+    return Shard(file, *footer(file), lambda groups: partial(batches, file, groups))
+
+
+def batches(
     file: InputFile, groups: range, columns: Sequence[str], n_rows: int
 ) -> Iterator[pa.RecordBatch]:
     with _open(file) as reader:
