@@ -41,6 +41,8 @@ SUFFIXES = {
     "excel": (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),
     "words": (".vec",),
     "libsvm": (".libsvm", ".svm", ".svmlight"),
+    "mtx": (".mtx", ".mm"),
+    "h5ad": (".h5ad",),
     "geotiff": (".tif", ".tiff"),
     "netcdf": (".nc", ".nc4", ".cdf"),
     "png": (".png",),
@@ -48,6 +50,7 @@ SUFFIXES = {
 }
 _FORMATS = {suffix: format for format, suffixes in SUFFIXES.items() for suffix in suffixes}
 _NOTES = re.compile(r"(?i)(^|/)(readme|licen[cs]e)(\.\w+)?$")
+_10X_LISTS = re.compile(r"(barcodes|features|genes)\.tsv(\.gz)?$")
 _ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
 _PROTOCOLS = {"s3": ("s3fs", "s3"), "http": ("aiohttp", "http"), "https": ("aiohttp", "http")}
 
@@ -233,6 +236,8 @@ def _in_folder(
 def _foremost(files: list[str], folder: str) -> list[str]:
     """A folder's `files` of known formats, without the by-products that may lie beside its data."""
     known = [file for file in files if _format_of(file) and not file.endswith(_ZARR_MARKERS)]
+    if "mtx" in map(_format_of, known):
+        known = [file for file in known if not _10X_LISTS.search(file)]
     data = [file for file in known if not file.endswith(".json")] or known
     data = [file for file in data if _format_of(file) not in ("png", "jpeg")] or data
     # Beside other formats, a .json file is their metadata. Beside JSON Lines it may be a shard.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from kmeans.reading.arrays import annotated
 from kmeans.reading.arrays.compressed import SparseArray, holds_sparse_rows
 from kmeans.reading.arrays.formats import open_handle
 from kmeans.reading.arrays.plain import Array
+from kmeans.reading.arrays.single_cell import distinct
 from kmeans.reading.conversion import is_a, is_sparse
 from kmeans.reading.failures import require
 from kmeans.reading.options import ReadOptions, listing
@@ -26,6 +28,9 @@ def open_object(given: Any, options: ReadOptions) -> tuple[Source, ReadOptions]:
     """The source, and the options that opening it has not used up."""
     if isinstance(given, Source):
         return given, options
+    if is_a(given, "anndata", "AnnData"):
+        names = options.feature_names or distinct(given.var_names)
+        return open_object(given.X, replace(options, feature_names=names))
     if holds_sparse_rows(given):
         return SparseArray(given), options
     if frame := open_frame(given, options.schema):

@@ -179,3 +179,15 @@ def test_the_missing_extra_is_named(overwritten, monkeypatch):
     monkeypatch.setitem(sys.modules, "deltalake", None)
     with pytest.raises(ImportError, match=r"needs deltalake.*\[delta\]"):
         read("lake")
+
+
+@pytest.mark.parametrize("mapping", ["none", "name"])
+def test_vectors_beside_columns_of_other_types(mapping):
+    others = {"when": pa.array(np.arange(40).astype("M8[us]")), "name": ["a", None] * 20}
+    others["place"] = [{"town": "b"}] * 40
+    table = pa.table({"vector": POINTS.tolist(), **others})
+    write_deltalake("lake", table, configuration={"delta.columnMapping.mode": mapping})
+    points = read("lake", keep=list(others))
+    assert_array_equal(points.array.compute(), POINTS)
+    kept = pa.table(table_for(points).compute()[list(others)])
+    assert kept.to_pydict() == table.select(list(others)).to_pydict()

@@ -201,7 +201,7 @@ def test_a_scene_that_is_split_into_a_dataset_keeps_its_markers(scales, decodes)
     expected = scenes.true_rows(VALUES) * scales
     assert_array_equal(floats(bands, feature_dim="variable"), expected)
     assert_array_equal(floats(bands, feature_dim="variable", columns=[3, 1]), expected[:, [2, 0]])
-    assert_array_equal(floats(bands, variable="2"), expected[:, 1].reshape(9, 11))
+    assert_array_equal(floats(bands, variable="2"), expected[:, 1:2])
     assert read(bands, feature_dim="variable").grid.rio.crs == scenes.CRS
 
 

@@ -83,7 +83,8 @@ def test_the_feature_dimension_is_never_guessed(raster):
     with pytest.raises(ValueError, match="none is 'bands'"):
         read(raster, feature_dim="bands")
     assert read(raster, feature_dim=1).schema.feature_dim == "band"
-    assert read(raster[0, 0]).array.shape == (9, 11)
+    assert read(raster[0, 0]).array.shape == (99, 1)
+    assert read(raster[0, :, 0]).array.shape == (3, 11)
 
 
 def test_a_schema_reads_another_scene_the_same_way(raster):

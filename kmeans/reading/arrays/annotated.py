@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from kmeans.reading.arrays.markers import Markers
-from kmeans.reading.arrays.netcdf import unwritten_value
+from kmeans.reading.arrays.netcdf import unwritten_value, valid_range
 from kmeans.reading.conversion import is_a, is_array
 from kmeans.reading.validation import real_array
 
@@ -20,9 +20,10 @@ def with_markers(given: Any) -> tuple[Any, Markers]:
     if (attributes := _attributes(given)) is None:
         return real_array("points", given, keeps_bfloat16=True), Markers()
     values = real_array("points", _stored_values(given))
-    is_netcdf = hasattr(given, "dimensions")
-    unwritten = unwritten_value(values.dtype) if is_netcdf else None
-    return values, Markers.of(attributes, values.dtype, unwritten)
+    if not hasattr(given, "dimensions"):  # as NetCDF's variables have
+        return values, Markers.of(attributes, values.dtype)
+    unwritten, valid = unwritten_value(values.dtype), valid_range(attributes, values.dtype)
+    return values, Markers.of(attributes, values.dtype, unwritten, valid)
 
 
 def dimensions(given: Any) -> tuple[str, ...] | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,7 @@ from kmeans.engine.arrays import check_task_graphs, fresh_name
 from kmeans.kernels.arrays import DeviceArray
 from kmeans.kernels.sparse.rows import SparseRows
 from kmeans.reading.conversion import is_a, is_sparse
+from kmeans.reading.failures import readable
 from kmeans.reading.options import ReadOptions
 from kmeans.reading.points import Points, Source
 from kmeans.reading.validation import check_shape
@@ -83,6 +85,17 @@ def sparse_rows(given: Any, name: str = "points") -> SparseRows:
     cells = matrix.tocoo()
     cells = _checked(scipy.sparse.coo_array, (cells.data, cells.coords), cells.shape, subject)
     return SparseRows.of_entries(cells.row, cells.col, cells.data, cells.shape)
+
+
+def csr_rows(name: str, parts: Mapping[str, Any], d: int, index: tuple[slice, ...]) -> Any:
+    """Some rows of a file. `parts` read slices of its `data`, `indices` and `indptr`."""
+    from scipy.sparse import csr_array
+
+    with readable(name, KeyError):
+        starts = parts["indptr"]((slice(index[0].start, index[0].stop + 1),))
+        span = (slice(int(starts[0]), int(starts[-1])),)
+        arrays = parts["data"](span), parts["indices"](span), starts - starts[0]
+        return sparse_rows(csr_array(arrays, (index[0].stop - index[0].start, d)))
 
 
 def _checked(kind: Any, parts: Any, shape: tuple[int, int], subject: Message) -> Any:

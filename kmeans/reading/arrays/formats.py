@@ -8,7 +8,18 @@ from functools import partial
 from typing import Any
 
 from kmeans.reading import files
-from kmeans.reading.arrays import binary, geotiff, hdf5, netcdf, npz, photos, zarr_stores
+from kmeans.reading.arrays import (
+    binary,
+    geotiff,
+    hdf5,
+    maps,
+    matrix_market,
+    netcdf,
+    npz,
+    photos,
+    single_cell,
+    zarr_stores,
+)
 from kmeans.reading.arrays.stored import Stacked, Stored
 from kmeans.reading.failures import require
 from kmeans.reading.options import TEXT_OPTIONS, ReadOptions
@@ -19,13 +30,15 @@ _ONE_ARRAY: dict[str | None, Callable[[files.InputFile], Stored]] = {
     "fvecs": binary.open_vecs,
     "bvecs": binary.open_vecs,
     "fbin": binary.open_bin,
+    "mtx": matrix_market.open_matrix_market,
     "geotiff": geotiff.open_geotiff,
     "png": photos.open_photo,
     "jpeg": photos.open_photo,
 }
 _NAMED_ARRAYS: dict[str | None, Callable[..., Stored]] = {
     "zarr": zarr_stores.open_zarr,
-    "hdf5": hdf5.open_hdf5,
+    "hdf5": single_cell.open_any_hdf5,
+    "h5ad": single_cell.open_any_hdf5,
     "netcdf": netcdf.open_netcdf,
     "npz": npz.open_npz,
 }
@@ -66,8 +79,11 @@ def _open_arrays(shards: Sequence[Stored], name: str, options: ReadOptions) -> S
                 f"{shard.name} has dtype {shard.dtype}, but must hold real numbers. "
                 "Save the numbers alone, or a table as Parquet."
             )
+    is_map = maps.is_one_band(first, options)
+    if is_map and others:
+        raise ValueError(f"{name} are maps. Read them one at a time, or merge them with xarray.")
     by_name = options.columns or options.exclude or (options.schema and options.schema.feature_dim)
-    has_dims = first.dims and (by_name or not first.is_plain)
+    has_dims = first.dims and (by_name or is_map or not first.is_plain)
     if (
         others
         or first.filled is not None

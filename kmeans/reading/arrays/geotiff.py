@@ -24,7 +24,10 @@ def open_geotiff(file: InputFile) -> Stored:
     with _opened(file) as scene:
         n_pages = len(scene.subdatasets)
         dtype = np.dtype(scene.dtypes[0].replace("complex_int16", "complex64"))
-        bands = zip(scene.nodatavals, scene.scales, scene.offsets, strict=True)
+        # By the tag NODATA_VALUES, GDAL masks whole pixels and ignores each band's own value.
+        has_border = _mask_kinds(scene) == {"per_dataset", "nodata"}
+        fills = [None] * scene.count if has_border else scene.nodatavals
+        bands = zip(fills, scene.scales, scene.offsets, strict=True)
         attrs = {
             "long_name": scene.descriptions,
             "georeference": _georeference(scene),
@@ -79,6 +82,10 @@ def _opened(file: InputFile) -> Iterator[Any]:
         rasterio.open(file.path, driver="GTiff", opener=opener) as scene,
     ):
         yield scene
+
+
+def _mask_kinds(scene: Any) -> set[str]:
+    return {flag.name for flag in scene.mask_flag_enums[0]}
 
 
 def _alphas(scene: Any) -> tuple[int, ...]:
@@ -142,10 +149,10 @@ def _window(file: InputFile, shape: tuple[int, int], masks: bool, index: Index) 
         if scene.shape != shape:
             raise ValueError("it has changed since it was opened")
         values = scene.read(scene.indexes[bands], window=window)
-        kinds = {flag.name for flag in scene.mask_flag_enums[0]}
-        if kinds == {"per_dataset"}:
+        kinds = _mask_kinds(scene)
+        if kinds - {"nodata"} == {"per_dataset"}:
             values = with_holes(values, scene.read_masks(1, window=window) == 0)
-        elif masks and kinds == {"nodata"}:
+        elif not kinds or (masks and kinds == {"nodata"}):  # a mask for each band
             values = with_holes(values, scene.read_masks(scene.indexes[bands], window=window) == 0)
         for place in _alphas(scene):
             values = with_holes(values, scene.read(place + 1, window=window) == 0)

@@ -15,7 +15,7 @@ from fsspec.implementations.local import LocalFileSystem
 
 from kmeans.reading.arrays.stored import Index, Stored
 from kmeans.reading.arrays.variables import VARIABLE, named_by, open_variable, with_coordinates
-from kmeans.reading.failures import readable, require
+from kmeans.reading.failures import readable
 from kmeans.reading.files import InputFile
 from kmeans.reading.options import ReadOptions
 
@@ -26,14 +26,12 @@ _NO_VALUES = b"This is a netCDF dimension but not a netCDF variable"
 
 
 def open_hdf5(file: InputFile, options: ReadOptions) -> Stored:
-    require("h5py", "hdf5", f"Reading {file.name}")
-
     def reader(dataset: Any) -> Callable[[Index], np.ndarray]:
         home = file if dataset.file.filename == root.filename else _local_file(dataset.file)
-        return partial(_read, home, False, dataset.name)
+        return partial(read_slice, home, False, dataset.name)
 
     wanted = (options.variable or (options.schema and options.schema.variable) or "").strip("/")
-    with _opened(file) as root:
+    with opened(file) as root:
         datasets, lost = _datasets(root, wanted)
         linked = {path for path, node in datasets.items() if node.file.filename != root.filename}
         arrays = {
@@ -105,16 +103,16 @@ class _OpenDataset:
                 f"The h5py dataset {self.path!r} is in no file that a worker could open. "
                 "Give the file's path or URL, or the values as dataset[...]."
             )
-        return _read(self.file, self.is_locked, self.path, index)
+        return read_slice(self.file, self.is_locked, self.path, index)
 
 
 @contextmanager
-def _opened(file: InputFile, is_locked: bool = False) -> Iterator[Any]:
+def opened(file: InputFile, is_locked: bool = False) -> Iterator[Any]:
     """The root group. Through a stream, HDF5 asks for no lock, but reaches no other file."""
     import h5py
 
-    opened = file.open() if is_locked else file.path_or_stream()
-    with readable(file.name), opened as path_or_stream, h5py.File(path_or_stream, "r") as root:
+    source = file.open() if is_locked else file.path_or_stream()
+    with readable(file.name), source as path_or_stream, h5py.File(path_or_stream, "r") as root:
         yield root
 
 
@@ -168,8 +166,9 @@ def _stored(dataset: Any, name: str, reader: Reader) -> Stored:
     if any(dims) and dataset.ndim > 2:
         dims = [dim or f"dim_{axis}" for axis, dim in enumerate(dims)]
     is_named = all(dims) and len(set(dims)) == len(dims) and not _is_bare(dataset)
-    # NetCDF fills unwritten integers with values that are also used as data, such as 255.
-    has_fill = dataset.dtype.kind in ("f" if "_NCProperties" in dataset.file.attrs else "iuf")
+    # NetCDF fills unwritten bytes with values that are also used as data, such as 255.
+    is_netcdf_byte = dataset.dtype.itemsize == 1 and "_NCProperties" in dataset.file.attrs
+    has_fill = dataset.dtype.kind in "iuf" and not is_netcdf_byte
     return Stored(
         name,
         dataset.shape,
@@ -202,8 +201,8 @@ def _attributes(dataset: Any) -> dict[str, Any]:
     return attrs
 
 
-def _read(file: InputFile, is_locked: bool, path: str, index: Index) -> np.ndarray:
-    with _opened(file, is_locked) as root:
+def read_slice(file: InputFile, is_locked: bool, path: str, index: Index) -> np.ndarray:
+    with opened(file, is_locked) as root:
         if other := _lost_source(root[path]):
             raise FileNotFoundError(f"its part {other} cannot be reached")
         return _values(root[path], index)

@@ -20,7 +20,7 @@ from kmeans.reading.options import ReadOptions
 from kmeans.schema import Schema
 
 _FILL_ATTRIBUTES = ("_FillValue", "nodata", "missing_value", "nodatavals")
-_NO_PACKING = {"scale_factor": 1, "add_offset": 0}
+NO_PACKING = {"scale_factor": 1, "add_offset": 0}
 
 
 @dataclass(frozen=True)
@@ -30,22 +30,31 @@ class Markers:
     fills: tuple[float, ...] = ()  # a cell that equals one is missing
     packing: Mapping[str, Any] = field(default_factory=dict)  # the attributes that xarray applies
     dtype: np.dtype | None = None  # as stored, which decides the type of the unpacked values
+    valid: tuple[float, float] | None = None  # a cell outside this range is missing
 
     @classmethod
-    def of(cls, attributes: Mapping[Any, Any], dtype: np.dtype, unwritten: Any = None) -> Markers:
-        """With no declared fill value, that of `unwritten` cells counts.
+    def of(
+        cls,
+        attributes: Mapping[Any, Any],
+        dtype: np.dtype,
+        unwritten: Any = None,
+        valid: tuple[float, float] | None = None,
+    ) -> Markers:
+        """The value of `unwritten` cells counts, unless a fill value takes its place.
 
         Zarr and HDF5 put zero in those unless told otherwise, so zero there declares nothing.
         """
         if dtype.kind not in "iuf":
             return cls()
         packing = {
-            name: _factor(name, attributes[name]) for name in _NO_PACKING if name in attributes
+            name: _factor(name, attributes[name]) for name in NO_PACKING if name in attributes
         }
-        if packing.items() <= _NO_PACKING.items():  # as rioxarray says of every GeoTIFF
+        if packing.items() <= NO_PACKING.items():  # as rioxarray says of every GeoTIFF
             packing = {}
         fills = [fill for name in _FILL_ATTRIBUTES for fill in _numbers(attributes.get(name))]
-        fills = [fill for fill in fills or _numbers(unwritten or None) if not np.isnan(fill)]
+        if not {"_FillValue", "nodata", "nodatavals", "_Unsigned"} & attributes.keys():
+            fills += _numbers(unwritten or None)
+        fills = [fill for fill in fills if not np.isnan(fill)]
         if (attributes.get("_Unsigned"), dtype.kind) in (("true", "i"), ("false", "u")):
             packing["_Unsigned"] = attributes["_Unsigned"]
         if dtype.kind == "f" or "_Unsigned" in packing:
@@ -54,13 +63,15 @@ class Markers:
         if dtype == np.float32:  # its limit is often declared in six digits, as -3.40282e+38
             limit = np.finfo(dtype).max
             fills += [np.copysign(limit, fill) for fill in fills if 3.4028e38 < abs(fill) < limit]
-        return cls(tuple(dict.fromkeys(fill.item() for fill in fills)), packing, dtype)
+        return cls(tuple(dict.fromkeys(fill.item() for fill in fills)), packing, dtype, valid)
 
     def true_values(self, stored: DeviceArray) -> DeviceArray:
         """A 2-D block in its true units, with its missing cells NaN or masked."""
         holes: Any = np.ma.getmask(stored)
         for fill in self.fills:
             holes = _equals(stored, fill) | holes
+        if self.valid:
+            holes = np.ma.filled((stored < self.valid[0]) | (stored > self.valid[1]), True) | holes
         if self.packing:
             require("xarray", "xarray", "An array with a scale or an offset")
             import xarray as xr
@@ -93,10 +104,12 @@ class RowDecoder:
             # Unpacked, a fill value would pass for a measurement.
             kept = ([fill for fill in each.fills if each.packing] for each in own)
             own = [
-                replace(each, fills=tuple(fill for fill in fills if fill != nodata))
+                replace(each, fills=tuple(fill for fill in fills if fill != nodata), valid=None)
                 for each, fills in zip(own, kept, strict=True)
             ]
-        elif nodata is not None and not any(each.fills or each.packing for each in own):
+        elif nodata is not None and not any(
+            each.fills or each.packing or each.valid for each in own
+        ):
             own = [Markers((nodata,))]
         if all(each == own[0] for each in own):
             own = own[:1]
@@ -115,9 +128,11 @@ class RowDecoder:
         said = ""
         if fills := dict.fromkeys(fill for each in self.markers for fill in each.fills):
             said += f" A value of {' or '.join(map(_spelled, fills))} is missing."
+        for low, high in dict.fromkeys(each.valid for each in self.markers if each.valid):
+            said += f" A stored value outside {_spelled(low)} to {_spelled(high)} is missing."
         if self.nodata is not None:
             said += f" A point whose features are all {self.nodata} is missing."
-        if any(each.packing.keys() & _NO_PACKING for each in self.markers):
+        if any(each.packing.keys() & NO_PACKING for each in self.markers):
             said += " The stored scale and offset are applied."
         return said
 
@@ -127,7 +142,9 @@ class RowDecoder:
     def __call__(self, rows: DeviceArray) -> DeviceArray:
         """The true `rows`, lazy if they are. The input is not changed."""
         is_packed = any(each.packing for each in self.markers)
-        if self.nodata is None and not (is_packed or any(each.fills for each in self.markers)):
+        if self.nodata is None and not (
+            is_packed or any(each.fills or each.valid for each in self.markers)
+        ):
             return rows
         rows = widened(rows)
         if is_cupy(meta_of(rows)) and rows.dtype.kind != "f":

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import posixpath
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from kmeans.reading.arrays.markers import NO_PACKING, Markers
 from kmeans.reading.arrays.stored import Index, Stored
 from kmeans.reading.arrays.variables import open_variable
 from kmeans.reading.failures import readable, require
@@ -22,6 +23,11 @@ _AS_STORED: dict[str, Any] = dict.fromkeys(
     ("mask_and_scale", "decode_times", "decode_timedelta", "decode_coords", "concat_characters"),
     False,
 )
+_DEFAULT_FILLS = {
+    **{"i2": 1 - 2**15, "i4": 1 - 2**31, "i8": 2 - 2**63},
+    **{"u2": 2**16 - 1, "u4": 2**32 - 1, "u8": 2**64 - 2},
+    **dict.fromkeys(("f4", "f8"), 9.969209968386869e36),
+}
 
 
 def open_netcdf(file: InputFile, options: ReadOptions) -> Stored:
@@ -44,6 +50,7 @@ def open_netcdf(file: InputFile, options: ReadOptions) -> Stored:
                 variable.dims,
                 variable.attrs,
                 unwritten_value(variable.dtype),
+                valid=valid_range(variable.attrs, variable.dtype),
             )
             for path, variable in variables.items()
         }
@@ -51,8 +58,32 @@ def open_netcdf(file: InputFile, options: ReadOptions) -> Stored:
 
 
 def unwritten_value(dtype: np.dtype) -> float | None:
-    """What NetCDF puts in unwritten floats. Those of integers, such as 255, are also data."""
-    return 9.969209968386869e36 if dtype.kind == "f" else None
+    """What NetCDF puts in unwritten cells. Those of bytes, such as 255, are also data."""
+    return _DEFAULT_FILLS.get(dtype.str[1:])
+
+
+def unwritten_in(array: Any) -> Any:
+    """The same in a DataArray from a NetCDF file. xarray does not mask it, but may unpack it."""
+    encoding = array.encoding
+    if "source" not in encoding or {"_FillValue", "_Unsigned", "rasterio_dtype"} & encoding.keys():
+        return None
+    stored = np.dtype(encoding.get("dtype", array.dtype))
+    if (fill := unwritten_value(stored)) is None:
+        return None
+    packing = {name: encoding[name] for name in NO_PACKING if name in encoding}
+    return Markers.of(packing, stored).true_values(np.full((1, 1), fill, stored)).item()
+
+
+def valid_range(attrs: Mapping[Any, Any], dtype: np.dtype) -> tuple[float, float] | None:
+    """The limits of stored values. Some writers give those of unpacked ones, in another type."""
+    limits: Any = attrs.get("valid_range")
+    if np.shape(limits) != (2,):
+        limits = attrs.get("valid_min"), attrs.get("valid_max")
+    kinds = dtype.kind if NO_PACKING.keys() & attrs.keys() else "iuf"
+    usable = [np.ndim(limit) == 0 and np.asarray(limit).dtype.kind in kinds for limit in limits]
+    if "_Unsigned" in attrs or not any(usable):
+        return None
+    return float(limits[0]) if usable[0] else -np.inf, float(limits[1]) if usable[1] else np.inf
 
 
 @contextmanager

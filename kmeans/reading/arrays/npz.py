@@ -15,7 +15,7 @@ import numpy as np
 from fsspec.implementations.zip import ZipFileSystem
 
 from kmeans.reading.arrays.binary import open_npy
-from kmeans.reading.arrays.compressed import sparse_rows
+from kmeans.reading.arrays.compressed import csr_rows, sparse_rows
 from kmeans.reading.arrays.stored import Index, Stored
 from kmeans.reading.arrays.variables import open_variable
 from kmeans.reading.failures import readable
@@ -73,19 +73,10 @@ def _open_sparse(file: InputFile, arrays: Mapping[str, Stored]) -> Stored:
             is_csr = archive["format"].item() in ("csr", b"csr") and len(shape) == 2
         read, grain = partial(_any_layout, file), tuple(max(size, 1) for size in shape)
         if is_csr:
-            read, grain = partial(_csr_rows, file.name, arrays, shape[1]), (1, shape[1])
+            parts = {name: array.read for name, array in arrays.items()}
+            read, grain = partial(csr_rows, file.name, parts, shape[1]), (1, shape[1])
     filled = math.prod(data.shape) / max(shape[0], 1)
     return Stored(file.name, shape, data.dtype, read, grain, filled=filled)
-
-
-def _csr_rows(name: str, arrays: Mapping[str, Stored], d: int, index: Index) -> Any:
-    from scipy.sparse import csr_array
-
-    with readable(name, KeyError):
-        starts = arrays["indptr"].read((slice(index[0].start, index[0].stop + 1),))
-        span = (slice(int(starts[0]), int(starts[-1])),)
-        parts = arrays["data"].read(span), arrays["indices"].read(span), starts - starts[0]
-        return sparse_rows(csr_array(parts, (len(starts) - 1, d)))
 
 
 def _any_layout(file: InputFile, index: Index) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import methodcaller
@@ -16,10 +16,11 @@ import xarray as xr
 
 from kmeans.kernels.arrays import DeviceArray
 from kmeans.reading import chunks
-from kmeans.reading.arrays import variables
-from kmeans.reading.arrays.markers import Markers, RowDecoder
-from kmeans.reading.arrays.stored import Stored, lazy_array
-from kmeans.reading.options import ReadOptions, listing, require_names
+from kmeans.reading.arrays import maps, variables
+from kmeans.reading.arrays.markers import NO_PACKING, Markers, RowDecoder
+from kmeans.reading.arrays.netcdf import unwritten_in
+from kmeans.reading.arrays.stored import Index, Stored, chosen_names, lazy_array
+from kmeans.reading.options import ReadOptions, listing
 from kmeans.reading.points import Points, Source, result_columns
 from kmeans.reading.validation import checked_rows
 from kmeans.schema import Schema
@@ -40,6 +41,7 @@ def open_labelled(given: Any, options: ReadOptions) -> tuple[Raster, ReadOptions
     """A Variable, a DataArray or a Dataset, and the options that opening it has not used up."""
     if not isinstance(given, xr.Dataset):
         array = given if isinstance(given, xr.DataArray) else xr.DataArray(given)
+        array = _without_border(array)
         return Raster(array, f"the {type(given).__name__}", *_markers(array)), options
     arrays = {str(key): _member(given, key) for key in given.data_vars}
     given = given.drop_vars(given.data_vars).assign(arrays)
@@ -82,7 +84,16 @@ class Raster(Source):
     stored: Stored | None = None
 
     def points(self, options: ReadOptions) -> Points:
-        return RasterPoints(self, options)
+        is_map = maps.is_one_band(self.labelled, options)
+        return RasterPoints(self._with_band() if is_map else self, options)
+
+    def _with_band(self) -> Raster:
+        """A map as a raster of one band."""
+        if stored := self.stored:
+            read, shape = partial(_one_band, stored.read), (1, *stored.shape)
+            stored = replace(stored, shape=shape, read=read, chunk_shape=(1, *stored.grain))
+        labelled = self.labelled.expand_dims("band")
+        return replace(self, labelled=labelled, band_dim="band", stored=stored)
 
     def feature_axis(self, options: ReadOptions) -> int:
         dims = [str(dim) for dim in self.labelled.dims]
@@ -136,17 +147,8 @@ class Raster(Source):
                 + mention("{columns} and {exclude} cannot choose among them. ")
                 + "Give it one, or slice the raster."
             )
-        if bands and options.schema and options.schema.columns:
-            require_names(options.schema.columns, bands, self.name, "the model", dim)
-            return options.schema.columns
-        excluded, alphas = options.exclude or (), self.stored.alphas if self.stored else ()
-        require_names(options.columns or (), bands, self.name, "columns", dim)
-        require_names(excluded, bands, self.name, "exclude", dim)
-        offered = [band for place, band in enumerate(bands) if place not in alphas]
-        chosen = tuple(band for band in options.columns or offered if band not in excluded)
-        if bands and not chosen:
-            raise ValueError(mention("{exclude} leaves no {} of {}. Keep one.", dim, self.name))
-        return chosen
+        alphas = self.stored.alphas if self.stored else ()
+        return chosen_names(bands, options, self.name, dim, alphas)
 
     def rows(self, axis: int, decoder: RowDecoder) -> tuple[DeviceArray, Chunks]:
         """The stored `(n, d)` rows and, if they are lazy, the chunks of the other dimensions."""
@@ -238,6 +240,28 @@ class RasterPoints(Points):
         return labelled
 
 
+def _one_band(read: Callable[[Index], np.ndarray], index: Index) -> np.ndarray:
+    return read(index[1:])[None]
+
+
+def _without_border(array: xr.DataArray) -> xr.DataArray:
+    """GDAL masks a pixel whose bands all equal the tag NODATA_VALUES, but rioxarray does not."""
+    if (tag := array.attrs.get("NODATA_VALUES")) is None:
+        return array
+    border = np.array(str(tag).split(), float)
+    is_unpacked = any(array.encoding.get(key, idle) != idle for key, idle in NO_PACKING.items())
+    if is_unpacked or array.sizes.get("band", 1) != len(border):
+        raise ValueError(
+            "The array's NODATA_VALUES are for all the stored bands of its file. Give the "
+            "file's path, or mask those pixels and remove the attribute."
+        )
+    if array.dtype.kind == "f":
+        border = border.astype(array.dtype)
+    numbers = np.ravel(array.coords.get("band", np.arange(len(border))))
+    by_band = xr.Variable("band", border[numbers.argsort().argsort()])
+    return array.copy(data=array.where((array.variable != by_band).any("band")).data)
+
+
 def _member(dataset: xr.Dataset, key: Any) -> xr.DataArray:
     """One of its arrays. `to_dataset("band")` moves all their attributes to the Dataset."""
     array = dataset[key]
@@ -255,7 +279,10 @@ def _member(dataset: xr.Dataset, key: Any) -> xr.DataArray:
 def _markers(array: xr.DataArray) -> tuple[tuple[Markers, ...], str | None]:
     """Those in its attributes, and "band" if rioxarray found a scale or an offset for each."""
     packings = _band_packings(array)
-    markers = tuple(Markers.of(array.attrs | each, array.dtype) for each in packings or [{}])
+    unwritten = unwritten_in(array)
+    markers = tuple(
+        Markers.of(array.attrs | each, array.dtype, unwritten) for each in packings or [{}]
+    )
     return markers, "band" if packings and "band" in array.dims else None
 
 

@@ -11,14 +11,16 @@ from typing import Any, cast
 import dask.array as da
 import numpy as np
 
-from kmeans.engine.arrays import bytes_of_a_row
+from kmeans.engine.arrays import bytes_of_a_row, first_rows
 from kmeans.kernels.sparse.rows import SparseRows
 from kmeans.reading import chunks
+from kmeans.reading.arrays.compressed import sparse_rows
 from kmeans.reading.arrays.markers import Markers, RowDecoder
-from kmeans.reading.options import ReadOptions
+from kmeans.reading.options import ReadOptions, require_names
 from kmeans.reading.points import Points, Source, in_files
 from kmeans.reading.validation import check_shape
 from kmeans.schema import Schema
+from kmeans.wording import mention
 
 Index = tuple[slice, ...]
 
@@ -45,6 +47,9 @@ class Stored:
     is_plain: bool = False  # it is rows and columns unless its dimensions are asked for
     format: str | None = None
     filled: float | None = None  # the values in a mean row, if `read` gives `SparseRows`
+    columns: tuple[str, ...] = ()  # if a matrix names them
+    row_names: Mapping[str, Sequence[str]] = field(default_factory=dict)  # which labels carry
+    valid: tuple[float, float] | None = None  # the range of stored values that are not missing
 
     @property
     def grain(self) -> tuple[int, ...]:
@@ -53,7 +58,9 @@ class Stored:
 
     @property
     def markers(self) -> tuple[Markers, ...]:
-        return self.band_markers or (Markers.of(self.attrs, self.dtype, self.unwritten),)
+        return self.band_markers or (
+            Markers.of(self.attrs, self.dtype, self.unwritten, self.valid),
+        )
 
     def whole(self) -> np.ndarray:
         return self.read(tuple(slice(0, size) for size in self.shape))
@@ -90,12 +97,16 @@ class Stacked(Source):
 
     def points(self, options: ReadOptions) -> Points:
         is_sparse = self._shards[0].filled is not None
-        options.allow_only([] if is_sparse else ["nodata"], self.name)
+        first = self._shards[0]
+        by_name = ["columns", "exclude"] if first.columns else []
+        options.allow_only(by_name if is_sparse else [*by_name, "nodata"], self.name)
+        chosen = chosen_names(first.columns, options, first.name, "column")
         if is_sparse:
             options = options.without("schema")  # a model's no-data value is not for these
         decoders = {shard: RowDecoder.of(options, shard.markers) for shard in self._shards}
         dtype = np.result_type(*{each.dtype(shard.dtype).type for shard, each in decoders.items()})
-        first, d = self._shards[0], self._shards[0].shape[1]
+        d = len(chosen) or first.shape[1]
+        reads = {shard: _reader_of(chosen, shard) for shard in self._shards}
         meta: Any = np.empty((0, d), dtype)
         if is_sparse:
             sizes, fills = zip(
@@ -110,16 +121,76 @@ class Stacked(Source):
             if rows.stop
         ]
         readers = (
-            partial(_read, partial(_decoded, shard.read, decoders[shard]), (at, slice(0, d)), dtype)
+            partial(
+                _read, partial(_decoded, reads[shard], decoders[shard]), (at, slice(0, d)), dtype
+            )
             for shard, at in parts
         )
         layout = ([rows.stop - rows.start for _, rows in parts], [d])
         rows = chunks.from_calls("read", readers, layout, meta)
         check_shape(rows.shape, is_sparse)
-        schema = decoders[first].recorded_in(Schema(d, variable=first.variable))
+        schema = decoders[first].recorded_in(Schema(d, chosen or None, variable=first.variable))
         within = "" if first.variable is None else f"{first.variable!r} in "
-        summary = f"Using all {d:,} columns of {within}{self.name}.{decoders[first].summary}"
-        return Points(self, options, rows, schema, summary)
+        used = f"all {d:,}" if d == first.shape[1] else f"{d:,} of the {first.shape[1]:,}"
+        summary = f"Using {used} columns of {within}{self.name}.{decoders[first].summary}"
+        points = NamedRowPoints(self, options, rows, schema, summary)
+        if all(shard.row_names.keys() == first.row_names.keys() for shard in self._shards):
+            points.name_rows(
+                [{key: names[at] for key, names in shard.row_names.items()} for shard, at in parts]
+            )
+        return points
+
+
+class NamedRowPoints(Points):
+    """Points whose labels carry the names of their rows, if there are any."""
+
+    _names: Sequence[Mapping[str, Sequence[str]]] = ()
+
+    def name_rows(self, names: Sequence[Mapping[str, Sequence[str]]]) -> None:
+        """Take the columns of names of each chunk."""
+        if names[0]:
+            self._names, self._kept = names, _frame(names[0], 0)[:0]
+
+    def kept_readers(self) -> Sequence[Callable[[], Any] | None]:
+        parts = zip(self._names, first_rows(self._sizes), strict=False)
+        return [partial(_frame, *part) for part in parts] or super().kept_readers()
+
+
+def _frame(columns: Mapping[str, Sequence[str]], first_row: int) -> Any:
+    import pandas as pd
+
+    frame = pd.DataFrame(columns, dtype="string[pyarrow]")
+    return frame.set_axis(frame.index + first_row)
+
+
+def chosen_names(
+    names: Sequence[str], options: ReadOptions, source: str, noun: str, aside: Sequence[int] = ()
+) -> tuple[str, ...]:
+    """The features among `names`. Those at the places `aside` count only if they are asked for."""
+    if names and options.schema and options.schema.columns:
+        require_names(options.schema.columns, names, source, "the model", noun)
+        return options.schema.columns
+    require_names(options.columns or (), names, source, "columns", noun)
+    require_names(options.exclude or (), names, source, "exclude", noun)
+    offered = [name for place, name in enumerate(names) if place not in aside]
+    excluded = set(options.exclude or ())
+    chosen = tuple(name for name in options.columns or offered if name not in excluded)
+    if names and not chosen:
+        raise ValueError(mention("{exclude} leaves no {} of {}. Keep one.", noun, source))
+    return chosen
+
+
+def _reader_of(chosen: tuple[str, ...], shard: Stored) -> Callable[[Index], np.ndarray]:
+    if not chosen or chosen == shard.columns:
+        return shard.read
+    require_names(chosen, shard.columns, shard.name, "the first file")
+    place = {name: place for place, name in enumerate(shard.columns)}
+    return partial(_some_columns, shard.read, len(place), np.array([place[it] for it in chosen]))
+
+
+def _some_columns(read: Callable[[Index], Any], d: int, places: np.ndarray, index: Index) -> Any:
+    rows = read((index[0], slice(0, d)))
+    return sparse_rows(rows.tocsr()[:, places]) if isinstance(rows, SparseRows) else rows[:, places]
 
 
 def _chunk_sizes(shard: Stored, most: int) -> tuple[int, ...]:

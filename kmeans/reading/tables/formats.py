@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
+from kmeans.reading.arrays import formats as array_formats
+from kmeans.reading.arrays import matrix_market
 from kmeans.reading.files import InputFile
 from kmeans.reading.options import TEXT_OPTIONS, ReadOptions
 from kmeans.reading.points import Source
@@ -30,6 +33,9 @@ def open_files(found: Sequence[InputFile], name: str, options: ReadOptions) -> S
     }
     format = found[0].format
     if format == "csv":
+        if matrix_market.has_banner(found[0]):  # or its triplets would pass for a table
+            found = [replace(file, format="mtx") for file in found]
+            return array_formats.open_files(found, name, options)
         format = dialects.format_of(found[0], options)
     if format != "excel":
         options.refuse(["variable"], name)
