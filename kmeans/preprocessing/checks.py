@@ -36,10 +36,14 @@ INIT_METHODS = ("auto", "k-means||", "k-means++", "random")
 _CENTROID_COPIES = 4  # besides the float64 means
 
 
-def weights(given: Any) -> DeviceArray | da.Array | None:
+def weights(given: Any, points: Points | None = None) -> DeviceArray | da.Array | None:
     """`given` as a 1-D array. Its values are checked where they lie, by the first pass."""
     if given is None:
         return None
+    if is_a(given, "xarray", "DataArray") and (grid := getattr(points, "grid", None)) is not None:
+        from kmeans.preprocessing.pixel_weights import by_coordinate
+
+        given = by_coordinate(given, grid)
     if hasattr(given, "to_dask_array"):  # a Dask Series
         given = given.to_dask_array()
     array = real_array("sample_weight", given)

@@ -38,12 +38,13 @@ class Given:
         self.keywords["standardize"] = self.standardize = checks.preparation(**self.keywords)
 
         column = sample_weight if isinstance(sample_weight, str) else None
-        self.weights = checks.weights(sample_weight) if column is None else None
         if inherited:
             self.points = inherited.read(source, sample_weight=column)
         else:
             self.points = read(source) if column is None else read_weighted(source, column)
-        if column is not None:
+        if column is None:
+            self.weights = checks.weights(sample_weight, self.points)
+        else:
             self.weights = self.points.weights
         checks.same_index(sample_weight, getattr(self.points.source, "frame", None))
         self.rows = self.points.data
