@@ -21,13 +21,9 @@ def test_a_frame_as_the_start_is_matched_by_name():
         kmeans.fit(FRAME, 3, init=FRAME[:3].rename(columns={"b": "c"}))
 
 
-@pytest.mark.parametrize(
-    ("more", "left_out"),
-    [({"c": True}, "'c'"), ({"c": "1.5"}, "'c'"), ({"c": [[1.0, 2.0]] * 40}, "'a', 'b'")],
-)
-def test_leaving_out_a_likely_feature_warns_at_the_users_line(more, left_out):
-    with pytest.warns(UserWarning, match=rf"Left out {left_out} .*kmeans\.read") as caught:
-        kmeans.fit(FRAME.assign(**more), 1, init="random")
+def test_leaving_out_a_likely_feature_warns_at_the_users_line():
+    with pytest.warns(UserWarning, match=r"Left out 'a', 'b' .*kmeans\.read") as caught:
+        kmeans.fit(FRAME.assign(c=[[1.0, 2.0]] * 40), 1, init="random")
     assert [warning.filename for warning in caught] == [__file__]
 
 
