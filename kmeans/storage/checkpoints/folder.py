@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import toolz
@@ -26,6 +26,7 @@ _SUMMARIES = {
     "points": "the points' values differ",
     "sample_weight": "the weights differ",
     "start": "the init array differs",
+    "sample": "the sample was not drawn by weight",
 }
 _SHAPE = {
     "rows": "the number of rows",
@@ -49,15 +50,12 @@ class Folder:
 
     def newest_identity(self) -> Identity:
         """That of the fit that is stored here, if any, for what a call leaves open."""
-        stored = self._newest_whole(self.names())
+        stored = next(self._whole(self.names()), None)
         return stored.identity if stored else {}
 
     def check(self, settings: Identity) -> None:
         """Refuse early if no fit stored here has these `settings`, a part of an identity."""
-        names, differences = self.names(), []
-        for fit in dict.fromkeys(name.digest for name in names):
-            if stored := self._newest_whole([name for name in names if name.digest == fit]):
-                differences.append(_differences(stored.identity, settings))
+        differences = [_differences(stored, settings) for stored in self._identities()]
         if differences and all(differences) and not self.is_silent:
             fewest = min(differences, key=len)
             raise ValueError(
@@ -69,16 +67,21 @@ class Folder:
 
     def resume(self, identity: Identity, max_iter: int) -> Checkpoint | None:
         """The newest whole checkpoint of this fit, up to epoch `max_iter`."""
-        own = [name for name in self.names() if name.digest == digest(identity)]
+        names, last = self.names(), max_iter
+        own = [name for name in names if name.digest == digest(identity)]
         if not own:
             self.check(identity)
-        usable = [name for name in own if not name.is_epoch or name.number <= max_iter]
+            # Capped fits that differ only in `max_iter` agree, until the last epoch of either.
+            alike = {digest(it) for it in self._identities() if not _differences(it, identity)}
+            own, last = [name for name in names if name.digest in alike], max_iter - 1
+        usable = [name for name in own if not name.is_epoch or name.number <= last]
         if own and not usable:
             raise ValueError(
                 f"The fit in {self.shown} has reached epoch {own[0].number}, past "
                 + mention("{max_iter=}. Raise it, or pass {resume=False} to start over.", max_iter)
             )
-        return self._newest_whole(usable, warns=True)
+        whole = self._whole(usable, warns=True)
+        return next((it for it in whole if it.identity == identity or not it.is_held_back), None)
 
     def write(self, checkpoint: Checkpoint, obsolete: Sequence[Name] = ()) -> None:
         """Commit `checkpoint`; only then remove the `obsolete` files and this fit's oldest."""
@@ -95,18 +98,23 @@ class Folder:
     def _list(self) -> list[Name]:
         return sorted(filter(None, map(Name.parse, self._store().files())), reverse=True)
 
-    def _newest_whole(self, names: Sequence[Name], warns: bool = False) -> Checkpoint | None:
+    def _identities(self) -> Iterator[Identity]:
+        """Those of the fits that are stored here."""
+        for names in toolz.groupby(lambda name: name.digest, self.names()).values():
+            if stored := next(self._whole(names), None):
+                yield stored.identity
+
+    def _whole(self, names: Sequence[Name], warns: bool = False) -> Iterator[Checkpoint]:
         for file in map(str, names):
             try:
                 size = self._ask(partial(self._store().size, file)) or 0
                 if (content := self._ask(partial(self._store().read, file), size)) is not None:
-                    return Checkpoint.decode(content, f"The checkpoint {self.shown}/{file}")
+                    yield Checkpoint.decode(content, f"The checkpoint {self.shown}/{file}")
             except FileNotFoundError:
                 continue  # a running fit has pruned it
             except npz.DamagedError as error:
                 if warns:
                     warn(f"{error} Going back to the one before it, or to the start.")
-        return None
 
     def _ask(self, question: Callable[[], Outcome], n_bytes: int = 0) -> Outcome | None:
         """The store's answer. After one that is overdue, None, and it is asked nothing more."""
@@ -136,9 +144,10 @@ class Folder:
 
 
 def _differences(stored: Identity, wanted: Identity) -> list[str]:
+    wanted = {"max_cluster_size": None, **wanted}  # which is left out at its default
     keys = [key for key, value in wanted.items() if stored.get(key) != value]
-    if "n_init" in keys and None in (stored["max_iter"], wanted["max_iter"]):
-        keys.remove("max_iter")  # it is only recorded with restarts
+    if "max_iter" in keys and 1 in (stored["n_init"], wanted["n_init"]):
+        keys.remove("max_iter")  # one run can be taken further
     return [
         _SUMMARIES.get(key)
         or Message(

@@ -67,6 +67,14 @@ class Checkpoint:
         return Name(self.progress.restart, isinstance(state, State), number, digest(self.identity))
 
     @property
+    def is_held_back(self) -> bool:
+        """Whether a cap kept the centroids in place only because `max_iter` made this the end."""
+        state = self.progress.state
+        if not isinstance(state, State) or state.converged:
+            return False
+        return len(state.history) == self.identity["max_iter"] and state.history[-1].shift == 0
+
+    @property
     def n_bytes(self) -> int:
         """Roughly the file's size: a state holds its centroids, and the previous ones or axes."""
         state = self.progress.state
