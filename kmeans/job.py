@@ -33,7 +33,7 @@ from kmeans.monitoring.profile import Profile
 from kmeans.preprocessing import checks
 from kmeans.preprocessing.inputs import Given
 from kmeans.preprocessing.preparing import Prepared, naming_defects
-from kmeans.preprocessing.subsampling import Subsample, score_all
+from kmeans.preprocessing.subsampling import HeavyRows, Subsample, score_all
 from kmeans.storage.checkpoints.checkpointing import Checkpointing
 from kmeans.storage.checkpoints.format import Name
 from kmeans.wording import counted, warn
@@ -89,8 +89,12 @@ class Job:
         max_samples: float | None = None,
         fingerprinted: bool = False,
         least_rows: int | None = None,
+        by_weight: bool = False,
     ) -> Iterator[PointSet]:
-        """Place the points, or `max_samples` of them, for fits of up to `settings.k` clusters."""
+        """Place the points, or `max_samples` of them, for fits of up to `settings.k` clusters.
+
+        With `by_weight`, such a sample seeks out the heavy rows.
+        """
         self._given = given
         self._settings = settings
         k, source = least_rows or settings.k, getattr(given.points.source, "name", None)
@@ -112,7 +116,7 @@ class Job:
             self._prepared = Prepared.of(given, runner, k, marks_rows=may_sample)
             self._sample = stack.enter_context(ExitStack())
             if may_sample:
-                runner = self._sampled(max_samples)
+                runner = self._sampled(max_samples, by_weight)
             with self._naming_defects():
                 on_sphere = given.preparation.metric == "cosine"
                 self._points = PointSet.of(runner, on_sphere, fingerprinted)
@@ -122,7 +126,7 @@ class Job:
     def adapted(self, settings: Settings) -> Settings:
         """`settings` for the placed rows: `init` in their space, and their share of the cap."""
         if settings.cap and self._points.n < self._prepared.n_rows:
-            share = settings.cap * self._points.n / self._prepared.n_rows
+            share = settings.cap * self._even.size / self._even.n
             # Leave room for chance, but stay well above the mean size.
             cap = max(share - 3 * math.sqrt(share), (share + self._points.n / settings.k) / 2)
             settings = replace(settings, cap=max(1, int(cap)))
@@ -213,15 +217,22 @@ class Job:
         k, persist = self._settings.k, self._persist if may_hold else False
         return PassRunner(sources, self._scheduler, self._device, k, persist, self._record)
 
-    def _sampled(self, max_samples: float | None) -> PassRunner:
+    def _sampled(self, max_samples: float | None, by_weight: bool) -> PassRunner:
         """The runner of the rows that are fitted."""
         n, kept = self._prepared.n_rows, self._prepared.kept
         size = checks.sample_count(max_samples, n, self._settings.k) or n
         if size == n:
             self.all_rows.require(persist=self._persist)
             return self.all_rows
-        subsample = Subsample(n, size, self._settings.seed)
-        sources = [subsample.of(source, kept) for source in self.all_rows.sources]
+        (rows, *weights), seed = self.all_rows.sources, self._settings.seed
+        heavy = HeavyRows()
+        if by_weight:
+            of_kept = Subsample(n, n, seed).of(weights[0], kept) if kept else weights[0]
+            with self._runner([of_kept], may_hold=False) as runner:
+                heavy = HeavyRows.of(runner, size, seed)
+        subsample = Subsample(n, size, seed, heavy)
+        self._even = subsample.even
+        sources = [subsample.of(rows, kept), *(subsample.weights(each, kept) for each in weights)]
         runner = self._sample.enter_context(self._runner(sources, may_hold=True))
         runner.convert(self.all_rows.options.conversion)
         return runner
