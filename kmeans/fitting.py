@@ -111,7 +111,8 @@ def fit(
         Scales the work of ``init="auto"``, and of the epochs under ``tol="auto"``: from 0 for the
         quickest useful answer, to 10 or so for the lowest error.
     max_samples : int or float, optional
-        Fit on this many rows, or this share of them. `counts` and `inertia` still cover all.
+        Fit on this many rows, or this share of them. Heavy rows are drawn by their weight.
+        `counts` and `inertia` still cover all.
     max_cluster_size : int, optional
         Move centroids until no cluster has more rows than this, or warn of the size reached.
         Labels are still the nearest centroid.
@@ -146,6 +147,7 @@ def fit_and_keep(
         settings = replace(settings, n_init=1)
 
     checkpointing = None
+    by_weight = call.max_samples is not None and given.weights is not None
     if call.checkpoint is not None:
         folder = Folder(call.checkpoint)
         stored = folder.newest_identity() if call.resume else {}
@@ -154,9 +156,19 @@ def fit_and_keep(
         if settings.tol == "auto" and stored.get("tol") == USUAL_TOL:  # the fit goes on as it began
             settings = replace(settings, tol=USUAL_TOL)
         others = {**given.keywords, "max_samples": np.asarray(call.max_samples).item()}
+        if stored.get("max_samples") and stored["sample_weight"] and "sample" not in stored:
+            by_weight = False  # a fit that began on an even sample goes on with it
+        if by_weight:
+            others["sample"] = "by weight"
         checkpointing = Checkpointing(folder, bool(call.resume), settings, **others)
 
-    with job.started(given, settings, call.max_samples, fingerprinted=checkpointing is not None):
+    with job.started(
+        given,
+        settings,
+        call.max_samples,
+        fingerprinted=checkpointing is not None,
+        by_weight=by_weight,
+    ):
         state = job.run(job.adapted(settings), call.callback, checkpointing)
         model = Model._of(job.fitted(state))
     if settings.cap and (largest := int(model.counts.max())) > settings.cap:
