@@ -106,6 +106,29 @@ def test_max_iter_may_grow_and_shrinks_only_as_far_as_epochs_are_kept(tmp_path, 
         fit(checkpoint=tmp_path, max_iter=5)
 
 
+@pytest.mark.filterwarnings("ignore:max_cluster_size")
+def test_a_capped_fit_goes_on_with_a_larger_max_iter(tmp_path):
+    points = np.random.default_rng(0).standard_t(3, size=(2000, 2))
+    options = {"points": points, "k": 20, "max_cluster_size": 200}
+    expected, n_repeated = fit(**options, max_iter=40), 0
+    for first in range(1, min(expected.n_iter, 20)):
+        place = tmp_path / str(first)
+        is_held_back = fit(**options, checkpoint=place, max_iter=first).history[-1].shift == 0
+        n_repeated += is_held_back
+        run = [*range(first + 1 - is_held_back, expected.n_iter + 1)]
+        assert resume(**options, checkpoint=place, max_iter=40) == (reference.bits(expected), run)
+    assert n_repeated  # some last epochs kept their centroids, which the longer fit moves
+
+    with pytest.raises(ValueError, match="max_cluster_size was 200 and is now None"):
+        fit(**options | {"max_cluster_size": None}, checkpoint=place)
+
+
+def test_max_iter_is_a_setting_of_restarts(tmp_path):
+    fit(checkpoint=tmp_path, n_init=2, max_iter=2)
+    with pytest.raises(ValueError, match="max_iter was 2 and is now 12"):
+        fit(checkpoint=tmp_path, n_init=2)
+
+
 def test_a_drawn_seed_is_resumed(tmp_path):
     crash_after(3, checkpoint=tmp_path, random_state=None)
     model = fit(checkpoint=tmp_path, random_state=None)
@@ -264,3 +287,11 @@ def test_format_version_1_still_resumes(tmp_path):
     model = kmeans.fit(points, checkpoint=tmp_path / "run", callback=run.append, **options)
     assert run[0].index == 2
     assert reference.bits(model) == reference.bits(kmeans.fit(points, **options))
+
+
+def test_a_stored_even_sample_of_weighted_rows_still_resumes(tmp_path):
+    shutil.copytree(FIXTURES / "checkpoints-v1-sampled", tmp_path / "run")
+    points, weights = (np.arange(600.0) ** 2 % 101).reshape(300, 2), np.ones(300)
+    weights[::50] = 1000
+    options = {"points": points, "k": 4, "init": "random", "sample_weight": weights}
+    assert resume(**options, max_samples=60, checkpoint=tmp_path / "run")[1][0] == 2
