@@ -20,6 +20,7 @@ from sklearn.base import (
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
+from toolz import groupby
 
 from kmeans.algorithms.epoch import Epoch
 from kmeans.engine.labelling import Labeller
@@ -137,14 +138,18 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         return self
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit on the first batch, and take in each later one as `kmeans.Model.update` does."""
-        if not hasattr(self, "cluster_centers_"):
+        """Take in a batch as `kmeans.Model.update` does. With no centres yet, it is fitted."""
+        if hasattr(self, "cluster_centers_"):
+            points = self._new_points(X, sample_weight)
+            model = self._model(points)
+        elif self._is_given_centres():  # a fit would move those that the batch has no row for
+            points = self._training_points(X, sample_weight)
+            model = self._given_model(points, _weights(sample_weight, points))
+        else:
             self._fit(X, sample_weight, is_batch=True)
             self.n_steps_ = 1
             return self
-        points = self._new_points(X, sample_weight)
         weights, steps = _weights(sample_weight, points), getattr(self, "n_steps_", 0)
-        model = self._model(points)
         model = model.update(points, sample_weight=weights, device=self.device, progress=False)
         self._adopt(model, points)
         self.n_steps_ = steps + 1
@@ -192,8 +197,6 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         return tags
 
     def _fit(self, X: Any, sample_weight: Any, is_batch: bool = False) -> Points:
-        checks.whole_number("n_clusters", self.n_clusters, 1)
-        checks.one_of("algorithm", self.algorithm, _ALGORITHMS)
         points = self._training_points(X, sample_weight)
         if (n := points.data.shape[0]) < (k := self.n_clusters):
             remedy = "The first batch needs a row for each cluster. Later ones may have any size."
@@ -247,6 +250,31 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         cap = self.max_cluster_size or math.inf
         return min(models, key=lambda model: (max(model.counts.max(), cap), model.inertia))
 
+    def _is_given_centres(self) -> bool:
+        """Whether `init` supplies all of them."""
+        if isinstance(self.init, Model):
+            return len(self.init.centroids) == self.n_clusters
+        return not (self.init is None or isinstance(self.init, str))
+
+    def _given_model(self, points: Points, weights: Any) -> Model:
+        """The centres of `init`, which stand for no rows yet."""
+        k, init, seed = self.n_clusters, self.init, _seed(self.random_state)
+        if callable(init):
+            init = init(_as_given(points), k, random_state=np.random.RandomState(seed % 2**32))
+        elif isinstance(init, Model):
+            init = (
+                pd.DataFrame(init.centroids, columns=init.columns)
+                if init.columns
+                else init.centroids
+            )
+        # A fit of one cluster checks the arguments, and measures any scale and means.
+        keywords = self._keywords()
+        keywords.update(max_iter=1, max_samples=None, max_cluster_size=None)
+        one = fit(points, 1, init="random", sample_weight=weights, progress=False, **keywords)
+        shape = k, points.schema.n_features
+        centres = checks.centroids("init", init, shape, one.centroids.dtype, points.columns)
+        return replace(_model_of("init", centres, one._preparation, points), random_state=seed)
+
     def _points(self, X: Any, sample_weight: Any, schema: Schema | None) -> Points:
         """`X` as `fit` or a model reads it, but by scikit-learn's rules where those apply."""
         column = sample_weight if isinstance(sample_weight, str) else None
@@ -255,18 +283,22 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         if column is None and is_fitted_here and _is_scikit_learns(X, frame):
             X, frame = self._validated(X, reset=schema is None), None
         # Where no model names them, all of a frame's columns are features, if they can be.
-        is_open = column is None and not (schema and schema.columns)
-        columns = frame.names if frame and is_open and frame.holds_only_numbers() else None
+        columns = None
+        if frame and not (schema and schema.columns) and frame.holds_only_numbers():
+            columns = [name for name in frame.names if name != column]
         if schema:
             return read_as(frame or X, schema, columns=columns, sample_weight=column)
-        if column is not None:
-            return read_weighted(frame or X, column)
-        points = read(frame or X, columns=columns)
-        if frame and points.columns and len(points.columns) < len(frame.names):
+        if column is None:
+            points = read(frame or X, columns=columns)
+        else:
+            points = read_weighted(frame or X, column, columns=columns)
+        if frame and points.columns and set(frame.names) - {column, *points.columns}:
             warn(f"X has columns that are not numbers. {points.summary}")
         return points
 
     def _training_points(self, X: Any, sample_weight: Any) -> Points:
+        checks.whole_number("n_clusters", self.n_clusters, 1)
+        checks.one_of("algorithm", self.algorithm, _ALGORITHMS)
         points = self._points(X, sample_weight, None)
         self.n_features_in_ = points.schema.n_features
         self.__dict__.pop("feature_names_in_", None)
@@ -331,19 +363,43 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         shape = len(centres), points.schema.n_features
         given = self.cluster_centers_
         centres = checks.centroids("cluster_centers_", given, shape, dtype, points.columns)
-        prepared = checks.prepared_centroids("cluster_centers_", centres, preparation)
-        if not (model and model.centroids.shape == centres.shape):  # else they keep their weights
-            model = Model.from_centroids(prepared)
-        changes = {
-            "_preparation": preparation,
-            "_prepared_centroids": prepared,
-            "_remainders": None,
-        }
-        return replace(model, centroids=centres, _schema=points.schema, **changes)
+        new = _model_of("cluster_centers_", centres, preparation, points)
+        return _with_weights_of(model, new) if model else new
 
     @property
     def _n_features_out(self) -> int:
         return len(self.cluster_centers_)
+
+
+def _model_of(name: str, centres: np.ndarray, preparation: Preparation, points: Points) -> Model:
+    """A model of the `centres` in the argument `name`, each of weight 0."""
+    prepared = checks.prepared_centroids(name, centres, preparation)
+    return replace(
+        Model.from_centroids(prepared),
+        centroids=centres,
+        _schema=points.schema,
+        _preparation=preparation,
+        _prepared_centroids=prepared,
+    )
+
+
+def _with_weights_of(old: Model, new: Model) -> Model:
+    """`new`, where each centre that `old` has too, in any place, stands for the same rows."""
+    places = groupby(lambda place: old.centroids[place].tobytes(), range(len(old.centroids)))
+    counts, weights = new.counts.copy(), new.weights.copy()
+    for place, centre in enumerate(new.centroids):
+        if equal := places.get(centre.tobytes()):
+            was = equal.pop(0)
+            counts[place], weights[place] = old.counts[was], old.weights[was]
+    return replace(
+        old,
+        centroids=new.centroids,
+        counts=counts,
+        weights=weights,
+        _schema=new._schema,
+        _prepared_centroids=new._prepared_centroids,
+        _remainders=None,
+    )
 
 
 def _is_scikit_learns(X: Any, frame: ObjectTable | None) -> bool:

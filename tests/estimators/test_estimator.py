@@ -113,6 +113,58 @@ def test_reordered_centres_are_the_ones_used():
     assert np.array_equal(fitted.predict(POINTS * [1, 10, 100]), 3 - fitted.labels_)
 
 
+GIVEN = [[0.0], [10.0], [20.0]]
+
+
+@pytest.mark.parametrize("kind", [kmeans.KMeans, kmeans.MiniBatchKMeans])
+@pytest.mark.parametrize("standardize", [False, True])
+@pytest.mark.parametrize(
+    "init", [GIVEN, lambda X, k, random_state: GIVEN, kmeans.Model.from_centroids(GIVEN)]
+)
+def test_given_centres_stay_through_a_batch_that_has_no_row_for_them(kind, standardize, init):
+    estimator = kind(3, init=init, standardize=standardize).partial_fit([[-1.0], [2.0]])
+    assert estimator.cluster_centers_.tolist() == [[0.5], [10], [20]]
+    assert estimator.inertia_ == pytest.approx(2 if standardize else 4.5)
+    estimator.partial_fit([[2.0], [19.0]])
+    np.testing.assert_allclose(estimator.cluster_centers_, [[1], [10], [19]])
+    assert (estimator.model_.weights.tolist(), estimator.n_steps_) == ([3, 0, 1], 2)
+
+
+def test_a_first_batch_moves_given_centres_as_in_scikit_learn():
+    ours, theirs = (
+        module.MiniBatchKMeans(4, init=POINTS[:4], reassignment_ratio=0).partial_fit(
+            FRAME, sample_weight=WEIGHTS
+        )
+        for module in (kmeans, sklearn.cluster)
+    )
+    np.testing.assert_allclose(ours.cluster_centers_, theirs.cluster_centers_)
+    assert ours.feature_names_in_.tolist() == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize(
+    ("centres", "expected", "weights"),
+    [
+        ([20, 0, 10], [20.5, 0.1, 10.25], [2, 10, 4]),
+        ([10, 0], [12.4, 0.1], [5, 10]),
+        ([19, 10, 0], [21, 10.25, 0.1], [1, 4, 10]),
+    ],
+)
+def test_weights_follow_their_centres_and_a_new_one_has_none(centres, expected, weights):
+    estimator = quick(3, init=GIVEN).fit(np.repeat(GIVEN, [9, 3, 1], axis=0))
+    estimator.cluster_centers_ = np.array(centres, float)[:, np.newaxis]
+    estimator.partial_fit([[1.0], [11.0], [21.0]])
+    np.testing.assert_allclose(estimator.cluster_centers_[:, 0], expected)
+    assert estimator.model_.weights.tolist() == estimator.model_.counts.tolist() == weights
+
+
+def test_every_column_but_the_weights_is_a_feature():
+    frame = FRAME.assign(id=np.arange(400), flag=WEIGHTS > 1, w=WEIGHTS)
+    fitted = quick().fit(frame, sample_weight="w")
+    assert fitted.feature_names_in_.tolist() == ["a", "b", "c", "id", "flag"]
+    with pytest.warns(UserWarning, match="'town'"):
+        quick().fit(FRAME.assign(town="Ulm", w=WEIGHTS), sample_weight="w")
+
+
 def test_a_grid_search_over_a_pipeline():
     pipeline = make_pipeline(StandardScaler(), quick()).set_output(transform="pandas")
     search = GridSearchCV(pipeline, {"kmeans__n_clusters": [2, 5]}, cv=2).fit(FRAME)
