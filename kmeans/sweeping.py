@@ -92,7 +92,11 @@ def sweep(
                 state = job.run(replace(settings, k=k, init=start))
             models[k] = model = Model._of(job.fitted(state))
             scores[k] = scorer.scores(state.centroids, model.counts, model.inertia)
-    suggestion = suggest(scores, lambda k: scorer.tightness(models[k]._prepared_centroids))
+    suggestion = suggest(
+        scores,
+        lambda k: scorer.tightness(models[k]._prepared_centroids),
+        lambda some: scorer.idle_shares([models[k]._prepared_centroids for k in some]),
+    )
     return Sweep(models, _table(scores), *suggestion)
 
 

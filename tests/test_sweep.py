@@ -1,6 +1,7 @@
 import dask.array as da
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 from sklearn import metrics
 from sklearn.datasets import load_wine
 
@@ -100,6 +101,85 @@ def test_one_cloud_gets_no_suggestion(kind, shape):
     assert "none of those tried" in sweep.rule
 
 
+def one_hot(levels):
+    """Scaled together, to the variance of one standardized column."""
+    dummies = np.eye(levels.max() + 1)[levels]
+    return dummies / np.sqrt(dummies.var(axis=0).sum())
+
+
+FEW_VALUES = {
+    "answers": lambda rng, n: 1 + rng.choice(5, (n, 3), p=[0.05, 0.2, 0.5, 0.2, 0.05]),
+    "uneven steps": lambda rng, n: rng.choice([0, 1, 5, 20], (n, 3)),
+    "nine values": lambda rng, n: rng.binomial(8, 0.5, (n, 1)),
+    "counts": lambda rng, n: rng.poisson(1.5, (n, 2)),
+    "flags": lambda rng, n: rng.random((n, 2)) < 0.5,
+    "rare flags": lambda rng, n: rng.random((n, 6)) < 0.1,
+    "categories": lambda rng, n: np.hstack([one_hot(rng.integers(m, size=n)) for m in (3, 4)]),
+    "a flag and a cloud": lambda rng, n: np.c_[
+        rng.normal(size=(n, 2)), 9 * rng.integers(2, size=n)
+    ],
+}
+
+
+@pytest.mark.filterwarnings("ignore:Only 4 distinct")
+@pytest.mark.parametrize("kind", FEW_VALUES)
+def test_gaps_between_few_values_are_no_evidence(kind):
+    sweep = kmeans.sweep(FEW_VALUES[kind](np.random.default_rng(0), 3000), range(2, 9), effort=0)
+    assert (sweep.best_k, sweep.evidence) == (None, None)
+
+
+@pytest.mark.parametrize("kind", ["a flag", "categories", "telling categories", "only flags"])
+def test_true_clusters_are_found_among_discrete_columns(kind):
+    rng, n = np.random.default_rng(0), 1000
+    labels = rng.integers(4, size=n)
+    corners = np.array([[0, 0, 0], [2, 2, 0], [2, 0, 2], [0, 2, 2]])
+    numbers = corners[labels] + 0.3 * rng.normal(size=(n, 3))
+    telling = np.where(rng.random(n) < 0.8, labels, rng.integers(4, size=n))
+    columns = {
+        "a flag": [numbers, 2 * rng.integers(2, size=n)],
+        "categories": [numbers, *(one_hot(rng.integers(m, size=n)) for m in (3, 5, 12))],
+        "telling categories": [numbers, one_hot(telling), one_hot(labels)],
+        "only flags": [
+            rng.random((n, 20)) < np.where(np.arange(20) % 4 == labels[:, None], 0.9, 0.1)
+        ],
+    }
+    sweep = kmeans.sweep(np.column_stack(columns[kind]), range(2, 10), effort=0.25)
+    assert (sweep.best_k, sweep.evidence) == (4, "strong")
+    assert (
+        metrics.adjusted_rand_score(labels, sweep.models[4].predict(np.column_stack(columns[kind])))
+        > 0.95
+    )
+
+
+def test_a_flags_rows_from_two_clusters_are_no_cluster():
+    rng, labels = np.random.default_rng(0), np.arange(1500) % 3
+    numbers = np.array([0, 1.5, 9])[labels] + 0.15 * rng.normal(size=1500)
+    flag = 3.0 * ((rng.random(1500) < 0.12) & (labels < 2))
+    sweep = kmeans.sweep(np.c_[numbers, flag], [4])
+    assert np.sort(sweep.models[4].centroids[:, 1])[-2:] == pytest.approx([0, 3])
+    assert np.isnan(sweep.scores.separation[4])
+
+
+def test_categories_that_no_cluster_follows_do_not_favour_a_small_k():
+    rng, labels = np.random.default_rng(0), np.arange(1500) % 3
+    numbers = np.array([0, 1.5, 5])[labels] + 0.15 * rng.normal(size=1500)
+    noise = [one_hot(rng.integers(10, size=1500)) for _ in range(2)]
+    sweep = kmeans.sweep(np.column_stack([numbers, *noise]), range(2, 7), effort=0.25)
+    assert (sweep.scores.calinski_harabasz.idxmax(), sweep.best_k) == (2, 3)
+    assert "that the clusters do not follow" in sweep.rule
+
+
+def test_discrete_columns_give_the_same_bits_sparse_and_on_workers(client):
+    points = np.random.default_rng(0).poisson(0.6, (600, 12)).astype(float)
+    keywords = {"ks": [2, 3], "effort": 0, "sample_weight": np.arange(600) / 7}
+    expected = kmeans.sweep(points, **keywords)
+    assert bits(kmeans.sweep(da.from_array(points, 170), client=client, **keywords)) == bits(
+        expected
+    )
+    separations = kmeans.sweep(csr_array(points), **keywords).scores.separation
+    np.testing.assert_allclose(separations, expected.scores.separation)
+
+
 @pytest.mark.parametrize(("ks", "advice"), [([5, 6, 7], "larger"), ([7, 8, 9], "smaller")])
 def test_a_best_score_at_the_edge_asks_for_a_wider_range(ks, advice):
     sweep = kmeans.sweep(grid_of_blobs(7), ks, effort=0.5)
@@ -110,7 +190,7 @@ def test_a_best_score_at_the_edge_asks_for_a_wider_range(ks, advice):
 def test_more_clusters_than_distinct_rows():
     with pytest.warns(UserWarning, match="Only 3 distinct"):
         sweep = kmeans.sweep(np.repeat([[0], [1], [5]], 20, axis=0), [1, 2, 3, 5])
-    assert (sweep.best_k, sweep.scores.inertia[5], len(sweep.models[5].centroids)) == (3, 0, 5)
+    assert (sweep.best_k, sweep.scores.inertia[5], len(sweep.models[5].centroids)) == (None, 0, 5)
 
 
 def test_the_points_are_read_once_and_chunks_change_no_bit():

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kmeans.algorithms.neighbours import nearest_few
+from kmeans.algorithms.selection.discrete import DiscreteColumns
 from kmeans.kernels.arrays import to_host
 from kmeans.kernels.cpu.distance import paired_distances
 from kmeans.kernels.interface import Kernels
@@ -83,13 +84,19 @@ class Silhouette:
 
 
 def separation(
-    kernels: Kernels, sample: Sample, centroids: np.ndarray, counts: np.ndarray
+    kernels: Kernels,
+    sample: Sample,
+    centroids: np.ndarray,
+    counts: np.ndarray,
+    discrete: DiscreteColumns | None,
 ) -> float:
     """By how many standard errors fewer rows lie at the clusters' borders than at their centres.
 
     k-means cuts any cloud into cells, but only between true clusters do the rows thin out. Each
     row is projected on the line between its two nearest centroids. Along that line, a window about
     the border is compared with one as wide about the sparser of the two centroids.
+
+    It is NaN if two of the clusters are only the values of one of the sample's `discrete` columns.
     """
     centroids, counts = centroids[counts > 0].astype(np.float64), counts[counts > 0]
     if (k := len(centroids)) < 2:
@@ -104,11 +111,21 @@ def separation(
     slabs = np.array_split(
         pairs, min(len(pairs), len(pairs) * centroids.shape[1] // _SLAB_VALUES + 1)
     )
-    gaps = [paired_distances(centroids[slab // k], centroids[slab % k]) for slab in slabs]
+    gaps = np.concatenate(
+        [paired_distances(centroids[slab // k], centroids[slab % k]) for slab in slabs]
+    )
+    leads, is_second = squares[:, 1] - to_own, own > other
+    if discrete:
+        if discrete.alone_part(centroids, own, np.stack(np.divmod(pairs, k), axis=1), gaps):
+            return math.nan
+        moves = 2 * discrete.moves(centroids, own, other)
+        has_crossed = squares[:, 1] - squares[:, 0] + moves < 0
+        leads = np.where(has_crossed, -(leads + moves), leads + moves)
+        is_second ^= has_crossed
     with np.errstate(all="ignore"):
-        places = (squares[:, 1] - to_own) / np.concatenate(gaps)[pair]
+        places = leads / gaps[pair]
 
-    sides = 2 * pair + (own > other)
+    sides = 2 * pair + is_second
     central = np.bincount(sides, weights * (np.abs(places - _CENTRE) < _WINDOW), 2 * len(own))
     inner = math.fsum(central.reshape(-1, 2).min(axis=1))
     outer = math.fsum(weights[places < _WINDOW])
