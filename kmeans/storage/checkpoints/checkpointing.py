@@ -36,8 +36,8 @@ class Checkpointing:
             "random_state": settings.seed,
             "n_init": settings.n_init,
             "effort": settings.effort,
-            # One run can be taken further, but earlier restarts would have gone further too,
-            # and a capped run takes its last epoch differently.
+            # One run can be taken further, but earlier restarts would have gone further too.
+            # A capped run may take its last epoch differently: see `Folder.resume`.
             "max_iter": settings.max_iter if settings.n_init > 1 or settings.cap else None,
             **({"max_cluster_size": settings.cap} if settings.cap else {}),
             **others,
