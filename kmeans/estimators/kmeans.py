@@ -150,6 +150,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             self.n_steps_ = 1
             return self
         weights, steps = _weights(sample_weight, points), getattr(self, "n_steps_", 0)
+        if weights is None:  # as in scikit-learn, each row then counts as 1
+            schema = replace(model._schema, weight_column=None)
+            model = replace(model, _is_weighted=False, _schema=schema)
         model = model.update(points, sample_weight=weights, device=self.device, progress=False)
         self._adopt(model, points)
         self.n_steps_ = steps + 1
@@ -170,7 +173,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         points = self._new_points(X, sample_weight)
         labeller = self._labeller(points)
         _, distances = labeller.nearest(points.data, 1, np.dtype(np.float64))
-        errors, weights = compute(distances[:, 0], checks.weights(_weights(sample_weight, points)))
+        weights = checks.weights(_weights(sample_weight, points), points)
+        errors, weights = compute(distances[:, 0], weights)
         errors = to_host(errors) ** (2 if labeller.preparation.metric == "euclidean" else 1)
         if weights is not None:
             checks.row_count(len(errors), 1, len(weights))
@@ -283,15 +287,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         if column is None and is_fitted_here and _is_scikit_learns(X, frame):
             X, frame = self._validated(X, reset=schema is None), None
         # Where no model names them, all of a frame's columns are features, if they can be.
-        columns = None
         if frame and not (schema and schema.columns) and frame.holds_only_numbers():
-            columns = [name for name in frame.names if name != column]
+            names = tuple(name for name in frame.names if name != column)
+            schema = Schema(schema.n_features if schema else len(names), names)
         if schema:
-            return read_as(frame or X, schema, columns=columns, sample_weight=column)
-        if column is None:
-            points = read(frame or X, columns=columns)
-        else:
-            points = read_weighted(frame or X, column, columns=columns)
+            return read_as(frame or X, schema, sample_weight=column)
+        points = read(frame or X) if column is None else read_weighted(frame or X, column)
         if frame and points.columns and set(frame.names) - {column, *points.columns}:
             warn(f"X has columns that are not numbers. {points.summary}")
         return points

@@ -181,3 +181,11 @@ def test_a_column_that_the_model_also_uses_is_not_suggested():
     model = kmeans.fit(dummies, 2)
     with pytest.raises(ValueError, match=r"'region_East', which the model asks for\. It has"):
         model.predict(dummies[["region_West"]])
+
+
+@pytest.mark.parametrize("kind", ["pandas", "dask", "polars"])
+def test_an_estimator_takes_every_column_of_numbers_as_it_is(kind):
+    frame = TABLE.assign(customer_id=DRAWN, last_date=DATES["last_date"])
+    estimator = kmeans.KMeans(1).fit(FORMS[kind](frame), sample_weight=np.ones(N))
+    assert_allclose(estimator.cluster_centers_[0], frame.mean())
+    assert estimator.partial_fit(FORMS[kind](frame)).model_.weights.tolist() == [2 * N]
