@@ -135,6 +135,7 @@ class ClusterSummary:
         if np.count_nonzero(deviations) < 2:
             return None
         share = float(1 / np.square(deviations / deviations.max()).sum())
+        share = min(share, 1 - 1e-15)  # the others vary too, whatever rounding says
         return (self.full_names[deviations.argmax()], share) if share >= DOMINANT_SHARE else None
 
     def contrasts(self, cluster: int) -> np.ndarray:

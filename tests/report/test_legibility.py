@@ -107,7 +107,8 @@ def test_a_report_shows_lopsided_shares(scale, of_variance):
     rows[:3, 0] += scale
     page = page_of(rows, 2, init="k-means++")
     assert re.findall("<span>([^<]*%)</span>", page) == ["99.7%", "0.3%"]
-    assert re.findall(r"(\S+) of the variance", page) == of_variance
+    assert re.findall(r": (\S+) of the variance", page) == of_variance
+    assert f"[0] has {of_variance[0]} of the variance" in page
 
 
 def test_the_grid_shows_the_share_of_ones_in_a_column_of_zeros_and_ones():
