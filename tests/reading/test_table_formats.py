@@ -193,9 +193,22 @@ def test_a_ragged_word_vector(line, small_chunks):
         read(name)
 
 
-def test_fewer_words_than_promised():
-    with pytest.warns(UserWarning, match="has 40 words, but its first line says 600"):
-        assert_array_equal(rows_of(save_words("a.txt", top="600 3\n")), POINTS)
+@pytest.mark.parametrize(
+    ("top", "message"),
+    [
+        ("600 3\n", "has 40 words, but its first line says 600"),
+        ("39 3\n", "has 40 words, but its first line says 39"),
+        ("40 2000000000\n", "says 2,000,000,000 numbers for each word"),
+    ],
+)
+def test_sizes_that_the_words_do_not_have(top, message, small_chunks):
+    with pytest.raises(ValueError, match=message):
+        read(save_words("a.vec", top=top))
+
+
+def test_word_vectors_that_were_cut_off_below_their_sizes():
+    with pytest.raises(ValueError, match=r"a\.vec says 300 numbers.*truncated"):
+        read(write("40 300\n", "a.vec"))
 
 
 @pytest.mark.parametrize("name", ["a.libsvm", "a.txt"])

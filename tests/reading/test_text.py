@@ -212,7 +212,6 @@ def test_a_bad_row_far_down_is_named(row, message, monkeypatch):
         ("x,x\n1,2\n", "more than one column named 'x'"),
         ("a,b\nc,d\n", "no numeric column"),
         (" \n\n", "is empty"),
-        ("x\0,\0y\0\n\0", "NUL bytes"),
     ],
 )
 def test_bad_tables(text, message):

@@ -1,98 +1,138 @@
-"""Files with a record on each line, in blocks of bytes that workers read by themselves."""
+"""A text file in blocks of whole lines, which workers read by themselves."""
 
 from __future__ import annotations
 
-import io
+import codecs
 import reprlib
-from codecs import BOM_UTF8
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
+from typing import Any, TextIO, TypeVar
 
 import pyarrow as pa
+from fsspec.implementations.zip import ZipFileSystem
 
-from kmeans.reading import chunks, files
+from kmeans.reading import chunks
 from kmeans.reading.failures import readable
 from kmeans.reading.files import InputFile
 from kmeans.reading.tables.shards import Shard
+from kmeans.reading.tables.unpacking import copy_for
 
-HEAD_LINES, HEAD_BYTES = 100, 2**20
+HEAD_LINES, HEAD_CHARACTERS = 100, 2**20
+LONGEST_QUOTE = 2**24  # characters; a quote that stays open for longer is just a character
+DIRECT_BLOCKS = 2  # so near the top of a compressed file, unpacking costs less than a copy
 
 Scan = TypeVar("Scan")
+Parse = Callable[["TextBlock", Sequence[str]], pa.Table]  # gives some columns of a block
 
 
-def head(file: InputFile) -> list[bytes]:
-    """The first lines that are not blank."""
-    with readable(file.name), file.open() as stream:
-        data = stream.read(HEAD_BYTES)
-    lines = data.removeprefix(BOM_UTF8).splitlines()
-    if len(data) == HEAD_BYTES:
-        del lines[-1]
-    return [line for line in lines[:HEAD_LINES] if line.strip()]
+@dataclass(frozen=True)
+class TextFile:
+    file: InputFile
+    encoding: str | None = None
+    has_quotes: bool = False  # within which a line's end is part of a cell
+
+    @contextmanager
+    def open(self, skip_lines: int = 0, copy_key: str | None = None) -> Iterator[TextIO]:
+        """The text below `skip_lines` lines, of the file or of an unpacked copy."""
+        is_utf8 = codecs.lookup(self.encoding or "utf-8").name == "utf-8"
+        encoding = "utf-8-sig" if is_utf8 else self.encoding
+        newline = "" if self.has_quotes else None
+        opener: Any = partial(copy_for(copy_key).open, self.file) if copy_key else self.file.open
+        with (
+            readable(self.file.name),
+            opener(mode="rt", encoding=encoding, newline=newline) as stream,
+        ):
+            while skip_lines and stream.readline():
+                skip_lines -= 1
+            yield stream
+
+    def head(self) -> list[bytes]:
+        """The first lines that are not blank. As bytes, they split at ASCII's spaces only."""
+        with self.open() as stream:
+            lines = (stream.read(HEAD_CHARACTERS) + stream.readline()).encode().splitlines()
+        return [line for line in lines[:HEAD_LINES] if line.strip()]
+
+    def cut(self, lines_above: int = 0) -> list[TextBlock]:
+        is_packed = self.file.compression or isinstance(self.file.fs, ZipFileSystem)
+        size = self.file.text_part_size
+        key = uuid.uuid4().hex if is_packed else None
+        found: list[TextBlock] = []
+        position = 0
+        with self.open(lines_above) as stream:
+            while True:
+                text = self._whole_rows(stream, size)
+                is_last = len(text) < size
+                copy_key = key if len(found) >= DIRECT_BLOCKS else None
+                found.append(TextBlock(self, position, len(text), lines_above, is_last, copy_key))
+                if is_last:
+                    return found
+                position = stream.tell()
+                lines_above += text.count("\n") + text.count("\r") - text.count("\r\n")
+
+    def _whole_rows(self, stream: TextIO, size: int) -> str:
+        """At least `size` characters, up to a line's end that is not within quotes."""
+        pieces = [stream.read(size), stream.readline()]
+        n_quotes = sum(piece.count('"') for piece in pieces) if self.has_quotes else 0
+        n_beyond = 0
+        while n_quotes % 2 and n_beyond < LONGEST_QUOTE and (line := stream.readline()):
+            pieces.append(line)
+            n_quotes, n_beyond = n_quotes + line.count('"'), n_beyond + len(line)
+        return "".join(pieces)
+
+
+@dataclass(frozen=True)
+class TextBlock:
+    source: TextFile
+    position: int  # from `tell`, or 0 for the first, as not every stream can seek
+    n_characters: int
+    lines_above: int
+    is_last: bool
+    copy_key: str | None
+
+    @property
+    def file(self) -> InputFile:
+        return self.source.file
+
+    def text(self) -> str:
+        with self.source.open(0 if self.position else self.lines_above, self.copy_key) as stream:
+            if self.position:
+                stream.seek(self.position)
+            return stream.read(self.n_characters)
+
+    def refuse_first(self, is_sound: Callable[[str], bool], fault: str) -> None:
+        """Raise for the first line that is neither blank nor sound."""
+        for number, line in enumerate(self.text().split("\n"), self.lines_above + 1):
+            if line.strip() and not is_sound(line):
+                shown = reprlib.repr(line.strip())
+                raise ValueError(f"Line {number} of {self.file.name}, {shown}, is not " + fault)
 
 
 def scan(
-    found: Sequence[InputFile], looks: Iterable[Callable[[range], Scan]]
-) -> list[dict[range, Scan]]:
-    """For each file, what its own one of `looks` finds in each block, on the workers."""
-    spans = files.each(_spans, found)
-    calls = (partial(look, span) for look, own in zip(looks, spans, strict=True) for span in own)
+    found: Sequence[InputFile], look: Callable[[TextBlock], Scan], encoding: str | None = None
+) -> list[dict[TextBlock, Scan]]:
+    """For each file, what `look` finds in each block, on the workers."""
+    by_file = chunks.on_workers("open", (TextFile(file, encoding).cut for file in found))
+    calls = (partial(look, block) for own in by_file for block in own)
     results = iter(chunks.on_workers("check", calls))
-    return [{span: next(results) for span in own} for own in spans]
+    return [{block: next(results) for block in own} for own in by_file]
 
 
-def shard(
-    file: InputFile,
-    schema: pa.Schema,
-    sizes: Mapping[range, int],
-    parse: Callable[[range, Sequence[str]], pa.Table],
-) -> Shard:
-    """`file` with a group of rows for each block, of which `parse` gives some columns."""
-    spans = list(sizes)
+def shard(schema: pa.Schema, sizes: Mapping[TextBlock, int], parse: Parse) -> Shard:
+    """A file with a group of rows for each block."""
+    own = list(sizes)
     return Shard(
-        file,
+        own[0].file,
         schema,
         list(sizes.values()),
-        lambda groups: partial(_batches, parse, spans[groups.start : groups.stop]),
+        lambda groups: partial(_batches, parse, own[groups.start : groups.stop]),
     )
 
 
-def read(file: InputFile, span: range) -> bytes:
-    """The lines that begin within `span`."""
-    with readable(file.name), file.open() as stream:
-        if span.start:
-            stream.seek(span.start - 1)
-            stream.readline()
-        data = stream.read(max(0, span.stop - stream.tell()))
-        if data and not data.endswith(b"\n"):
-            data += stream.readline()
-    # With CR alone, the first block is the whole file.
-    return bytes((data if b"\n" in data else data.replace(b"\r", b"\n")).removeprefix(BOM_UTF8))
-
-
-def refuse_first(
-    file: InputFile, span: range, is_sound: Callable[[bytes], bool], fault: str
-) -> None:
-    """Raise for the first line of a block that is neither blank nor sound."""
-    for number, line in enumerate(read(file, span).split(b"\n"), 1):
-        if line.strip() and not is_sound(line):
-            above = (read(file, other) for other in _spans(file) if other.start < span.start)
-            number += sum(block.count(b"\n") for block in above)
-            shown = reprlib.repr(line.strip().decode(errors="replace"))
-            raise ValueError(f"Line {number} of {file.name}, {shown}, is not " + fault)
-
-
-def _spans(file: InputFile) -> list[range]:
-    with readable(file.name), file.open() as stream:
-        size, step = stream.seek(0, io.SEEK_END), file.text_part_size
-    return [range(start, start + step) for start in range(0, size, step)]
-
-
 def _batches(
-    parse: Callable[[range, Sequence[str]], pa.Table],
-    spans: list[range],
-    columns: Sequence[str],
-    n_rows: int,
+    parse: Parse, own: list[TextBlock], columns: Sequence[str], n_rows: int
 ) -> Iterator[pa.RecordBatch]:
-    for span in spans:
-        yield from parse(span, columns).to_batches()
+    for block in own:
+        yield from parse(block, columns).to_batches()

@@ -6,7 +6,7 @@ import re
 
 from kmeans.reading.files import InputFile
 from kmeans.reading.options import TEXT_OPTIONS, ReadOptions
-from kmeans.reading.tables import blocks
+from kmeans.reading.tables.blocks import TextFile
 from kmeans.reading.tables.words import SIZES
 from kmeans.wording import mention
 
@@ -23,7 +23,7 @@ def format_of(file: InputFile, options: ReadOptions) -> str:
     is_described = any(getattr(options, it) is not None for it in TEXT_OPTIONS if it != "encoding")
     if is_described and options.format:
         return "csv"
-    lines = blocks.head(file)
+    lines = TextFile(file, options.encoding).head()
     if _is_libsvm(lines):  # as a table, it would be clustered by its labels
         if is_described:
             raise ValueError(

@@ -14,6 +14,7 @@ import pyarrow as pa
 from kmeans.reading.files import InputFile
 from kmeans.reading.options import ReadOptions
 from kmeans.reading.tables import blocks
+from kmeans.reading.tables.blocks import TextBlock
 from kmeans.reading.tables.shards import ShardedTable
 from kmeans.reading.tables.vectors import sparse
 from kmeans.reading.validation import check_shape
@@ -30,7 +31,7 @@ class _PairScan(NamedTuple):
 
 
 def open_table(found: Sequence[InputFile], name: str, options: ReadOptions) -> ShardedTable:
-    by_file = blocks.scan(found, (partial(_look, file) for file in found))
+    by_file = blocks.scan(found, _look)
     every = [block for scans in by_file for block in scans.values()]
     indices = [index for block in every for index in block.indices]
     named = Schema(len(options.feature_names)) if options.feature_names else None
@@ -39,9 +40,9 @@ def open_table(found: Sequence[InputFile], name: str, options: ReadOptions) -> S
     label_type = pa.int64() if all(block.has_integer_labels for block in every) else pa.string()
     schema = pa.schema({"label": label_type, _COLUMNS[base]: sparse.SPARK})
     shards = []
-    for file, scans in zip(found, by_file, strict=True):
-        sizes = {span: block.n_rows for span, block in scans.items()}
-        shards.append(blocks.shard(file, schema, sizes, partial(_table, file, schema, base, width)))
+    for scans in by_file:
+        sizes = {block: scan.n_rows for block, scan in scans.items()}
+        shards.append(blocks.shard(schema, sizes, partial(_table, schema, base, width)))
     table = ShardedTable(shards, name)
     table.has_header, table.aside["label"] = False, "the label"
     return table
@@ -68,33 +69,33 @@ def _numbering(indices: list[int], model: Schema | None, name: str) -> tuple[int
     return base, max(highest + 1 - base, model.n_features)
 
 
-def _look(file: InputFile, span: range) -> _PairScan:
-    rows, labels = _parse(file, span)
+def _look(block: TextBlock) -> _PairScan:
+    rows, labels = _parse(block)
     indices = (int(rows.indices.min()), int(rows.indices.max())) if rows.nnz else ()
     are_integers = all(re.fullmatch(r"[-+]?[0-9]{1,18}", label) for label in set(labels))
     return _PairScan(len(labels), indices, are_integers)
 
 
 def _table(
-    file: InputFile, schema: pa.Schema, base: int, width: int, span: range, columns: Sequence[str]
+    schema: pa.Schema, base: int, width: int, block: TextBlock, columns: Sequence[str]
 ) -> pa.Table:
-    rows, labels = _parse(file, span)
+    rows, labels = _parse(block)
     features = sparse.as_spark(rows.indptr, rows.indices - base, rows.data, width)
     return pa.table([pa.array(labels, pa.string()).cast(schema[0].type), features], schema)
 
 
-def _parse(file: InputFile, span: range) -> tuple[Any, list[str]]:
+def _parse(block: TextBlock) -> tuple[Any, list[str]]:
     """A block's rows, whose indices are as written, and each row's labels as text."""
-    if (loaded := _load(blocks.read(file, span))) is None:
+    if (loaded := _load(block.text())) is None:
         fault = "a label and index:value pairs in rising order, below 2³¹. Correct or delete it."
-        blocks.refuse_first(file, span, lambda line: _load(line) is not None, fault)
+        block.refuse_first(lambda line: _load(line) is not None, fault)
     rows, labels = loaded
     return rows, [",".join(str(label).removesuffix(".0") for label in own) for own in labels]
 
 
-def _load(data: bytes) -> Any:
+def _load(text: str) -> Any:
     from sklearn.datasets import load_svmlight_file
 
     with suppress(ValueError, OverflowError):
-        return load_svmlight_file(io.BytesIO(data), zero_based=True, multilabel=True)
+        return load_svmlight_file(io.BytesIO(text.encode()), zero_based=True, multilabel=True)
     return None

@@ -6,10 +6,12 @@ the header is the row above them that has words where they have numbers.
 
 from __future__ import annotations
 
-import importlib.util
+import csv
 import itertools
+import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -20,13 +22,7 @@ from kmeans.wording import mention
 
 SPACES = " "  # as a delimiter: any run of spaces and tabs
 DELIMITERS = "\t;|,"  # on a tie, the one that is less often found within a cell
-
-# A cell may hold a whole document, but the limit on its length is a setting of the module that
-# parses. So this is a private instance of that module, and the one that others use is left alone.
-_PARSER: Any = importlib.util.find_spec("_csv")
-csv: Any = importlib.util.module_from_spec(_PARSER)
-_PARSER.loader.exec_module(csv)
-csv.field_size_limit(2**30)
+_LIMIT_LOCK = threading.RLock()
 
 
 class TextRow(NamedTuple):
@@ -43,6 +39,13 @@ class TextRow(NamedTuple):
         """Whether it is one cell of text, but for the padding that a spreadsheet adds."""
         return not any(self.cells[1:]) and not is_number(self.cells[0])
 
+    def without_doubled_tabs(self, delimiter: str, width: int) -> TextRow:
+        """Tabs also align. If the filled cells are a whole row, the others are no cells."""
+        if delimiter != "\t" or len(self.cells) <= width:
+            return self
+        filled = [cell for cell in self.cells if cell.strip()]
+        return self._replace(cells=filled) if len(filled) == width else self
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -53,6 +56,17 @@ class Layout:
     names: tuple[str, ...]
     has_header: bool
     lines_above: int  # the first row of data
+
+
+@contextmanager
+def long_cells() -> Iterator[None]:
+    """A cell may hold a document. The limit on its length is the process's, so it is put back."""
+    with _LIMIT_LOCK:
+        limit = csv.field_size_limit(2**30)
+        try:
+            yield
+        finally:
+            csv.field_size_limit(limit)
 
 
 def split_rows(
@@ -69,6 +83,7 @@ def split_rows(
             yield TextRow(first_line, last_line, cells)
 
 
+@long_cells()
 def find_layout(lines: Sequence[str], name: str, options: ReadOptions) -> Layout:
     """The layout of the file `name`, from its first `lines` below those that `skip_rows` skips."""
     skipped = options.skip_rows or 0
@@ -79,6 +94,8 @@ def find_layout(lines: Sequence[str], name: str, options: ReadOptions) -> Layout
         raise ValueError(f"{name} is empty{below}. Give a file that holds the points.")
     # Below a header, a vector tells as much as a fraction does.
     rows = [r._replace(cells=["0.5" if is_vector(c) else c for c in r.cells]) for r in rows]
+    width = _usual_width(rows)
+    rows = [row.without_doubled_tabs(delimiter, width) for row in rows]
     head = _Head(rows, delimiter, name, options)
     top, has_header = head.top()
     if has_header:
