@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import csv
 import io
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
+from xml.etree.ElementTree import ParseError
 
 from kmeans.reading.failures import readable, require
 from kmeans.reading.files import InputFile
 from kmeans.reading.options import ReadOptions, listing, require_names
+from kmeans.reading.tables.sheet_extents import extents
 from kmeans.reading.tables.text import TextTable
 from kmeans.wording import mention
 
 Rows = list[list[Any]]
+FREE_CELLS, CELLS_A_BYTE = 2**20, 20  # no real table packs as tightly
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,8 @@ class _Sheet(InputFile):
     text: bytes = field(repr=False)
 
     def open(self, mode: str = "rb", **text_options: Any) -> Any:
-        return io.TextIOWrapper(io.BytesIO(self.text), **text_options)
+        stream = io.BytesIO(self.text)
+        return stream if mode == "rb" else io.TextIOWrapper(stream, **text_options)
 
 
 def open_table(found: Sequence[InputFile], name: str, options: ReadOptions) -> TextTable:
@@ -40,11 +45,19 @@ def _rows(file: InputFile, wanted: str | None) -> Rows:
     """The cells of the `wanted` sheet, or else of the only visible one that has numbers."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
-    with readable(file.name, CalamineError), file.open() as stream:
-        book = CalamineWorkbook.from_filelike(stream)
+    with readable(file.name, ParseError), file.open() as stream:
+        data = stream.read()
+        declared = list(extents(data))
+    _refuse_vast(file, len(data), declared)
+    with readable(file.name, CalamineError):
+        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
         visible = [it.name for it in book.sheets_metadata if it.visible == SheetVisibleEnum.Visible]
         names = [name for name in book.sheet_names if name == wanted] if wanted else visible
-        sheets = {name: book.get_sheet_by_name(name).to_python(False) for name in names}
+        loaded = {name: book.get_sheet_by_name(name) for name in names}
+    # The binary formats show their extents only now.
+    ends = [sheet.end for sheet in loaded.values() if sheet.end]
+    _refuse_vast(file, len(data), [(row + 1, column + 1) for row, column in ends])
+    sheets = {name: sheet.to_python(False) for name, sheet in loaded.items()}
     require_names([wanted] if wanted else [], book.sheet_names, file.name, "variable", "sheet")
     filled = [name for name, rows in sheets.items() if any(map(any, rows)) or _has_numbers(rows)]
     chosen = [name for name in filled if _has_numbers(sheets[name])] or filled
@@ -52,6 +65,15 @@ def _rows(file: InputFile, wanted: str | None) -> Rows:
         remedy = mention("Choose one with {variable=}.", chosen[0])
         raise ValueError(f"{file.name} has several sheets: {listing(chosen)}. " + remedy)
     return sheets[chosen[0]] if chosen else []
+
+
+def _refuse_vast(file: InputFile, n_bytes: int, sizes: list[tuple[int, int]]) -> None:
+    if sum(map(math.prod, sizes)) > FREE_CELLS + CELLS_A_BYTE * n_bytes:
+        n_rows, n_columns = max(sizes, key=math.prod)
+        raise ValueError(
+            f"A sheet of {file.name} reaches to row {n_rows:,} and column {n_columns:,}, far "
+            "beyond what the file holds. Delete the stray cells there, or save the table as CSV."
+        )
 
 
 def _has_numbers(rows: Rows) -> bool:
