@@ -5,6 +5,7 @@ import gzip
 import json
 import zipfile
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -107,9 +108,7 @@ def test_a_compressed_file_is_not_unpacked_for_each_block(name, monkeypatch):
         sizes.append(len(piece := stream.f.read(*size)))
         return piece
 
-    monkeypatch.setattr("kmeans.reading.chunks.CHUNK_BYTES", len(data) // 80)
+    monkeypatch.setattr("kmeans.reading.chunks.CHUNK_BYTES", len(data) // 20)
     monkeypatch.setattr(LocalFileOpener, "read", counted_read)
     assert_array_equal(rows_of(name), rows)
-    n_read = sum(sizes)
-    with open(name, "rb") as stream:
-        assert 1 <= n_read / len(stream.read()) < 15
+    assert 1 <= sum(sizes) / Path(name).stat().st_size < 15

@@ -22,7 +22,7 @@ from kmeans.reading.tables.unpacking import copy_for
 
 HEAD_LINES, HEAD_CHARACTERS = 100, 2**20
 LONGEST_QUOTE = 2**24  # characters; a quote that stays open for longer is just a character
-DIRECT_BLOCKS = 2  # so near the top of a compressed file, unpacking costs less than a copy
+DIRECT_BLOCKS = 4  # so near the top of a compressed file, unpacking costs less than a copy
 
 Scan = TypeVar("Scan")
 Parse = Callable[["TextBlock", Sequence[str]], pa.Table]  # gives some columns of a block
@@ -57,7 +57,7 @@ class TextFile:
 
     def cut(self, lines_above: int = 0) -> list[TextBlock]:
         is_packed = self.file.compression or isinstance(self.file.fs, ZipFileSystem)
-        size = self.file.text_part_size
+        size = chunks.CHUNK_BYTES // 2
         key = uuid.uuid4().hex if is_packed else None
         found: list[TextBlock] = []
         position = 0
