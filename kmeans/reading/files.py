@@ -20,7 +20,7 @@ from fsspec.implementations.local import LocalFileSystem
 from fsspec.implementations.zip import ZipFileSystem
 from fsspec.utils import infer_compression
 
-from kmeans.reading import chunks, lakes
+from kmeans.reading import lakes
 from kmeans.reading.failures import readable, require
 from kmeans.reading.options import listing
 from kmeans.wording import mention, must_be
@@ -70,12 +70,6 @@ class InputFile:
     @property
     def compression(self) -> Any:
         return infer_compression(self.name.partition("::")[0])
-
-    @property
-    def text_part_size(self) -> int:
-        """A compressed file unpacks only from its start, so each part pays for those above it."""
-        is_packed = self.compression or isinstance(self.fs, ZipFileSystem)
-        return chunks.CHUNK_BYTES * 2 if is_packed else chunks.CHUNK_BYTES // 2
 
     @property
     def keys(self) -> dict[str, str | None]:

@@ -18,7 +18,8 @@ from kmeans.reading.files import InputFile
 from kmeans.reading.options import ReadOptions
 from kmeans.reading.tables import blocks
 from kmeans.reading.tables.blocks import TextBlock, TextFile
-from kmeans.reading.tables.selection import Kind, Selection
+from kmeans.reading.tables.kinds import Kind
+from kmeans.reading.tables.selection import Selection
 from kmeans.reading.tables.shards import Shard, ShardedTable
 from kmeans.wording import counted, mention
 
@@ -38,6 +39,9 @@ class WordTable(ShardedTable):
 
     def kind_of(self, column: str) -> Kind:
         return Kind.TEXT if column == self.names[0] else Kind.NUMBERS
+
+    def meaning_of(self, column: str) -> Kind:
+        return self.kind_of(column)
 
     def kept_type(self, column: str, selection: Selection) -> pa.DataType:
         return pa.string() if column == self.names[0] else pa.float64()
