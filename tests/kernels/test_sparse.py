@@ -124,7 +124,8 @@ def test_prepared_rows_and_a_models_methods_match_the_dense_ones(options, dtype)
     assert_allclose(model.transform(matrix), model.transform(dense), tolerance)
     found, table = model.assign(chunked(matrix, 400), nearest=2), model.assign(dense, nearest=2)
     pd.testing.assert_frame_equal(found.compute().reset_index(drop=True), table, rtol=tolerance)
-    assert_same_fit(model.update(matrix[:700]), expected.update(dense[:700]))
+    ones = {"sample_weight": np.ones(700)} if "sample_weight" in options else {}
+    assert_same_fit(model.update(matrix[:700], **ones), expected.update(dense[:700], **ones))
 
 
 @pytest.mark.parametrize("n", [3, 40, 299, 300])

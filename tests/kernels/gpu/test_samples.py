@@ -160,9 +160,8 @@ def relocate(k):
 
 def score(k):
     judge = Judge(kernels_for("gpu"), Sample(ROWS, np.ones(len(ROWS))), np.ones(60))
-    judge(
-        Clusters(len(ROWS), np.ones(k), ROWS[:k].astype("f8"), np.ones(k), 1), ROWS[:k], np.ones(k)
-    )
+    clusters = Clusters(len(ROWS), np.ones(k), ROWS[:k].astype("f8"), np.ones(k), 1)
+    judge(clusters, ROWS[:k], np.ones(k), None)
 
 
 @pytest.mark.parametrize("work", [seed, breathe, relocate, score])
