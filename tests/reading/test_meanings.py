@@ -47,6 +47,7 @@ def rows_of(source, **options):
 IDS = {
     "customer_id": np.arange(N) + 1001,
     "ID#": DRAWN,
+    "ship_to_id": DRAWN % 5,
     "storeID": DRAWN % 7,
     "id_cliente": DRAWN.astype(float),
     "Kundennummer": DRAWN,
@@ -59,7 +60,9 @@ IDS = {
     "ticket": [f"T-{value}" for value in DRAWN],
 }
 QUANTITIES = {
-    "paid": DRAWN % 200,
+    "amount_paid": DRAWN,
+    "price_index": DRAWN,
+    "key": DRAWN % 12,
     "acid": DRAWN / 7,
     "uv_index": DRAWN % 11,
     "number_of_ids": DRAWN,
@@ -137,6 +140,7 @@ def test_booleans_are_zero_and_one(form):
     ("cells", "values"),
     [
         (["$1,250.50", "-$3.00", "$ 7", ""], [1250.5, -3, 7, np.nan]),
+        (["$1,250", "$300", "$4,000", "$5"], [1250, 300, 4000, 5]),
         (["12.5%", "7 %", "-0.1%", "100%"], [0.125, 0.07, -0.001, 1]),
         (["1.250,50 €", "3,25 €", "-7 €", "1 €"], [1250.5, 3.25, -7, 1]),
         (["CHF 1'250.50", "CHF 3", "CHF 4", "CHF 5"], [1250.5, 3, 4, 5]),

@@ -6,17 +6,22 @@ import re
 
 # Each pattern is matched against a name's words, in lower case and parted by spaces.
 _MEASURE = re.compile(
-    r"^(n|nb|num) |\b(of|to|per|since|count|total|sum|mean|avg|anzahl|nombre|cantidad)\b"
+    r"^(n|nb|num) |\b(of|to date|per|since|count|total|sum|mean|avg|anzahl|nombre|cantidad)\b"
     r"|^(x|y|z|t|year|jahr|année|año|age|alter|day|week|month|hour|depth|height|distance)$"
+)
+_AMOUNT = re.compile(
+    r"\b(amount|price|spend|cost|revenue|income|salary|balance|sales|value|qty|quantity|score"
+    r"|betrag|umsatz|preis|montant|prix|importe|precio)$"
+    r"|(paid|acid|liquid|solid|fluid|lipid|humid|valid|rapid|\b(aid|bid|grid|mid))$"
 )
 _ID = re.compile(
     r"\b(id|uid|uuid|guid|pk|rowid|identifier|identifiant|identificador|kennung|sku|isbn|ean|ssn)\b"
     r"|(\b(code|código|codigo|zip|zipcode|postcode|plz|phone|telefon|tel)|编号|編號|コード)$"
-    r"|^(idx|index|key|row|level 0|#)$|(user|customer|client|item|product|order|account)id$"
+    r"|^(idx|index|level 0|#)$|(user|customer|client|item|product|order|account)id$"
 )
 _MAYBE_ID = re.compile(
     r"(id|nr|nummer|番号|번호|号)$|#|№"
-    r"|\b(no|num|number|n[uú]m[eé]ro|номер|idx|index|key|ref|serial|account|customer|user)$"
+    r"|\b(no|num|number|n[uú]m[eé]ro|номер|idx|key|row|ref|serial|account|customer|user)$"
     r"|^(no|nr|n[uú]m[eé]ro|номер|cod|code|código|codigo) "
 )
 _DATE = re.compile(r"\b(date|dt|fecha|data|дата)\b|(datum|date|日期|日付)$")
@@ -28,7 +33,7 @@ _TIME = re.compile(
 
 def says_measure(name: str) -> bool:
     """Whether it counts or measures, as `number_of_ids`, `sales_to_date` and `year` do."""
-    return _says(_MEASURE, name)
+    return _says(_MEASURE, name) or _says(_AMOUNT, name)
 
 
 def says_id(name: str) -> bool:
@@ -37,7 +42,7 @@ def says_id(name: str) -> bool:
 
 
 def hints_at_id(name: str) -> bool:
-    """Whether it may name ids, as `Kundennummer` does, but also `price_index` and `paid`."""
+    """Whether it may name ids, as `Kundennummer` does, but also `reynolds_number`."""
     return (_says(_ID, name) or _says(_MAYBE_ID, name)) and not says_measure(name)
 
 
@@ -47,7 +52,7 @@ def says_date(name: str) -> bool:
 
 def hints_at_time(name: str) -> bool:
     """Whether it may name moments, as `created` does, but also `wait_time`."""
-    return says_date(name) or _says(_TIME, name)
+    return says_date(name) or (_says(_TIME, name) and not _says(_AMOUNT, name))
 
 
 def _says(pattern: re.Pattern[str], name: str) -> bool:

@@ -61,7 +61,7 @@ class TextTable(FileTable):
         for parts in by_file:
             own = [next(found_scans) for _ in parts]
             if _ends_in_totals(own, self.missing):
-                self.remark = " So is a last row of totals."
+                self.remark = " A last row of totals is left out."
                 (own[-1],) = chunks.on_workers("check", [partial(scan_of[id(parts[-1])], -1)])
             sizes = [scan.n_rows for scan in own]
             for part, n_rows, first_row in zip(parts, sizes, first_rows(sizes), strict=True):
@@ -135,7 +135,7 @@ class TextTable(FileTable):
             # Semicolons come from the locales where 1.234 beside 987 is a thousand and more.
             if self._layout.delimiter == ";" and Spelling.UNMARKED in first:
                 cell = cell or first.get(Spelling.POINT_OR_THOUSANDS)
-            if cell:
+            if cell and not self._censuses[column].units & {"$", "£"}:  # those have a decimal point
                 raise ValueError(
                     f"{cell.text!r} at {self.locate(cell.row)}, column {column!r}, may have a "
                     "decimal mark or a thousands separator, and no other cell tells. Name the "
