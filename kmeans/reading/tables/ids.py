@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from kmeans.reading.tables import names
 
@@ -35,9 +37,10 @@ def are_ids(name: str, values: np.ndarray) -> bool:
     return expected_repeats > _UNLIKELY_REPEATS or is_long
 
 
-def are_padded_codes(cells: list[str]) -> bool:
+def are_padded_codes(cells: pa.Array) -> bool:
     """For numerals such as 007. Two digits are more often an hour or a month."""
-    return all(map(str.isdecimal, cells)) and any(re.match(r"0\d\d", cell) for cell in cells)
+    is_padded = pc.any(pc.match_substring_regex(cells, "^0[0-9]{2}")).as_py()
+    return bool(is_padded and pc.all(pc.ascii_is_decimal(cells)).as_py())
 
 
 def are_text_ids(name: str, cells: list[str]) -> bool:

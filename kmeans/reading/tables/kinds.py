@@ -41,7 +41,11 @@ def kind_of_type(kind: pa.DataType) -> Kind:
 
 def texts(cells: pa.Array) -> list[str]:
     """The `cells` that are not missing."""
-    return list(filled(cells.cast(pa.large_string()), MISSING).drop_null().to_pylist())
+    return list(_filled(cells).to_pylist())
+
+
+def _filled(cells: pa.Array) -> pa.Array:
+    return filled(cells.cast(pa.large_string()), MISSING).drop_null()
 
 
 def kind_of_text(name: str, cells: pa.Array) -> Kind:
@@ -58,11 +62,10 @@ def may_be_no_quantity(name: str, kind: pa.DataType) -> bool:
 def kind_of_numbers(name: str, cells: pa.Array) -> Kind:
     """For numbers of any type, or numerals."""
     if is_text(cells.type):
-        if ids.are_padded_codes(given := texts(cells)):
+        if ids.are_padded_codes(given := _filled(cells)):
             return Kind.IDS
-        cells = pa.array(given, pa.string())
         # A stray cell is no evidence, but marks of thousands, units and decimal commas are.
-        cells = cells.filter(pc.match_substring_regex(cells, r"^\+?[0-9]+(\.[0-9]+)?$"))
+        cells = given.filter(pc.match_substring_regex(given, r"^\+?[0-9]+(\.[0-9]+)?$"))
         kind = pa.float64() if pc.any(pc.match_substring(cells, ".")).as_py() else pa.int64()
         if 2 * len(cells) <= len(given) or not may_be_no_quantity(name, kind):
             return Kind.NUMBERS

@@ -89,14 +89,15 @@ class Census:
         is_number = pc.invert(spellings[Spelling.WORD])
         words = others.filter(pc.invert(pc.match_substring_regex(others, _ALMOST_A_NUMBER)))
         decimal = "," if Spelling.COMMA in first else "."
-        numbers = bare.filter(pc.match_substring_regex(bare, _NUMBER[decimal]))
+        numbers = bare.filter(is_number)
+        numbers = numbers.filter(pc.match_substring_regex(numbers, _NUMBER[decimal]))
         return cls(
             n_rows=len(cells),
             n_numbers=n_filled - len(others),
             n_words=len(words),
             plain_integers=_are_plain_integers(cells),
             first=first,
-            n_flags=len(words) - _flags(words).null_count,
+            n_flags=len(words) - _flags(words).null_count if _starts_with_flag(words) else 0,
             units=frozenset() if bare is given else _units(given.filter(is_number)),
             total=pc.sum(_floats(numbers, decimal), min_count=0).as_py(),
         )
@@ -141,7 +142,7 @@ class Notation:
         if self.decimal == ".":
             with suppress(pa.ArrowInvalid):
                 return _cast(cells, pa.float64())
-        if _flags(cells.drop_null()[:1]).null_count == 0:
+        if _starts_with_flag(cells):
             numbers = _flags(cells)
             is_read = pc.or_(numbers.is_valid(), cells.is_null())
         else:
@@ -157,6 +158,10 @@ def _floats(numerals: pa.Array, decimal: str) -> pa.Array:
     numerals = pc.replace_substring_regex(numerals, f"[{group}{_GROUP_MARKS}]", "")
     numerals = pc.replace_substring(pc.replace_substring(numerals, ",", "."), "−", "-")
     return pc.cast(numerals, pa.float64())
+
+
+def _starts_with_flag(cells: pa.Array) -> bool:
+    return any(cell.lower() in _TRUE + _FALSE for cell in cells.drop_null()[:1].to_pylist())
 
 
 def _flags(cells: pa.Array) -> pa.Array:
