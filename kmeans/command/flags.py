@@ -150,8 +150,8 @@ def add_inputs(parser: argparse.ArgumentParser, examples: str) -> None:
         nargs="+",
         metavar="INPUT",
         help="files, folders, globs or URLs: tables (Parquet, CSV, Excel, Arrow, JSON Lines), "
-        "vectors (.npy, .fvecs, .fbin, .vec), sparse rows (.npz, libsvm), Zarr, HDF5, NetCDF, "
-        "GeoTIFF, PNG or JPEG",
+        "vectors (.npy, .fvecs, .fbin, .vec), sparse rows (.npz, libsvm, .mtx, .h5ad), Zarr, HDF5, "
+        "NetCDF, GeoTIFF, PNG or JPEG",
     )
 
 
