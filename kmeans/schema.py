@@ -25,6 +25,7 @@ class Schema:
     categories: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # columns' levels
     dates: Mapping[str, str] = field(default_factory=dict)  # columns of days, and their text format
     ids: tuple[str, ...] = field(default=(), compare=False)  # columns that are carried along
+    decimal: str = field(default=".", compare=False)  # for a few cells of text that do not show it
     weight_column: str | None = field(default=None, compare=False)
 
     @classmethod

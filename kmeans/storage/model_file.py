@@ -24,7 +24,8 @@ from kmeans.wording import Message, mention
 FORMAT_VERSION = 2
 
 _OF_VERSION_2 = ("categories", "dates")  # a model without them stays in version 1
-_ROLES = ("ids", "weight_column")  # apart from the schema, where earlier releases pass them over
+# These stand apart from the schema, where earlier releases pass them over.
+_ROLES = ("ids", "decimal", "weight_column")
 
 
 def encode(fitted: Fitted) -> bytes:

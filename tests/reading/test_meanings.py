@@ -54,6 +54,7 @@ IDS = {
     "Customer No.": DRAWN.astype(str),
     "kunde": RNG.permutation(N) + 5000,
     "rest": np.sort(RNG.choice(2 * N, N, replace=False)),
+    "Telefon": DRAWN % 50 + 5_550_000,
     "card": DRAWN + 4 * 10**15,
     "plz": DRAWN % 20 + 10115,
     "branch": [f"{value % 90:04}" for value in DRAWN],
@@ -62,6 +63,9 @@ IDS = {
 QUANTITIES = {
     "amount_paid": DRAWN,
     "price_index": DRAWN,
+    "data_mb": DRAWN % 9000 + 40_000,
+    "has_phone": DRAWN % 2,
+    "minutes_on_phone": DRAWN % 300,
     "key": DRAWN % 12,
     "acid": DRAWN / 7,
     "uv_index": DRAWN % 11,
@@ -87,7 +91,7 @@ DATES = {
     "last_date": DAYS.dt.strftime("%Y%m%d").astype(float),
     "stamp": DAYS.dt.strftime("%Y%m%d%H%M%S").astype(int),
     "created_at": SINCE_1970 * 86_400,
-    "millis": SINCE_1970 * 86_400_000,
+    "ts_millis": SINCE_1970 * 86_400_000,
     "Kaufdatum": SINCE_1970 + 25_569,
 }
 
@@ -193,3 +197,26 @@ def test_an_estimator_takes_every_column_of_numbers_as_it_is(kind):
     estimator = kmeans.KMeans(1).fit(FORMS[kind](frame), sample_weight=np.ones(N))
     assert_allclose(estimator.cluster_centers_[0], frame.mean())
     assert estimator.partial_fit(FORMS[kind](frame)).model_.weights.tolist() == [2 * N]
+
+
+def test_a_model_without_names_takes_every_column_of_numbers():
+    frame = pd.DataFrame({"zip": [10115, 80331], "x": [1.5, 2.5], "member": [True, False]})
+    model = kmeans.Model.from_centroids([[10115, 1.5], [80331, 2.5]])
+    assert model.assign(frame)["distance"].tolist() == [0, 0]
+
+
+def test_a_model_with_dates_needs_a_header():
+    model = kmeans.fit(read(TABLE.assign(day=DAYS), columns=["day", "spend"]), 2)
+    Path("t.csv").write_text("20210304,1.5\n20210305,2.5\n")
+    with pytest.raises(ValueError, match="no column 'day'"):
+        model.predict("t.csv")
+
+
+def test_a_record_has_the_decimal_mark_of_the_fit():
+    kmeans.fit(pd.DataFrame({"x": ["1,250", "2,5", "900"]}), 3).save("model.npz")
+    assert kmeans.load("model.npz").assign({"x": "1,250"})["distance"].tolist() == [0]
+
+
+def test_answers_that_are_not_all_yes_or_no_are_text(form):
+    points = read(form(TABLE.assign(vote=np.array(["y", "n", "?"])[DRAWN % 3])))
+    assert "could add 'vote'" in points.summary

@@ -173,12 +173,13 @@ class Columns(Source, ABC):
                 "Choose columns of numbers, or as the features one column of lists alone."
             )
 
-    def _notation(self, columns: Sequence[str]) -> Notation:
+    def _notation(self, columns: Sequence[str], usual_decimal: str) -> Notation:
         """How `columns` write their numbers, if they are text."""
         texts = (self.sample(name) for name in columns if self.kind_of(name) is Kind.TEXT)
         spellings = {it for cells in texts for it in Census.of(cells.cast(pa.large_string())).first}
-        has_commas = Spelling.COMMA in spellings and Spelling.POINT not in spellings
-        return Notation("," if has_commas else ".")
+        if Spelling.POINT in spellings:
+            return Notation(".")
+        return Notation("," if Spelling.COMMA in spellings else usual_decimal)
 
     def _reading_remedy(self) -> str:
         """How the advice ends when no column holds numbers."""

@@ -34,7 +34,7 @@ def are_dates(name: str, values: np.ndarray) -> bool:
         # By chance one in eight numbers of that size is a month, and one in 27 a day.
         return is_named or len(np.unique(values)) >= (8 if values.max() < 1e6 else 4)
     if not np.isnan(_unix_days(values)).any():
-        return is_named or values.min() > 1e11
+        return is_named
     return names.says_date(name) and not np.isnan(_serial_days(values)).any()
 
 

@@ -12,6 +12,7 @@ from kmeans.reading.tables import names
 
 _FEWEST_COUNTED = 10
 _UNLIKELY_REPEATS = 12  # chance gives none of so many in 6 of a million tables
+_SHORTEST_REPEATED = 4  # digits
 _LONG_DIGITS = 12
 _TOKEN = re.compile(r"\S*\d\S*")  # such as C-0017, or a UUID
 
@@ -20,21 +21,22 @@ def are_ids(name: str, values: np.ndarray) -> bool:
     """For a column's first whole numbers."""
     if names.says_id(name):
         return True
-    if names.says_measure(name) or len(values) < 3 or len(set(values.tolist())) < len(values):
+    if names.says_measure(name) or len(values) < 3 or values.min() < 0:
         return False
-    ordered, widths = np.sort(values), {len(f"{value:.0f}") for value in values.tolist()}
-    if ordered[0] < 0:
-        return False
+    ordered = np.sort(values)
+    digits = [len(f"{value:.0f}") for value in ordered[[0, -1]]]
+    width = digits[0] if digits[0] == digits[1] else 0  # if all have the same
+    if not np.diff(ordered).all():  # a customer's number repeats in a table of orders
+        return names.hints_at_id(name) and width >= _SHORTEST_REPEATED
     if names.hints_at_id(name):
-        return len(widths) == 1 or bool((values == ordered).all()) or _is_spread_evenly(ordered)
+        return width > 0 or bool((values == ordered).all()) or _is_spread_evenly(ordered)
     if len(values) < _FEWEST_COUNTED or 1800 <= ordered[0] <= ordered[-1] <= 2100:  # years
         return False
     steps = set(np.diff(ordered).tolist())
     if len(steps) == 1:
         return steps == {1}  # a wider step is that of a measuring grid
     expected_repeats = len(values) ** 2 / 2 / float(ordered[-1] - ordered[0])
-    is_long = len(widths) == 1 and min(widths) >= _LONG_DIGITS
-    return expected_repeats > _UNLIKELY_REPEATS or is_long
+    return expected_repeats > _UNLIKELY_REPEATS or width >= _LONG_DIGITS
 
 
 def are_padded_codes(cells: pa.Array) -> bool:

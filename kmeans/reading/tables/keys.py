@@ -87,8 +87,8 @@ class KeyedTable(FileTable):
     def _own(self, columns: Sequence[str]) -> list[str]:
         return [name for name in columns if name not in self._keys]
 
-    def _notation(self, columns: Sequence[str]) -> Notation:
-        return self._inner._notation(self._own(columns))
+    def _notation(self, columns: Sequence[str], usual_decimal: str) -> Notation:
+        return self._inner._notation(self._own(columns), usual_decimal)
 
     def _reading_remedy(self) -> str:
         return self._inner._reading_remedy()

@@ -6,7 +6,8 @@ import re
 
 # Each pattern is matched against a name's words, in lower case and parted by spaces.
 _MEASURE = re.compile(
-    r"^(n|nb|num) |\b(of|to date|per|since|count|total|sum|mean|avg|anzahl|nombre|cantidad)\b"
+    r"^(n|nb|num|has|is) "
+    r"|\b(of|to date|per|since|count|total|sum|mean|avg|anzahl|nombre|cantidad)\b"
     r"|^(x|y|z|t|year|jahr|année|año|age|alter|day|week|month|hour|depth|height|distance)$"
 )
 _AMOUNT = re.compile(
@@ -16,15 +17,16 @@ _AMOUNT = re.compile(
 )
 _ID = re.compile(
     r"\b(id|uid|uuid|guid|pk|rowid|identifier|identifiant|identificador|kennung|sku|isbn|ean|ssn)\b"
-    r"|(\b(code|código|codigo|zip|zipcode|postcode|plz|phone|telefon|tel)|编号|編號|コード)$"
+    r"|(\b(code|código|codigo|zip|zipcode|postcode|plz)|编号|編號|コード)$"
     r"|^(idx|index|level 0|#)$|(user|customer|client|item|product|order|account)id$"
 )
 _MAYBE_ID = re.compile(
     r"(id|nr|nummer|番号|번호|号)$|#|№"
     r"|\b(no|num|number|n[uú]m[eé]ro|номер|idx|key|row|ref|serial|account|customer|user)$"
+    r"|\b(phone|telefon|tel|mobile)$"
     r"|^(no|nr|n[uú]m[eé]ro|номер|cod|code|código|codigo) "
 )
-_DATE = re.compile(r"\b(date|dt|fecha|data|дата)\b|(datum|date|日期|日付)$")
+_DATE = re.compile(r"\b(date|dt|fecha|дата)\b|^data($| d[aeio]\b)|(datum|date|日期|日付)$")
 _TIME = re.compile(
     r"\b(ts|time|datetime|epoch|unix|created|updated|modified|last|month|period|monat|mois|mes)\b"
     r"| (at|on|am|le)$|stamp|zeit|horodat|время|时间|時刻|日時"

@@ -88,6 +88,7 @@ class Census:
         others = given.filter(spellings[Spelling.WORD])
         is_number = pc.invert(spellings[Spelling.WORD])
         words = others.filter(pc.invert(pc.match_substring_regex(others, _ALMOST_A_NUMBER)))
+        are_flags = _starts_with_flag(others) and not _flags(others).null_count
         decimal = "," if Spelling.COMMA in first else "."
         numbers = bare.filter(is_number)
         numbers = numbers.filter(pc.match_substring_regex(numbers, _NUMBER[decimal]))
@@ -97,7 +98,7 @@ class Census:
             n_words=len(words),
             plain_integers=_are_plain_integers(cells),
             first=first,
-            n_flags=len(words) - _flags(words).null_count if _starts_with_flag(words) else 0,
+            n_flags=len(words) if are_flags else 0,
             units=frozenset() if bare is given else _units(given.filter(is_number)),
             total=pc.sum(_floats(numbers, decimal), min_count=0).as_py(),
         )

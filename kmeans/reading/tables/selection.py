@@ -44,6 +44,7 @@ class Selection:
             categories=features.categories,
             dates=features.dates,
             ids=tuple(self.ids),
+            decimal=features.notation.decimal,
             weight_column=self.weight.names[0] if self.weight else None,
         )
 
@@ -85,7 +86,7 @@ class Table(Columns):
         scalars = [*(() if vectors else scalars), *weight]
         for name in scalars:
             self._refuse_all_but_numbers(name)
-        notation = self._notation(scalars)
+        notation = self._notation(scalars, choice.decimal)
         matrix = vectors.matrix(notation) if vectors else self._matrix(choice, notation)
         what = "column" if len(features) == 1 else "columns"
         what = "the lists of numbers in column" if matrix.list_width else what
@@ -100,7 +101,8 @@ class Table(Columns):
     def _of_the_model(self, schema: Schema | None) -> Schema | None:
         """The `schema`, if it names columns that are to be found by their names."""
         wanted = schema.table_columns if schema else ()
-        if not wanted or not (self.has_header or set(wanted) <= set(self.names)):
+        needs_names = self.has_header or (schema and (schema.categories or schema.dates))
+        if not wanted or not (needs_names or set(wanted) <= set(self.names)):
             return None
         require_names(wanted, self.names, self.name, "the model")
         return schema
@@ -149,9 +151,13 @@ class Table(Columns):
         for name in features:
             if self.kind_of(name) is Kind.TEXT and self.meaning_of(name) is Kind.NUMBERS:
                 self._refuse_spoilt_numbers(name)
-        # A model without names has only its width to say whether it took ids and dates too.
-        if model and len(features) != model.n_features == len(numeric):
-            return numeric
+        if model and len(numeric) == model.n_features and numeric != features:
+            if model.columns and len(features) == len(numeric):
+                raise ValueError(
+                    f"The model's features may be {listing(features)} or {listing(numeric)} of "
+                    f"{self.name}. Give it the header that the model knows."
+                )
+            return numeric  # by position, ids and dates count too
         is_alone = len(self.names) == 1 and not categorical
         return numeric if is_alone and not features else features
 

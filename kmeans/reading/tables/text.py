@@ -110,7 +110,7 @@ class TextTable(FileTable):
         is_number = column not in {*features.categories, *features.dates} and census.is_numeric
         return pa.float64() if is_feature and is_number and not census.units else pa.string()
 
-    def _notation(self, columns: Sequence[str]) -> Notation:
+    def _notation(self, columns: Sequence[str], usual_decimal: str) -> Notation:
         columns = [column for column in columns if not self._censuses[column].are_flags]
         for column in columns:
             self._refuse_spoilt_numbers(column)
