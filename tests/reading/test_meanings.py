@@ -55,6 +55,7 @@ IDS = {
     "kunde": RNG.permutation(N) + 5000,
     "rest": np.sort(RNG.choice(2 * N, N, replace=False)),
     "Telefon": DRAWN % 50 + 5_550_000,
+    "num_client": DRAWN,
     "card": DRAWN + 4 * 10**15,
     "plz": DRAWN % 20 + 10115,
     "branch": [f"{value % 90:04}" for value in DRAWN],
@@ -145,6 +146,7 @@ def test_booleans_are_zero_and_one(form):
     [
         (["$1,250.50", "-$3.00", "$ 7", ""], [1250.5, -3, 7, np.nan]),
         (["$1,250", "$300", "$4,000", "$5"], [1250, 300, 4000, 5]),
+        (["($3,013.00)", "$2.50", "", "$5"], [-3013, 2.5, np.nan, 5]),
         (["12.5%", "7 %", "-0.1%", "100%"], [0.125, 0.07, -0.001, 1]),
         (["1.250,50 €", "3,25 €", "-7 €", "1 €"], [1250.5, 3.25, -7, 1]),
         (["CHF 1'250.50", "CHF 3", "CHF 4", "CHF 5"], [1250.5, 3, 4, 5]),
@@ -220,3 +222,34 @@ def test_a_record_has_the_decimal_mark_of_the_fit():
 def test_answers_that_are_not_all_yes_or_no_are_text(form):
     points = read(form(TABLE.assign(vote=np.array(["y", "n", "?"])[DRAWN % 3])))
     assert "could add 'vote'" in points.summary
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "{total}{rows}",
+        "{rows}{total}Average,50,6\n",
+        "{rows}Sub{total}{total}",
+        "{rows}{total}CRM,,\n",
+    ],
+)
+def test_totals_elsewhere_are_refused(lines):
+    rows = TABLE.set_axis(IDS["ticket"]).to_csv(header=False)
+    total = f"total,{TABLE['spend'].sum():.2f},{TABLE['visits'].sum()}\n"
+    Path("t.csv").write_text("who,spend,visits\n" + lines.format(rows=rows, total=total))
+    with pytest.raises(ValueError, match=r"The totals in row (0|300) .* are no point"):
+        read("t.csv")
+
+
+@pytest.mark.parametrize("order", ["%m%d%Y", "%d%m%Y", "%y%m%d"])
+def test_dates_in_another_order_are_left_out(order):
+    frame = TABLE.assign(order_date=DAYS.dt.strftime(order).astype(int))
+    assert read(frame).columns == ("spend", "visits")
+    with pytest.raises(ValueError, match="is not a date like the others"):
+        read(frame, columns="order_date")
+
+
+def test_a_file_and_its_frame_have_the_same_levels():
+    Path("t.csv").write_text("x,a,b,c\n1.5,01,1.50,2020-01-01\n7,02,2.25,2020-01-02\n")
+    model = kmeans.fit(read("t.csv", categorical=["a", "b", "c"]), 2)
+    assert model.assign(pd.read_csv("t.csv", parse_dates=["c"]))["distance"].tolist() == [0, 0]

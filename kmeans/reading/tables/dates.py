@@ -35,7 +35,7 @@ def are_dates(name: str, values: np.ndarray) -> bool:
         return is_named or len(np.unique(values)) >= (8 if values.max() < 1e6 else 4)
     if not np.isnan(_unix_days(values)).any():
         return is_named
-    return names.says_date(name) and not np.isnan(_serial_days(values)).any()
+    return names.says_date(name) and values.min() >= 10_000  # in whatever order
 
 
 def formats_of(cells: list[str]) -> list[str]:

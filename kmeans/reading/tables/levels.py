@@ -24,8 +24,16 @@ def levels_in(missing: frozenset[str], columns: Sequence[pa.Array]) -> list[set[
 def indicators(cells: pa.Array, levels: Sequence[str], missing: frozenset[str]) -> np.ndarray:
     """A line of booleans for each of the `levels`. A cell of another level is in none."""
     distinct, places = _levels(cells, missing)
-    numbers = pc.index_in(distinct, pa.array(levels, distinct.type)).fill_null(-1)
+    known = pa.array(levels, distinct.type)
+    # A frame has 1 and 1.5 where its file had 01 and 1.50.
+    by_value = pc.index_in(_values(distinct), _values(known), skip_nulls=True)
+    numbers = pc.coalesce(pc.index_in(distinct, known), by_value).fill_null(-1)
     return np.equal.outer(np.arange(len(levels)), np.asarray(numbers.take(places)))
+
+
+def _values(levels: pa.Array) -> pa.Array:
+    is_number = pc.match_substring_regex(levels, r"^-?[0-9]{1,15}(\.[0-9]+)?$")
+    return pc.if_else(is_number, levels, None).cast(pa.float64())
 
 
 def _levels(cells: pa.Array, missing: frozenset[str]) -> tuple[pa.Array, pa.Array]:
@@ -35,8 +43,9 @@ def _levels(cells: pa.Array, missing: frozenset[str]) -> tuple[pa.Array, pa.Arra
     text = cells.cast(pa.large_string()).fill_null("")
     distinct = pc.unique(text)
     levels = pc.utf8_normalize(filled(distinct, missing), "NFC")
-    # A text file spells a frame's 1 as 1.0, and its booleans with capitals.
-    levels = pc.replace_substring_regex(levels, r"^(-?[0-9]+)\.0+$", r"\1")
+    # A text file spells a frame's 1 as 1.0, its dates without a time, and True with a capital.
+    levels = pc.replace_substring_regex(levels, r"^(-?[0-9]+|[-0-9 ]+:[0-9:]+)\.0+$", r"\1")
+    levels = pc.replace_substring_regex(levels, "^([-0-9]{10}) 00:00:00$", r"\1")
     is_boolean = pc.match_substring_regex(levels, "^(true|false)$", ignore_case=True)
     levels = pc.if_else(is_boolean, pc.utf8_lower(levels), levels)
     return levels.fill_null(MISSING_LEVEL), pc.index_in(text, distinct)

@@ -6,7 +6,7 @@ import re
 
 # Each pattern is matched against a name's words, in lower case and parted by spaces.
 _MEASURE = re.compile(
-    r"^(n|nb|num|has|is) "
+    r"^(n|nb|has|is) |^num (?!(client|customer|commande|facture|compte)$)"
     r"|\b(of|to date|per|since|count|total|sum|mean|avg|anzahl|nombre|cantidad)\b"
     r"|^(x|y|z|t|year|jahr|année|año|age|alter|day|week|month|hour|depth|height|distance)$"
 )
@@ -23,10 +23,10 @@ _ID = re.compile(
 _MAYBE_ID = re.compile(
     r"(id|nr|nummer|番号|번호|号)$|#|№"
     r"|\b(no|num|number|n[uú]m[eé]ro|номер|idx|key|row|ref|serial|account|customer|user)$"
-    r"|\b(phone|telefon|tel|mobile)$"
-    r"|^(no|nr|n[uú]m[eé]ro|номер|cod|code|código|codigo) "
+    r"|\b(phone|telefon|tel|mobile|client|member|patient|invoice|matricule|mrn|cep)$"
+    r"|^(no|nr|num|n[uú]m[eé]ro|номер|cod|code|código|codigo) "
 )
-_DATE = re.compile(r"\b(date|dt|fecha|дата)\b|^data($| d[aeio]\b)|(datum|date|日期|日付)$")
+_DATE = re.compile(r"\b(date|dt|dob|fecha|дата)\b|^data($| d[aeio]\b)|(datum|date|日期|日付)$")
 _TIME = re.compile(
     r"\b(ts|time|datetime|epoch|unix|created|updated|modified|last|month|period|monat|mois|mes)\b"
     r"| (at|on|am|le)$|stamp|zeit|horodat|время|时间|時刻|日時"

@@ -175,6 +175,7 @@ def _without_units(cells: pa.Array) -> pa.Array:
     """$5 as 5, and 5% as 0.05, which is what a spreadsheet holds in such a cell."""
     if not pc.any(pc.match_substring_regex(cells, f"{_CURRENCY}|%")).as_py():
         return cells
+    cells = pc.replace_substring_regex(cells, rf"^\((.*(?:{_CURRENCY}|%).*)\)$", r"-\1")  # a debit
     cells = pc.replace_substring_regex(cells, f"^([-+−]?){_CURRENCY}{_SPACE}(.*[0-9])$", r"\1\2")
     cells = pc.replace_substring_regex(cells, f"([0-9]){_SPACE}{_CURRENCY}$", r"\1")
     return pc.replace_substring_regex(cells, f"([0-9]){_SPACE}%$", r"\1e-2")

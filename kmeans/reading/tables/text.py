@@ -20,15 +20,17 @@ from kmeans.reading import chunks
 from kmeans.reading.files import InputFile
 from kmeans.reading.options import ReadOptions, listing
 from kmeans.reading.points import part_of
+from kmeans.reading.tables import totals
 from kmeans.reading.tables.columns import SAMPLE_ROWS, refuse_repeats
 from kmeans.reading.tables.file_tables import FileTable
 from kmeans.reading.tables.kinds import Kind
 from kmeans.reading.tables.numerals import MISSING, Census, Notation, Spelling, stray_cell
 from kmeans.reading.tables.selection import Selection
 from kmeans.reading.tables.text_parts import TextPart, cut
-from kmeans.reading.tables.totals import are_totals
 from kmeans.reading.tables.vectors.recognition import BITS
 from kmeans.wording import mention
+
+_END_ROWS = 5
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class _TextScan:
     n_rows: int
     censuses: dict[str, Census]
     sample: pa.Table  # the first rows, as many as were asked for
-    last_row: dict[str, str]  # if it is the file's last
+    ends: dict[int, dict[str, str]]  # its first and last few rows, by their numbers
 
 
 class TextTable(FileTable):
@@ -63,6 +65,7 @@ class TextTable(FileTable):
             if _ends_in_totals(own, self.missing):
                 self.remark = " A last row of totals is left out."
                 (own[-1],) = chunks.on_workers("check", [partial(scan_of[id(parts[-1])], -1)])
+            _refuse_other_totals(parts, own, self.missing)
             sizes = [scan.n_rows for scan in own]
             for part, n_rows, first_row in zip(parts, sizes, first_rows(sizes), strict=True):
                 if n_rows:
@@ -165,19 +168,46 @@ def _scan(
     censuses = {name: Census.of(table[name], missing) for name in table.column_names}
     # `take` copies, where a slice would keep the whole part alive.
     sample = table.take(pa.array(range(min(n_sampled, len(table))), pa.int64()))
-    last_row = table[-1:].to_pylist()[0] if part.is_last and len(table) else {}
-    return _TextScan(len(table), censuses, sample, last_row)
+    numbers = range(len(table))
+    numbers = sorted({*numbers[:1], *numbers[-_END_ROWS:]})
+    rows = table.take(pa.array(numbers, pa.int64())).to_pylist()
+    return _TextScan(len(table), censuses, sample, dict(zip(numbers, rows, strict=True)))
 
 
 def _ends_in_totals(scans: Sequence[_TextScan], missing: frozenset[str]) -> bool:
     """Whether the file of these `scans` does."""
-    cells = scans[-1].last_row
-    last, above = np.full((2, len(cells)), np.nan)
+    cells = scans[-1].ends.get(scans[-1].n_rows - 1, {})
+    last, sums = _numbers_and_sums(cells, scans, missing)
+    n_above = sum(scan.n_rows for scan in scans) - 1
+    return totals.are_totals(last, sums - last, n_above, list(cells.values()))
+
+
+def _refuse_other_totals(
+    parts: Sequence[TextPart], scans: Sequence[_TextScan], missing: frozenset[str]
+) -> None:
+    """Raise for a row of totals at the top of a file, or above its last lines."""
+    n_rows = sum(scan.n_rows for scan in scans)
+    for index in {0, len(parts) - 1}:
+        for row, cells in scans[index].ends.items():
+            is_labelled = any(map(totals.is_label, cells.values()))
+            if is_labelled and totals.may_be_totals(
+                *_numbers_and_sums(cells, scans, missing), n_rows
+            ):
+                first_row = n_rows - scans[index].n_rows if index else 0
+                place = replace(parts[index], first_row=first_row).locate(row)
+                raise ValueError(f"The totals in {place} are no point. Delete all such rows.")
+
+
+def _numbers_and_sums(
+    cells: dict[str, str], scans: Sequence[_TextScan], missing: frozenset[str]
+) -> tuple[np.ndarray, np.ndarray]:
+    """A row's numbers and the sums of their columns, with NaN for other cells."""
+    numbers, sums = np.full((2, len(cells)), np.nan)
     for index, (column, cell) in enumerate(cells.items()):
         whole = sum((scan.censuses[column] for scan in scans), Census())
         if whole.is_numeric:
             notation = Notation("," if Spelling.COMMA in whole.first else ".", missing)
             with suppress(ValueError):
-                last[index] = np.asarray(notation.parse(pa.array([cell]), column, str))[0]
-            above[index] = whole.total - last[index]
-    return are_totals(last, above, sum(scan.n_rows for scan in scans) - 1, list(cells.values()))
+                numbers[index] = np.asarray(notation.parse(pa.array([cell]), column, str))[0]
+            sums[index] = whole.total
+    return numbers, sums
