@@ -14,6 +14,7 @@ import time
 from collections import Counter
 from contextlib import closing, redirect_stderr, redirect_stdout
 from pathlib import Path
+from pprint import pprint
 
 import dask
 import dask.array as da
@@ -119,14 +120,28 @@ def _trouble(fleet, choices, seconds, is_over, events):
     fleet.relief.clear()
 
 
+def _describe(client):
+    """Print where a job that has stalled stands."""
+    scheduler = client.cluster.scheduler
+    for worker in list(scheduler.workers.values()):
+        print(worker, flush=True)
+    for task in list(scheduler.tasks.values()):
+        if task.state not in ("memory", "released"):
+            print(task, task.processing_on, task.worker_restrictions, task.waiting_on, flush=True)
+    pprint(client.call_stack())
+    sys.stdout.flush()
+
+
 def _outcome(job, points, expected, **where):
     """What went wrong, if anything did."""
     faulthandler.dump_traceback_later(JOB_SECONDS, exit=True, file=sys.__stderr__)
+    (alarm := threading.Timer(JOB_SECONDS - 30, _describe, [where["client"]])).start()
     try:
         return None if job(points, **where) == expected else "other bits"
     except Exception as error:
         return repr(error)
     finally:
+        alarm.cancel()
         faulthandler.cancel_dump_traceback_later()
 
 

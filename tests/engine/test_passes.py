@@ -3,6 +3,7 @@
 import copy
 import itertools
 import threading
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -400,3 +401,15 @@ def test_the_last_visit_keeps_no_converted_copy():
         assert hints[0].rows is not None
         runner.each("label", _converted_bytes, (200,) * 3, lambda _: None, 3)
         assert [each.rows for each in hints.values()] == [None] * 3
+
+
+def test_no_two_passes_share_a_key(client):
+    chunks = da.ones((60, 2), chunks=(30, 2))
+    streamed = chunks + chunks[::-1]  # each reads another task's result
+    began = time.time()
+    kmeans.fit(streamed, 1, init=np.zeros((1, 2)), persist=False, client=client)
+    log = list(client.cluster.scheduler.transition_log)
+    computed = [it.key for it in log if it.timestamp > began and it.finish == "processing"]
+    reads = [key for key in computed if "ones" in str(key)]
+    assert len(reads) > 2
+    assert len(reads) == len(set(reads))

@@ -262,9 +262,9 @@ class Cluster(Scheduler):
         """The futures of the `graph`'s keys, and the way to wait for them."""
         confinement = self._roster.confinement()
         needed = set(graph.pins.values())
-        if confinement and len(graph.pins) < len(graph.tasks):
+        if len(graph.pins) < len(graph.tasks) and (confinement or graph.pins):
             needed.update(confinement)
-            graph = _renamed(graph, sorted(confinement))
+            graph = _renamed(graph)
         workers = partial(_pin, graph.pins, confinement) if graph.pins else confinement
         strictly = {"workers": workers, "allow_other_workers": False} if workers else {}
         with dask.annotate(**strictly):
@@ -332,13 +332,18 @@ def _release(futures: list[Future]) -> None:
         futures.pop().release()
 
 
-def _renamed(graph: Graph, workers: list[str]) -> Graph:
-    """The graph with keys of its own for these `workers`.
+def _renamed(graph: Graph) -> Graph:
+    """The graph with new keys for the tasks that are not pinned, in their old task groups.
 
     Dask would not confine a task that it knows already, and would wait for a frozen worker's.
+    And its late order to free one pass's chunk can hit the next pass's, which then waits for ever.
     """
-    nodes, seed = nodes_of(graph.tasks), dask.base.tokenize(workers)
-    names = {key: dask.base.clone_key(key, seed) for key in nodes if key not in graph.pins}
+    nodes, mark = nodes_of(graph.tasks), fresh_name("reading")
+    names = {
+        key: (*key, mark) if isinstance(key, tuple) else (key, mark)
+        for key in nodes
+        if key not in graph.pins
+    }
     renamed = {
         names.get(key, key): node.substitute(
             {needed: names[needed] for needed in node.dependencies if needed in names},
