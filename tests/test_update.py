@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from functools import partial
 from pathlib import Path
 
 import dask.array as da
@@ -233,6 +234,7 @@ def test_the_command_says_when_every_row_was_skipped(update, capsys):
 
 def test_the_command_never_harms_a_model(update, monkeypatch):
     stored = Path("monday/model.npz").read_bytes()
+    update = partial(update, "--sample-weight", "w")
     assert update("--out", "monday", "--overwrite") == 2
     assert update("--out", "tuesday") == 0
     earlier = Path("tuesday/model.npz").read_bytes()

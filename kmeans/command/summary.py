@@ -57,7 +57,7 @@ def headline(verb: str, summary: dict[str, Any]) -> str:
 
 def centroids(model: Model) -> str:
     """The centroids as a table under the columns' names, or nothing if too large for a terminal."""
-    names = model._schema.table_columns if model.columns else ()
+    names = model.columns if model._schema.list_column else model._schema.table_columns
     if not names or len(names) > _MOST_COLUMNS or len(model.counts) > _MOST_CLUSTERS:
         return ""
     columns = [map(str, range(len(model.counts))), (f"{count:,}" for count in model.counts)]

@@ -330,7 +330,7 @@ def test_a_full_disk_leaves_the_earlier_outputs_and_the_model(command, monkeypat
         raise OSError(errno.ENOSPC, "No space left on device")
 
     touch("kmeans-out/model.npz", "kmeans-out/labels/part-00000.parquet")
-    pd.DataFrame({"id": range(120), "x": POINTS[:, 0]}).to_csv("t.csv", index=False)
+    pd.DataFrame({"e": POINTS.tolist(), "x": POINTS[:, 0]}).to_csv("t.csv", index=False)
     monkeypatch.setattr(tables.Csv, "joins", fill_up)
     before = tree()
     result = command("fit", "t.csv", "-k", 2, *QUICK, "--labels", "csv", "--overwrite", status=1)
@@ -341,8 +341,8 @@ def test_a_full_disk_leaves_the_earlier_outputs_and_the_model(command, monkeypat
     kept.unlink()
     assert tree() == before
     (warning,) = (line for line in result.err.splitlines() if "warning" in line)
-    assert warning.startswith("kmeans fit: warning: Column 'id'")
-    assert "--keep id" in warning
+    assert warning.startswith("kmeans fit: warning: Left out 'x'")
+    assert "--exclude" in warning
 
 
 @pytest.mark.usefixtures("no_cluster")
