@@ -168,8 +168,8 @@ def _scan(
     censuses = {name: Census.of(table[name], missing) for name in table.column_names}
     # `take` copies, where a slice would keep the whole part alive.
     sample = table.take(pa.array(range(min(n_sampled, len(table))), pa.int64()))
-    numbers = range(len(table))
-    numbers = sorted({*numbers[:1], *numbers[-_END_ROWS:]})
+    every = range(len(table))
+    numbers = sorted({*every[:1], *every[-_END_ROWS:]})
     rows = table.take(pa.array(numbers, pa.int64())).to_pylist()
     return _TextScan(len(table), censuses, sample, dict(zip(numbers, rows, strict=True)))
 
