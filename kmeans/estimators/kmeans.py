@@ -9,35 +9,28 @@ from typing import Any, Literal, Self
 
 import dask.array as da
 import numpy as np
-import pandas as pd
-from scipy.sparse import issparse
 from sklearn.base import (
     BaseEstimator,
     ClassNamePrefixFeaturesOutMixin,
     ClusterMixin,
     TransformerMixin,
 )
-from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
-from toolz import groupby
+from sklearn.utils.validation import check_is_fitted
 
 from kmeans.algorithms.epoch import Epoch
 from kmeans.engine.labelling import Labeller
 from kmeans.engine.schedulers.recovery import compute
+from kmeans.estimators import given_centres
+from kmeans.estimators.samples import as_given, points_of, weights_of
 from kmeans.fitting import fit
-from kmeans.kernels.arrays import DeviceArray, to_host, working_dtype
+from kmeans.kernels.arrays import to_host
 from kmeans.kernels.devices import Device
-from kmeans.kernels.preparation import Metric, Missing, Preparation
-from kmeans.kernels.sparse.rows import SparseRows
+from kmeans.kernels.preparation import Metric, Missing
 from kmeans.model import Model
 from kmeans.preprocessing import checks
 from kmeans.preprocessing.inspection import weight_defect
-from kmeans.reading import Points, Schema, read, read_as, read_weighted
-from kmeans.reading.objects import open_frame
-from kmeans.reading.options import listing
-from kmeans.reading.tables.frames import ObjectTable
-from kmeans.reading.validation import real_array
+from kmeans.reading import Points
 from kmeans.storage.migrations import estimator_state
 from kmeans.wording import counted, warn
 
@@ -142,14 +135,18 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         if hasattr(self, "cluster_centers_"):
             points = self._new_points(X, sample_weight)
             model = self._model(points)
-        elif self._is_given_centres():  # a fit would move those that the batch has no row for
+        elif given_centres.supplies_all(self.init, self.n_clusters):
+            # A fit would move those that the batch has no row for.
             points = self._training_points(X, sample_weight)
-            model = self._given_model(points, _weights(sample_weight, points))
+            weights, seed = weights_of(sample_weight, points), _seed(self.random_state)
+            model = given_centres.model_of_init(
+                self.init, self.n_clusters, seed, points, weights, self._keywords()
+            )
         else:
             self._fit(X, sample_weight, is_batch=True)
             self.n_steps_ = 1
             return self
-        weights, steps = _weights(sample_weight, points), getattr(self, "n_steps_", 0)
+        weights, steps = weights_of(sample_weight, points), getattr(self, "n_steps_", 0)
         if weights is None:  # as in scikit-learn, each row then counts as 1
             schema = replace(model._schema, weight_column=None)
             model = replace(model, _is_weighted=False, _schema=schema)
@@ -173,7 +170,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         points = self._new_points(X, sample_weight)
         labeller = self._labeller(points)
         _, distances = labeller.nearest(points.data, 1, np.dtype(np.float64))
-        weights = checks.weights(_weights(sample_weight, points), points)
+        weights = checks.weights(weights_of(sample_weight, points), points)
         errors, weights = compute(distances[:, 0], weights)
         errors = to_host(errors) ** (2 if labeller.preparation.metric == "euclidean" else 1)
         if weights is not None:
@@ -209,7 +206,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
                 f"n_samples={n} should be >= n_clusters={k}: "
                 f"k={k} is more than the {counted(n, 'row')} of X. {remedy}"
             )
-        self._adopt(self._best_model(points, _weights(sample_weight, points)), points)
+        self._adopt(self._best_model(points, weights_of(sample_weight, points)), points)
         self.n_steps_ = self.n_iter_
         return points
 
@@ -249,58 +246,15 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         if not callable(init):
             return fitted(init, n_init)
         state = np.random.RandomState(seed % 2**32)
-        starts = (init(_as_given(points), k, random_state=state) for _ in range(n_init))
+        starts = (init(as_given(points), k, random_state=state) for _ in range(n_init))
         models = (fitted(start, 1) for start in starts)
         cap = self.max_cluster_size or math.inf
         return min(models, key=lambda model: (max(model.counts.max(), cap), model.inertia))
 
-    def _is_given_centres(self) -> bool:
-        """Whether `init` supplies all of them."""
-        if isinstance(self.init, Model):
-            return len(self.init.centroids) == self.n_clusters
-        return not (self.init is None or isinstance(self.init, str))
-
-    def _given_model(self, points: Points, weights: Any) -> Model:
-        """The centres of `init`, which stand for no rows yet."""
-        k, init, seed = self.n_clusters, self.init, _seed(self.random_state)
-        if callable(init):
-            init = init(_as_given(points), k, random_state=np.random.RandomState(seed % 2**32))
-        elif isinstance(init, Model):
-            init = (
-                pd.DataFrame(init.centroids, columns=init.columns)
-                if init.columns
-                else init.centroids
-            )
-        # A fit of one cluster checks the arguments, and measures any scale and means.
-        keywords = self._keywords()
-        keywords.update(max_iter=1, max_samples=None, max_cluster_size=None)
-        one = fit(points, 1, init="random", sample_weight=weights, progress=False, **keywords)
-        shape = k, points.schema.n_features
-        centres = checks.centroids("init", init, shape, one.centroids.dtype, points.columns)
-        return replace(_model_of("init", centres, one._preparation, points), random_state=seed)
-
-    def _points(self, X: Any, sample_weight: Any, schema: Schema | None) -> Points:
-        """`X` as `fit` or a model reads it, but by scikit-learn's rules where those apply."""
-        column = sample_weight if isinstance(sample_weight, str) else None
-        frame = open_frame(X, schema)
-        is_fitted_here = schema is None or hasattr(self, "n_features_in_")
-        if column is None and is_fitted_here and _is_scikit_learns(X, frame):
-            X, frame = self._validated(X, reset=schema is None), None
-        # Where no model names them, all of a frame's columns are features, if they can be.
-        if frame and not (schema and schema.columns) and frame.holds_only_numbers():
-            names = tuple(name for name in frame.names if name != column)
-            schema = Schema(schema.n_features if schema else len(names), names)
-        if schema:
-            return read_as(frame or X, schema, sample_weight=column)
-        points = read(frame or X) if column is None else read_weighted(frame or X, column)
-        if frame and points.columns and set(frame.names) - {column, *points.columns}:
-            warn(f"X has columns that are not numbers. {points.summary}")
-        return points
-
     def _training_points(self, X: Any, sample_weight: Any) -> Points:
         checks.whole_number("n_clusters", self.n_clusters, 1)
         checks.one_of("algorithm", self.algorithm, _ALGORITHMS)
-        points = self._points(X, sample_weight, None)
+        points = points_of(self, X, sample_weight, None)
         self.n_features_in_ = points.schema.n_features
         self.__dict__.pop("feature_names_in_", None)
         if points.columns:
@@ -310,123 +264,27 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def _new_points(self, X: Any, sample_weight: Any = None) -> Points:
         check_is_fitted(self, "cluster_centers_")
         if hasattr(self, "model_"):
-            return self._points(X, sample_weight, self.model_._schema)
-        frame = open_frame(self.cluster_centers_, None)
-        names = tuple(getattr(self, "feature_names_in_", frame.names if frame else ()))
-        names = () if checks.are_numbered(names) else names
-        return self._points(X, sample_weight, Schema(self._centres().shape[1], names or None))
-
-    def _validated(self, X: Any, reset: bool) -> Points:
-        """`X` as points, after scikit-learn's checks. Its columns keep their names, for errors."""
-        try:
-            points = read(
-                validate_data(self, X, reset=reset, accept_sparse=True, ensure_all_finite=False)
-            )
-        except ValueError as error:
-            if "could not convert" not in str(error):
-                raise
-            others = listing(X.select_dtypes(exclude=["number", "bool"]).columns)
-            raise ValueError(
-                f"Every column of X is a feature, but {others} must hold numbers ({error}). "
-                "Leave out or encode what does not."
-            ) from error
-        if hasattr(self, "feature_names_in_"):
-            points.schema = replace(points.schema, columns=tuple(self.feature_names_in_))
-            points.summary = f"Using columns {listing(points.columns or ())} of X. Left out: none."
-        return points
-
-    def _centres(self) -> DeviceArray:
-        centres = real_array("cluster_centers_", self.cluster_centers_)
-        if centres.ndim != 2 or not centres.size:
-            raise ValueError(f"cluster_centers_ has shape {centres.shape}, not (k, features).")
-        return centres
+            return points_of(self, X, sample_weight, self.model_._schema)
+        names = getattr(self, "feature_names_in_", None)
+        return points_of(
+            self, X, sample_weight, given_centres.schema_of(self.cluster_centers_, names)
+        )
 
     def _labeller(self, points: Points) -> Labeller:
         return self._model(points)._labeller(points, self.device, None)
 
     def _model(self, points: Points) -> Model:
         """The model of `cluster_centers_`, which users may set or change, as in scikit-learn."""
-        centres, model = self._centres(), getattr(self, "model_", None)
-        if model and np.array_equal(to_host(centres), model.centroids):
-            return model
-        if model:
-            preparation, dtype = model._preparation, model.centroids.dtype
-        elif checks.preparation(self.metric, self.missing, self.standardize) or (
-            self.missing == "mean"
-        ):
-            raise NotFittedError(
-                'With standardize=True or missing="mean", cluster_centers_ is not enough: the '
-                "scale and the means come from a fit. Call fit, or use kmeans.load."
-            )
-        else:
-            preparation = Preparation(self.metric, self.missing)
-            dtype = working_dtype(centres.dtype)
-        shape = len(centres), points.schema.n_features
-        given = self.cluster_centers_
-        centres = checks.centroids("cluster_centers_", given, shape, dtype, points.columns)
-        new = _model_of("cluster_centers_", centres, preparation, points)
-        return _with_weights_of(model, new) if model else new
+        centres = self.cluster_centers_
+        if hasattr(self, "model_"):
+            return given_centres.with_centres(self.model_, centres, points)
+        return given_centres.model_without_fit(
+            centres, points, self.metric, self.missing, self.standardize
+        )
 
     @property
     def _n_features_out(self) -> int:
         return len(self.cluster_centers_)
-
-
-def _model_of(name: str, centres: np.ndarray, preparation: Preparation, points: Points) -> Model:
-    """A model of the `centres` in the argument `name`, each of weight 0."""
-    prepared = checks.prepared_centroids(name, centres, preparation)
-    return replace(
-        Model.from_centroids(prepared),
-        centroids=centres,
-        _schema=points.schema,
-        _preparation=preparation,
-        _prepared_centroids=prepared,
-    )
-
-
-def _with_weights_of(old: Model, new: Model) -> Model:
-    """`new`, where each centre that `old` has too, in any place, stands for the same rows."""
-    places = groupby(lambda place: old.centroids[place].tobytes(), range(len(old.centroids)))
-    counts, weights = new.counts.copy(), new.weights.copy()
-    for place, centre in enumerate(new.centroids):
-        if equal := places.get(centre.tobytes()):
-            was = equal.pop(0)
-            counts[place], weights[place] = old.counts[was], old.weights[was]
-    return replace(
-        old,
-        centroids=new.centroids,
-        counts=counts,
-        weights=weights,
-        _schema=new._schema,
-        _prepared_centroids=new._prepared_centroids,
-        _remainders=None,
-    )
-
-
-def _is_scikit_learns(X: Any, frame: ObjectTable | None) -> bool:
-    """Whether scikit-learn prescribes how `X` is checked, down to the errors' words."""
-    if frame:
-        return isinstance(X, pd.DataFrame) and frame.holds_only_numbers()
-    is_numpy = type(X) is np.ndarray and X.ndim <= 2 and np.issubdtype(X.dtype, np.number)
-    return is_numpy or issparse(X)
-
-
-def _weights(given: Any, points: Points) -> Any:
-    if isinstance(given, numbers.Real):
-        if points.values is not None:
-            return np.full(len(points.values), given, np.float64)
-        return points.data.map_blocks(_constant, float(given), drop_axis=1, meta=np.empty(0))
-    return points.weights if isinstance(given, str) else given
-
-
-def _constant(rows: DeviceArray, value: float) -> np.ndarray:
-    return np.full(len(rows), value)
-
-
-def _as_given(points: Points) -> Any:
-    """The rows as an array that a user's function can work with."""
-    rows = points.array if points.values is None else points.values
-    return rows.tocsr() if isinstance(rows, SparseRows) else rows
 
 
 def _print_epoch(epoch: Epoch) -> None:
