@@ -143,9 +143,9 @@ def test_an_update_takes_the_fits_column_of_weights():
         model.update(TABLE)
 
 
-def command(*flags):
+def command(*flags, name="fit"):
     TABLE.assign(since="2021-03-04").to_csv("t.csv", index=False)
-    line = [sys.executable, "-m", "kmeans", "fit", "t.csv", "-k", "4", *flags]
+    line = [sys.executable, "-m", "kmeans", name, "t.csv", "-k", "4", *flags]
     return subprocess.run(line, capture_output=True, text=True, check=True).stdout
 
 
@@ -154,6 +154,12 @@ def test_the_command_names_a_column_that_has_nearly_all_the_variance(tmp_path):
     assert "'spend' has 99.98% of the variance" in command()
     assert "--standardize" in (tmp_path / "kmeans-out/report.html").read_text()
     assert "customer_id" in pd.read_parquet("kmeans-out/labels")
+
+
+@pytest.mark.cluster
+def test_a_sweep_names_it_too(tmp_path):
+    assert "'spend' has 99.98% of the variance" in command(name="sweep")
+    assert "spend has 99.98%" in (tmp_path / "kmeans-out/report.html").read_text()
 
 
 @pytest.mark.cluster

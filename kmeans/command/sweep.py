@@ -7,9 +7,17 @@ import json
 import re
 import textwrap
 from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import kmeans
 from kmeans.command import connection, flags, startup
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+    from kmeans.reading import Points
+    from kmeans.report.cluster_summary import DominantFeature
 
 _EXAMPLES = """\
   kmeans sweep customers.csv -k 2:20 --standardize --exclude customer_id
@@ -34,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_keywords(parser, "reading", flags.READING)
     flags.add_outputs(parser, labels=False)
     connection.add_arguments(parser)
+    parser.set_defaults(nearest=1)  # for the pass that measures the variances
 
 
 def run(options: argparse.Namespace) -> int:
@@ -56,7 +65,8 @@ def run(options: argparse.Namespace) -> int:
             model.save(stage / f"k={k}" / "model.npz")
         scores = sweep.scores.reset_index()
         scores.to_csv(stage / "scores.csv", index=False)
-        page = sweep_html(sweep, points.summary)
+        dominant = _dominant_feature(options, client, sweep.models[options.k[0]], points, stage)
+        page = sweep_html(sweep, points.summary, dominant)
         (stage / "report.html").write_text(page, "utf-8", "backslashreplace")
 
     result = {
@@ -66,6 +76,7 @@ def run(options: argparse.Namespace) -> int:
         "rule": sweep.rule,
         "evidence": sweep.evidence,
         "scores": scores.astype(object).where(scores.abs() < float("inf"), None).to_dict("records"),
+        "dominant_feature": dominant and dominant._asdict(),
         "outputs": folder.names,
     }
     if options.json:
@@ -76,8 +87,28 @@ def run(options: argparse.Namespace) -> int:
     if sweep.best_k:
         print(f"Suggested: k={sweep.best_k}, on {sweep.evidence} evidence.")
     print(textwrap.fill(sweep.rule, 80, break_on_hyphens=False), end="\n\n")
+    if dominant:
+        print(dominant)
     print(summary.wrote(folder, ["k=*/model.npz", *names[-2:]]))
     return 0
+
+
+def _dominant_feature(
+    options: argparse.Namespace, client: Client, model: kmeans.Model, points: Points, stage: Path
+) -> DominantFeature | None:
+    """As `kmeans fit` finds it, in a pass that writes no labels."""
+    from kmeans.command import labelling
+    from kmeans.command.writing.tables import LabelWriter
+    from kmeans.engine.arrays import sparse_meta
+    from kmeans.report.cluster_summary import ClusterSummary
+    from kmeans.report.row_sample import RowSampler
+
+    if model.standardize or model.metric == "cosine" or sparse_meta(points.data) is not None:
+        return None
+    sampler = RowSampler.of(model)
+    tally = labelling.label(options, client, model, points, LabelWriter, stage, sampler=sampler)
+    assert tally.sample is not None
+    return ClusterSummary(model, sampler, tally.sample).dominant_feature()
 
 
 def _ks(text: str) -> Sequence[int]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -82,6 +83,19 @@ class Projection:
     axes: tuple[str, str]
 
 
+class DominantFeature(NamedTuple):
+    """A feature that has nearly all the variance."""
+
+    name: str
+    share: float
+
+    def __str__(self) -> str:
+        return (
+            f"{self.name!r} has {percent(self.share)} of the variance, so it decides the "
+            "clusters. With --standardize, every column has the same say."
+        )
+
+
 class ClusterSummary:
     """The figures of a fit's report, from the model and the sample that `sampler` took.
 
@@ -126,8 +140,8 @@ class ClusterSummary:
             decimals = max(decimals, -math.floor(math.log10(rest)))  # never all or none
         return f"{value:z,.{max(decimals, 0)}f}".replace("-", "−")
 
-    def dominant_feature(self) -> tuple[str, float] | None:
-        """The name and the share of a feature that has nearly all the variance, if unscaled."""
+    def dominant_feature(self) -> DominantFeature | None:
+        """There is none if the features are scaled."""
         model = self.model
         if model.standardize or self.sampler.is_cosine or self.sampler.is_sparse:
             return None
@@ -136,7 +150,8 @@ class ClusterSummary:
             return None
         share = float(1 / np.square(deviations / deviations.max()).sum())
         share = min(share, 1 - 1e-15)  # the others vary too, whatever rounding says
-        return (self.full_names[deviations.argmax()], share) if share >= DOMINANT_SHARE else None
+        name = self.full_names[deviations.argmax()]
+        return DominantFeature(name, share) if share >= DOMINANT_SHARE else None
 
     def contrasts(self, cluster: int) -> np.ndarray:
         """How far the cluster's mean lies from that of all rows, in each column's deviations."""

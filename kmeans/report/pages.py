@@ -12,7 +12,7 @@ from kmeans.algorithms.selection.suggestion import THRESHOLD
 from kmeans.charts import axes
 from kmeans.charts.marks import marks
 from kmeans.charts.rendering import render
-from kmeans.report.cluster_summary import ClusterSummary
+from kmeans.report.cluster_summary import ClusterSummary, DominantFeature
 from kmeans.sweeping import Sweep
 
 SCORES = {  # each with a title, advice and any threshold
@@ -40,8 +40,10 @@ def fit_html(summary: ClusterSummary, source: str, locate: Callable[[int], str])
     return _render("fit.html", summary.model, n_sampled=len(projection.rows), **values)
 
 
-def sweep_html(sweep: Sweep, source: str) -> str:
+def sweep_html(sweep: Sweep, source: str, dominant: DominantFeature | None = None) -> str:
     """A sweep's report. `source` says which columns were read."""
     ks, model = sweep.scores.index.tolist(), next(iter(sweep.models.values()))
     scores = [(*SCORES[name], sweep.scores[name].tolist()) for name in SCORES]
-    return _render("sweep.html", model, sweep=sweep, source=source, ks=ks, scores=scores)
+    return _render(
+        "sweep.html", model, sweep=sweep, source=source, ks=ks, scores=scores, dominant=dominant
+    )
