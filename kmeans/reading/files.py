@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 from typing import Any, TypeVar
 from urllib.parse import unquote
@@ -176,7 +177,14 @@ def _expand(given: str, format: str | None, options: Mapping[str, Any]) -> list[
     depth = re.split(r"[*?\[]", path)[0].rfind("/") + 1
     # As in a shell, a pattern asks for hidden names only by starting as they do.
     hidden_too = _is_hidden(path[depth:])
-    matches = [match for match in fs.glob(path) if hidden_too or not _is_hidden(match[depth:])]
+    # A web server has links, and an object store lists all depths at once, or raises.
+    is_flat = protocol in ("http", "https") or (fs.async_impl and "**" in path)
+    if is_flat or "/" not in path[depth:]:
+        matches = [match for match in fs.glob(path) if hidden_too or not _is_hidden(match[depth:])]
+    else:
+        matches = (
+            _glob(fs, path[:depth], path[depth:], hidden_too) if fs.isdir(path[:depth]) else []
+        )
     if not matches:
         raise ValueError(f"No file matches {name!r}. Check the folder and the pattern.")
     folder = name[: re.split(r"[*?\[]", name)[0].rfind("/") + 1]
@@ -186,6 +194,21 @@ def _expand(given: str, format: str | None, options: Mapping[str, Any]) -> list[
         for file in _within(fs, match, folder + match[depth:], format)
     )
     return list({file.path: file for file in files}.values())  # ** matches folders and their files
+
+
+def _glob(fs: fsspec.AbstractFileSystem, folder: str, pattern: str, hidden_too: bool) -> list[str]:
+    """The matches below `folder`. fsspec's glob would pass over a folder that it cannot list."""
+    first, _, rest = pattern.partition("/")
+    found = _glob(fs, folder, rest, hidden_too) if first == "**" and rest else []
+    for entry in fs.ls(folder, detail=True):
+        name = posixpath.basename(path := entry["name"].rstrip("/"))
+        is_wanted = fnmatchcase(name, first) and (hidden_too or not _is_hidden(name))
+        if is_wanted and path != folder.rstrip("/"):
+            if not rest:
+                found.append(path)
+            if entry["type"] == "directory" and (deeper := pattern if first == "**" else rest):
+                found += _glob(fs, path, deeper, hidden_too)
+    return found
 
 
 def _within(

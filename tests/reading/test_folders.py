@@ -148,6 +148,17 @@ def test_a_listing_that_fails_loses_no_shard(folder, monkeypatch):
         read("t")
 
 
+@pytest.mark.parametrize("pattern", ["t/*/*/*.csv", "t/**/*.csv", "t/[ab]/c/?.csv", "t/*/**"])
+def test_a_listing_that_fails_below_a_wildcard_loses_no_shard(pattern, monkeypatch):
+    save("t/a/c/1.csv", np.s_[:10]), save("t/b/c/2.csv", np.s_[10:]), save("t/_tmp/c/3.csv")
+    assert_array_equal(rows_of(pattern), POINTS)
+    with pytest.raises(ValueError, match="No file matches"):
+        read(f"absent/{pattern}")
+    fail_to_list(monkeypatch, "t/b/c")
+    with pytest.raises(OSError, match="SlowDown"):
+        read(pattern)
+
+
 @pytest.mark.slow
 def test_an_s3_folder_that_another_program_changes(s3_options):
     other = fsspec.filesystem("s3", skip_instance_cache=True, **s3_options)

@@ -171,8 +171,9 @@ def test_lists_in_a_dask_frame():
     frame = pd.DataFrame({"e": list(POINTS)})
     frame.to_parquet("lists.parquet")
     assert_array_equal(rows_of(dd.read_parquet("lists.parquet")), POINTS)
-    with pytest.warns(UserWarning, match="rounds their numbers"):  # Dask makes text of them
-        assert np.allclose(rows_of(dd.from_pandas(frame, 2)), POINTS)
+    printed = read(dd.from_pandas(frame, 2))  # Dask makes text of them
+    assert "printed arrays" in printed.summary
+    assert np.allclose(printed.array.compute(), POINTS)
 
 
 @pytest.mark.parametrize("dtype", [object, "string"])

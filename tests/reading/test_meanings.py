@@ -2,10 +2,12 @@
 
 from pathlib import Path
 
+import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -111,6 +113,33 @@ def test_quantities_that_resemble_ids_or_dates_stay(form):
     assert read(form(pd.DataFrame(QUANTITIES))).columns == tuple(QUANTITIES)
 
 
+def test_ids_are_told_by_their_values_under_any_name(form):
+    rng = np.random.default_rng(1)
+    ids = {
+        "ügyfél": DRAWN + 10**6,
+        "asiakas": rng.integers(10_000, 100_000, N),
+        "客": rng.integers(2**31, size=N),
+        "Идентификатор": DRAWN % 9,
+        "id_tienda": DRAWN % 5 + 1,
+        "id_status": DRAWN % 4,
+        "age_group_id": DRAWN % 4,
+    }
+    quantities = {
+        "id_checks": DRAWN % 4,
+        "id_mismatch": rng.poisson(1.5, N),
+        "id_verified": DRAWN % 2,
+        "customer_age": np.arange(N),
+        "edad": rng.permutation(N),
+        "tenure_months": np.arange(N) + 1,
+        "x1": DRAWN,
+        "bell": rng.normal(5e6, 1e6, N).astype(int),
+        "groups": (rng.normal(DRAWN % 3 + 2, 0.2) * 1e6).astype(int),
+        "rounded": DRAWN * 100,
+    }
+    assert read(form(pd.DataFrame(ids | quantities))).columns == tuple(quantities)
+    assert read(form(TABLE[:40].assign(ikä=np.arange(18, 58)))).columns[-1] == "ikä"
+
+
 def test_dates_are_left_out_and_are_days_if_named(form):
     source = form(TABLE.assign(**DATES))
     points = read(source)
@@ -184,6 +213,70 @@ def test_a_frames_row_of_totals_is_refused():
     with pytest.raises(ValueError, match=r"index 'All'\) of the DataFrame holds the totals"):
         read(frame)
     assert len(rows_of(frame, columns=list(frame))) == N + 1
+
+
+def as_lines(frame):
+    frame.to_json("table.jsonl", orient="records", lines=True)
+    return "table.jsonl"
+
+
+def as_shards(frame):
+    for key, rows in ("a", TABLE.assign(who="x")), ("b", frame):
+        Path(f"t/key={key}").mkdir(parents=True, exist_ok=True)
+        rows.to_parquet(f"t/key={key}/part.parquet", row_group_size=700)
+    return "t"
+
+
+TYPED = {name: FORMS[name] for name in FORMS if name != "csv"} | {
+    "arrow": pa.Table.from_pandas,
+    "feather": lambda frame: frame.to_feather("t.feather") or "t.feather",
+    "lines": as_lines,
+    "records": lambda frame: frame.to_dict("records"),
+    "shards": as_shards,
+}
+
+
+@pytest.mark.parametrize("form", TYPED.values(), ids=TYPED)
+@pytest.mark.parametrize(("label", "copies"), [("Total", 1), (None, 5)])
+def test_totals_in_typed_tables_are_refused(form, label, copies):
+    frame = pd.concat([TABLE.assign(who="x")] * copies, ignore_index=True)
+    n, sums = len(frame), frame[["spend", "visits"]].sum()
+    frame.loc[n] = [sums["spend"], int(sums["visits"]), label]
+    with pytest.raises(ValueError, match=f"The last row {n} .* holds the totals"):
+        read(form(frame))
+    frame.loc[n] = [3 * sums["spend"], 7, label]
+    assert rows_of(form(frame))[-1, 1] == 7
+
+
+@pytest.mark.parametrize("name", ["pandas", "dask", "polars", "parquet", "lines"])
+def test_levels_that_are_spelt_like_missing_cells(name):
+    frame = pd.DataFrame({"x": 0.5, "region": ["NA", "EU", None, "None"]})
+    model = kmeans.fit(read(TYPED[name](frame), categorical="region"), 4)
+    assert model.columns[1:] == ("region=(missing)", "region=EU", "region=NA", "region=None")
+    text = saved(frame, "csv")
+    assert_array_equal(np.asarray(model.predict(text)), model.predict(frame))
+    of_text = kmeans.fit(read(text, categorical="region"), 2)
+    assert_array_equal(np.asarray(of_text.predict(text)), of_text.predict(frame))
+
+
+@pytest.mark.parametrize(("usual", "odd"), [".,", ",."])
+def test_the_odd_decimal_mark_is_the_one_blamed(form, usual, odd):
+    numerals = [f"{row}{usual}5" for row in range(9)]
+    frame = pd.DataFrame({"a": numerals, "b": [f"7{odd}5", *numerals[1:]]})
+    with pytest.raises(ValueError, match=f"'7{odd}5' at row 0.*column 'b'"):
+        rows_of(form(frame))
+
+
+def test_columns_of_numerals_are_counted_in_one_pass():
+    passes = []
+
+    def scheduler(graph, keys, **options):
+        passes.append(keys)
+        return dask.get(graph, keys)
+
+    with dask.config.set(scheduler=scheduler):
+        assert read(saved(TABLE.astype(str), "parquet")).columns == tuple(TABLE)
+    assert len(passes) == 1
 
 
 def test_a_column_that_the_model_also_uses_is_not_suggested():

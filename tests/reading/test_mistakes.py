@@ -21,10 +21,11 @@ def test_a_frame_as_the_start_is_matched_by_name():
         kmeans.fit(FRAME, 3, init=FRAME[:3].rename(columns={"b": "c"}))
 
 
-def test_leaving_out_a_likely_feature_warns_at_the_users_line():
-    with pytest.warns(UserWarning, match=r"Left out 'a', 'b' .*kmeans\.read") as caught:
-        kmeans.fit(FRAME.assign(c=[[1.0, 2.0]] * 40), 1, init="random")
-    assert [warning.filename for warning in caught] == [__file__]
+def test_short_lists_beside_as_many_numbers_need_a_choice():
+    frame = FRAME.assign(c=[[1.0, 2.0]] * 40)
+    with pytest.raises(ValueError, match=r"the lists in 'c', or 'a', 'b'.*kmeans\.read"):
+        kmeans.fit(frame, 1)
+    assert kmeans.read(frame, exclude="c").columns == ("a", "b")
 
 
 @pytest.mark.filterwarnings("error")

@@ -20,8 +20,6 @@ from numpy.testing import assert_array_equal
 from kmeans.reading import read, read_as
 from tests.reading.common import POINTS, rows_of, table_for, write
 
-pytestmark = pytest.mark.filterwarnings("ignore:Left out 'stars'", "ignore:.*PyTorch prints")
-
 X = np.random.default_rng(0).integers(-400, 400, (24, 20)) / 16
 STARS = [3, 1, 5] * 8
 
@@ -78,8 +76,8 @@ def test_vectors_alone(spelling, header):
 def test_long_printed_arrays_in_many_parts(monkeypatch):
     monkeypatch.setattr("kmeans.reading.chunks.CHUNK_BYTES", 2**16)
     rows = np.tile(X, 48)
-    with pytest.warns(UserWarning, match="'e' .* rounds their numbers"):
-        points = read(write(table(list(rows)).to_csv(index=False)))
+    points = read(write(table(list(rows)).to_csv(index=False)))
+    assert "printed arrays" in points.summary
     assert points.array.numblocks[0] > 1
     assert_array_equal(points.array.compute(), rows)
 
@@ -136,8 +134,7 @@ def test_objects_that_print_no_list(wrap, rows):
 
 
 def test_a_model_finds_the_column_in_another_spelling():
-    with pytest.warns(UserWarning, match="Left out 'stars'"):
-        schema = read(table(list(X))).schema
+    schema = read(table(list(X))).schema
     frame = table(list(map(SPELLINGS["list"], X)))
     for source in write(frame.to_csv()), dd.from_pandas(frame, 2):
         assert_array_equal(read_as(source, schema).array.compute(), X)
@@ -243,12 +240,13 @@ def test_a_list_without_quotes_is_not_read_in_part():
         lambda i: ["a", "b"],
     ],
 )
-@pytest.mark.filterwarnings("error:Left out")
 def test_what_is_no_vector(spell):
     frame = table(list(map(spell, range(24))))
     frame.to_parquet("table.parquet")
     for source in frame, "table.parquet", write(frame.to_csv(index=False)):
-        assert read(source).columns == ("stars",)
+        points = read(source)
+        assert points.columns == ("stars",)
+        assert "vectors" not in points.summary
 
 
 @pytest.mark.parametrize(
@@ -274,8 +272,9 @@ def test_what_may_be_no_vector_yields_to_numeric_columns(spell):
     frame.to_parquet("table.parquet")
     texts = [write(frame.to_csv(index=False))] if isinstance(spell(0), str) else []
     for source in frame, "table.parquet", *texts:
-        with pytest.warns(UserWarning, match="Left out 'e' .* may be vectors"):
-            assert read(source).columns == ("stars", "price")
+        points = read(source)
+        assert points.columns == ("stars", "price")
+        assert "'e' (may be vectors)" in points.summary
         assert read(source, exclude="e").columns == ("stars", "price")
     assert_array_equal(rows_of(frame.assign(v=list(X)), exclude=["stars", "price"]), X)
 

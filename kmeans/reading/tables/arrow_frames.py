@@ -20,7 +20,6 @@ from kmeans.reading.points import Points, by_number, free_names, result_columns
 from kmeans.reading.tables.columns import SAMPLE_ROWS, Found, refuse_repeats
 from kmeans.reading.tables.frames import ObjectTable, cells_of
 from kmeans.reading.tables.matrix import Matrix
-from kmeans.reading.tables.numerals import Census
 from kmeans.reading.tables.selection import Selection
 
 _SLAB_ROWS = 2**16  # so that a slab outweighs the calls for each of its columns
@@ -67,8 +66,8 @@ class ArrowFrameTable(ObjectTable):
             self._samples[column] = self._cells(head)
         return self._samples[column]
 
-    def census(self, column: str) -> Census:
-        return Census.of(self._cells(self.data[column]).cast(pa.large_string()))
+    def last_row(self, columns: Sequence[str]) -> list[pa.Array]:
+        return [self._cells(self.data[name].tail(1)) for name in columns if len(self.data)]
 
     def each_part(
         self, look: Callable[[Sequence[pa.Array]], Found], columns: Sequence[str]

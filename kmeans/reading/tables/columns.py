@@ -16,9 +16,16 @@ from kmeans.reading.options import listing
 from kmeans.reading.points import Source
 from kmeans.reading.tables import dates, kinds
 from kmeans.reading.tables.kinds import Kind
-from kmeans.reading.tables.levels import FEW_LEVELS, MOST_LEVELS, levels_in
+from kmeans.reading.tables.levels import BLANK, FEW_LEVELS, MOST_LEVELS, levels_in
 from kmeans.reading.tables.matrix import is_text
-from kmeans.reading.tables.numerals import MISSING, Census, Notation, Spelling, stray_cell
+from kmeans.reading.tables.numerals import (
+    MISSING,
+    Census,
+    Notation,
+    Spelling,
+    stray_cell,
+    usual_mark,
+)
 from kmeans.reading.tables.vectors.column import VectorColumn
 from kmeans.wording import mention
 
@@ -36,6 +43,7 @@ class Columns(Source, ABC):
     has_header = True
     always_kept: Sequence[str] = ()  # what names a row in this format, such as a vector's word
     missing = MISSING  # the cells of text that are
+    missing_levels = BLANK  # those of them that are in a category too
     remark = ""  # on its rows, for the summary
 
     def __init__(self, name: str, names: Sequence[str], indexes: Sequence[str] = ()) -> None:
@@ -45,6 +53,7 @@ class Columns(Source, ABC):
         self.aside = dict.fromkeys(saved, "a saved index")  # features only if named, and why
         self._vector_columns: dict[str, VectorColumn | None] = {}
         self._meanings: dict[str, Kind] = {}
+        self._censuses: dict[str, Census] = {}
         refuse_repeats(names, name)
 
     @abstractmethod
@@ -55,14 +64,28 @@ class Columns(Source, ABC):
         """Up to `SAMPLE_ROWS` of the first cells."""
 
     @abstractmethod
-    def census(self, column: str) -> Census:
-        """What all the cells of a column of text hold."""
-
-    @abstractmethod
     def each_part(
         self, look: Callable[[Sequence[pa.Array]], Found], columns: Sequence[str]
     ) -> list[Found]:
         """One pass: what `look` finds in each part's cells of these `columns`."""
+
+    def last_row(self, columns: Sequence[str]) -> list[pa.Array]:
+        """Its cell in each of these `columns`, then any label. Nothing, if it holds no totals."""
+        return []
+
+    def census(self, column: str) -> Census:
+        """What all the cells of a column of text hold."""
+        self._take_census([column])
+        return self._censuses[column]
+
+    def _take_census(self, columns: Sequence[str]) -> None:
+        """One pass for all these `columns`."""
+        if new := [name for name in columns if name not in self._censuses]:
+            for name, *found in zip(new, *self.each_part(_censuses_of, new), strict=True):
+                self._censuses[name] = sum(found, Census())
+
+    def _first_census(self, column: str) -> Census:
+        return Census.of(self.sample(column).cast(pa.large_string()), self.missing)
 
     def kind_of(self, column: str) -> Kind:
         """What its type says."""
@@ -84,15 +107,25 @@ class Columns(Source, ABC):
 
     def _meaning_of_text(self, column: str) -> Kind:
         """Only where the first cells would make it a feature are all of them counted."""
-        cells = self.sample(column)
-        first = Census.of(cells.cast(pa.large_string()), self.missing)
-        if first.are_flags and self.census(column).are_flags:
+        seeming = self._seeming(column)
+        if seeming in QUANTITIES:
+            census = self.census(column)
+            if census.are_flags if seeming is Kind.FLAGS else census.is_numeric:
+                return seeming
+        elif seeming is not Kind.TEXT:
+            return seeming
+        return kinds.kind_of_text(column, self.sample(column))
+
+    def _seeming(self, column: str) -> Kind:
+        """What the first cells of a column of text suggest."""
+        first = self._first_census(column)
+        if first.are_flags:
             return Kind.FLAGS
-        if first.n_words <= first.n_numbers and not self._vectors(column):
-            meaning = kinds.kind_of_numbers(column, cells) if first.n_numbers else Kind.NUMBERS
-            if meaning is not Kind.NUMBERS or self.census(column).is_numeric:
-                return meaning
-        return kinds.kind_of_text(column, cells)
+        if first.n_words > first.n_numbers or self._vectors(column):
+            return Kind.TEXT
+        return (
+            kinds.kind_of_numbers(column, self.sample(column)) if first.n_numbers else Kind.NUMBERS
+        )
 
     def _vectors(self, column: str) -> VectorColumn | None:
         if column not in self._vector_columns:
@@ -104,8 +137,7 @@ class Columns(Source, ABC):
         if column in self.aside or kind not in (Kind.LISTS, Kind.TEXT, Kind.OTHER):
             return None
         cells = self.sample(column)
-        is_blank = kind is Kind.TEXT and not Census.of(cells.cast(pa.large_string())).first
-        if is_blank:
+        if kind is Kind.TEXT and not self._first_census(column).first:
             cells = pa.array([it.text for it in self.census(column).first.values()], pa.string())
         vectors = VectorColumn(column, self.name, self.type_of(column), cells)
         return vectors if vectors.claim else None
@@ -115,7 +147,7 @@ class Columns(Source, ABC):
         if self.meaning_of(column) in QUANTITIES:
             return False
         if self.kind_of(column) is Kind.TEXT:
-            return not Census.of(self.sample(column).cast(pa.large_string())).is_numeric
+            return not self._first_census(column).is_numeric
         return self.kind_of(column) is Kind.CATEGORIES
 
     def _has_few_levels(self, column: str) -> bool:
@@ -123,15 +155,21 @@ class Columns(Source, ABC):
         if self.meaning_of(column) not in (Kind.TEXT, Kind.CATEGORIES):
             return False
         cells = self.sample(column)
-        return 1 < len(levels_in(self.missing, [cells])[0]) <= min(FEW_LEVELS, len(cells) / 2)
+        return (
+            1 < len(levels_in(self.missing_levels, [cells])[0]) <= min(FEW_LEVELS, len(cells) / 2)
+        )
 
     def _levels(self, columns: Sequence[str]) -> dict[str, tuple[str, ...]]:
         """Each column's, in order. Where its first cells have too many, no pass is made."""
         for column in columns:
             if self.kind_of(column) in (Kind.LISTS, Kind.OTHER):
                 raise TypeError(f"Column {column!r} of {self.name} cannot be a category.")
-            self._refuse_many_levels(column, levels_in(self.missing, [self.sample(column)])[0])
-        by_part = self.each_part(partial(levels_in, self.missing), columns) if columns else []
+            self._refuse_many_levels(
+                column, levels_in(self.missing_levels, [self.sample(column)])[0]
+            )
+        by_part = (
+            self.each_part(partial(levels_in, self.missing_levels), columns) if columns else []
+        )
         levels = {}
         for column, *found in zip(columns, *by_part, strict=True):
             levels[column] = tuple(sorted(set().union(*found)))
@@ -175,15 +213,17 @@ class Columns(Source, ABC):
 
     def _notation(self, columns: Sequence[str], usual_decimal: str) -> Notation:
         """How `columns` write their numbers, if they are text."""
-        texts = (self.sample(name) for name in columns if self.kind_of(name) is Kind.TEXT)
-        spellings = {it for cells in texts for it in Census.of(cells.cast(pa.large_string())).first}
-        if Spelling.POINT in spellings:
-            return Notation(".")
-        return Notation("," if Spelling.COMMA in spellings else usual_decimal)
+        texts = [name for name in columns if self.kind_of(name) is Kind.TEXT]
+        mark = usual_mark(map(self._first_census, texts), map(self.sample, texts))
+        return Notation(mark or usual_decimal)
 
     def _reading_remedy(self) -> str:
         """How the advice ends when no column holds numbers."""
         return "."
+
+
+def _censuses_of(columns: Sequence[pa.Array]) -> list[Census]:
+    return [Census.of(cells.cast(pa.large_string())) for cells in columns]
 
 
 def refuse_repeats(names: Sequence[str], source: str) -> None:

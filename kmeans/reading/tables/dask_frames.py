@@ -6,7 +6,7 @@ it joins by index, which puts labels on the wrong rows wherever the index repeat
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -28,7 +28,6 @@ from kmeans.reading.points import Points, by_number
 from kmeans.reading.tables.columns import SAMPLE_ROWS, Found
 from kmeans.reading.tables.frames import FramePoints, FrameTable
 from kmeans.reading.tables.matrix import Matrix
-from kmeans.reading.tables.numerals import Census
 from kmeans.reading.tables.selection import Selection
 
 
@@ -43,10 +42,9 @@ class DaskFrameTable(FrameTable):
     def sample(self, column: str) -> pa.Array:
         return self._head.sample(column)
 
-    def census(self, column: str) -> Census:
-        partitions = self.frame[self.labels([column])].to_delayed()
-        censuses = (dask.delayed(_census)(partition, column) for partition in partitions)
-        return sum(compute(*censuses), Census())
+    def last_row(self, columns: Sequence[str]) -> list[pa.Array]:
+        partitions = self.frame[self.labels(columns)].to_delayed()
+        return _first_filled(part.tail(1) for part in partitions[::-1]).last_row(columns)
 
     def each_part(
         self, look: Callable[[Sequence[pa.Array]], Found], columns: Sequence[str]
@@ -62,10 +60,7 @@ class DaskFrameTable(FrameTable):
 
     @cached_property
     def _head(self) -> FrameTable:
-        for partition in self.frame.to_delayed():
-            if len(head := compute(partition.head(SAMPLE_ROWS))[0]):
-                break
-        return FrameTable(head)
+        return _first_filled(part.head(SAMPLE_ROWS) for part in self.frame.to_delayed())
 
 
 class DaskFramePoints(Points):
@@ -166,5 +161,9 @@ def _looked_at(partition: pd.DataFrame, look: Callable[[Sequence[pa.Array]], Fou
     return table.each_part(look, table.names)[0]
 
 
-def _census(partition: pd.DataFrame, column: str) -> Census:
-    return FrameTable(partition).census(column)
+def _first_filled(frames: Iterable[Any]) -> FrameTable:
+    """The first of these delayed `frames` that has rows, or else the last."""
+    for lazy in frames:
+        if len(frame := compute(lazy)[0]):
+            break
+    return FrameTable(frame)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
@@ -24,7 +23,7 @@ from kmeans.reading.tables.matrix import Matrix, is_text
 from kmeans.reading.tables.numerals import Notation
 from kmeans.reading.tables.selection import Selection, Table
 
-_MOST_CHUNKS_A_PART = 4
+MOST_CHUNKS_A_PART = 4
 
 
 class FilePart(Protocol):
@@ -41,33 +40,15 @@ class FilePart(Protocol):
     def locate(self, row: int) -> str: ...
 
 
-@dataclass(frozen=True)
-class _RowsOfPart:
-    """Some `rows` of a part that is too large once its categories have a feature for each level."""
-
-    whole: FilePart
-    rows: slice
-
-    @property
-    def file(self) -> InputFile:
-        return self.whole.file
-
-    @property
-    def n_rows(self) -> int:
-        return int(self.rows.stop - self.rows.start)
-
-    def load(self, columns: Sequence[str]) -> list[pa.ChunkedArray]:
-        return [cells[self.rows] for cells in self.whole.load(columns)]
-
-    def locate(self, row: int) -> str:
-        return self.whole.locate(self.rows.start + row)
-
-
 class FileTable(Table):
     """A table whose files are cut into parts, each of which becomes a chunk."""
 
     @abstractmethod
-    def parts(self, selection: Selection) -> Sequence[FilePart]: ...
+    def parts(self, row_bytes: int) -> Sequence[FilePart]:
+        """Each makes a chunk, or a few chunks' worth, of rows of that size."""
+
+    def check_reading(self, columns: Sequence[str], row_bytes: int) -> None:
+        """Raise if some file lacks one of the `columns`."""
 
     def kept_type(self, column: str, selection: Selection) -> pa.DataType:
         return self.type_of(column)
@@ -75,7 +56,7 @@ class FileTable(Table):
     def each_part(
         self, look: Callable[[Sequence[pa.Array]], Found], columns: Sequence[str]
     ) -> list[Found]:
-        parts = self.parts(Selection(Matrix(columns, np.dtype(float), Notation()), None, (), ""))
+        parts = self.parts(8 * len(columns))
         return chunks.on_workers("check", (partial(_looked_at, it, look, columns) for it in parts))
 
     def points(self, options: ReadOptions) -> Points:
@@ -84,16 +65,9 @@ class FileTable(Table):
 
 class FilePoints(Points):
     def __init__(self, source: FileTable, options: ReadOptions, selection: Selection) -> None:
-        self._parts, self._notation = source.parts(selection), selection.features.notation
-        if selection.features.categories:
-            most = _MOST_CHUNKS_A_PART * chunks.rows_per_chunk(
-                bytes_of_a_row(selection.features.meta)
-            )
-            self._parts = [
-                _RowsOfPart(part, rows)
-                for part in self._parts
-                for rows in chunks.slices(chunks.even_sizes(part.n_rows, most))
-            ]
+        row_bytes = bytes_of_a_row(selection.features.meta)
+        source.check_reading([*selection.numeric, *selection.kept], row_bytes)
+        self._parts, self._notation = source.parts(row_bytes), selection.features.notation
         self._types = pa.schema(
             {name: source.kept_type(name, selection) for name in selection.kept}
         )

@@ -20,12 +20,9 @@ from kmeans.reading.points import Points
 from kmeans.reading.tables.columns import SAMPLE_ROWS, Found
 from kmeans.reading.tables.kinds import Kind
 from kmeans.reading.tables.matrix import Matrix
-from kmeans.reading.tables.numerals import Census
 from kmeans.reading.tables.selection import Selection, Table
-from kmeans.reading.tables.totals import are_totals
 from kmeans.reading.tables.vectors.recognition import CELLS_JUDGED
 from kmeans.schema import Schema
-from kmeans.wording import mention
 
 _PLAIN = (Kind.NUMBERS, Kind.FLAGS, Kind.EMPTY)
 _WIDEST_CELL = 10_000
@@ -85,8 +82,12 @@ class FrameTable(ObjectTable):
         cells = self.frame[self._labels[column]]
         return cells_of((cells.dropna() if cells.dtype == object else cells).iloc[:SAMPLE_ROWS])
 
-    def census(self, column: str) -> Census:
-        return Census.of(cells_of(_plain(self.frame[self._labels[column]]).astype("string")))
+    def last_row(self, columns: Sequence[str]) -> list[pa.Array]:
+        row = self.frame.iloc[-1:]
+        cells = [cells_of(row[label]) for label in self.labels(columns)]
+        return (
+            [*cells, pa.array(map(str, row.index.to_frame().to_numpy().flat))] if len(row) else []
+        )
 
     def each_part(
         self, look: Callable[[Sequence[pa.Array]], Found], columns: Sequence[str]
@@ -114,26 +115,7 @@ class FrameTable(ObjectTable):
         return matrix.build((cells_of(cells) for _, cells in chosen.items()), self.locate)
 
     def points(self, options: ReadOptions) -> Points:
-        points = FramePoints(self, options, self.select(options))
-        if options.columns is None and options.schema is None and points.columns:
-            self._refuse_totals(points.data)
-        return points
-
-    def _refuse_totals(self, rows: np.ndarray) -> None:
-        """A frame's results have all its rows, so such a row cannot be left out."""
-        if len(rows) < 2:
-            return
-        cells = [self.frame.index[-1], *self.frame.iloc[-1]]
-        labels = [cell for cell in cells if isinstance(cell, str)]
-        last = np.ma.filled(rows[-1].astype(np.float64), np.nan)
-        above = np.ma.filled(rows[:-1].sum(axis=0, dtype=np.float64), np.nan)
-        for column in np.flatnonzero(np.isnan(above)).tolist():
-            above[column] = np.nansum(np.ma.compressed(rows[:-1, column]))
-        if are_totals(last, above, len(rows) - 1, labels):
-            raise ValueError(
-                f"The last {self.locate(len(rows) - 1)} of {self.name} holds the totals of the "
-                + mention("others. Drop it, or if it is a point, name the {columns=...:read}.")
-            )
+        return FramePoints(self, options, self.select(options))
 
 
 class FramePoints(Points):

@@ -9,6 +9,8 @@ from functools import partial
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import json as arrow_json
 
 from kmeans.reading.files import InputFile
 from kmeans.reading.options import ReadOptions
@@ -23,10 +25,19 @@ _REMEDY = "Write an object on each line, as pandas' to_json(orient='records', li
 
 
 def open_table(found: Sequence[InputFile], name: str, options: ReadOptions) -> ShardedTable:
-    return ShardedTable(list(map(_shard, found, blocks.scan(found, _look))), name)
+    table = ShardedTable(list(map(_shard, found, blocks.scan(found, _look))), name)
+    table.is_by_row = True
+    return table
 
 
 def _look(block: TextBlock) -> tuple[int, pa.Schema]:
+    if (table := _by_arrow(block)) is not None and len(table) > 1:
+        # It takes some text for times, and rounds integers that are too long for an int64.
+        kinds = [pa.string() if pa.types.is_timestamp(it) else it for it in table.schema.types]
+        floats = (cells for cells in table.columns if cells.type == pa.float64())
+        is_exact = all(pc.max(pc.abs(cells)).as_py() < 2**63 for cells in floats)
+        if is_exact and "timestamp[" not in str(kinds):
+            return len(table), pa.schema(zip(table.column_names, kinds, strict=True))
     records = _records(block)
     if len(records) == 1 and not block.position and _is_one_table(block, records[0]):
         raise ValueError(f"{block.file.name} holds a whole table in one JSON object. {_REMEDY}.")
@@ -56,8 +67,26 @@ def _shard(file: InputFile, scans: dict[TextBlock, tuple[int, pa.Schema]]) -> Sh
 
 
 def _table(schema: pa.Schema, block: TextBlock, columns: Sequence[str]) -> pa.Table:
+    if (table := _by_arrow(block, pa.schema(map(schema.field, columns)))) is not None:
+        return table
     records = _records(block)
     return pa.table({key: _column(block, records, key, schema.field(key).type) for key in columns})
+
+
+def _by_arrow(block: TextBlock, schema: pa.Schema | None = None) -> pa.Table | None:
+    """pyarrow is the faster, but knows neither NaN nor lines. None leaves the block to Python."""
+    data = block.text().strip().encode()
+    n_lines = data.count(b"\n") + 1
+    if data.startswith(b"{") + data.count(b"\n{") != n_lines:
+        return None
+    with suppress(pa.ArrowException):
+        table = arrow_json.read_json(
+            pa.BufferReader(data),
+            arrow_json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+            arrow_json.ParseOptions(schema, None, "infer" if schema is None else "ignore"),
+        )
+        return table if len(table) == n_lines else None
+    return None
 
 
 def _records(block: TextBlock) -> list[Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import pyarrow as pa
 
@@ -54,6 +54,8 @@ class KeyedTable(FileTable):
         self._inner, self._keys, self.locate = inner, keys, inner.locate
         self.has_header, self.always_kept = inner.has_header, inner.always_kept
         self.missing, self.remark = inner.missing, inner.remark
+        self.missing_levels = inner.missing_levels
+        self._censuses = inner._censuses | {name: Census.of(keys[name]) for name in keys}
         self.aside = inner.aside | dict.fromkeys(keys, "a folder's key")
 
     def type_of(self, column: str) -> pa.DataType:
@@ -67,22 +69,19 @@ class KeyedTable(FileTable):
     def sample(self, column: str) -> pa.Array:
         return self._keys[column] if column in self._keys else self._inner.sample(column)
 
-    def census(self, column: str) -> Census:
-        return Census.of(self._keys[column]) if column in self._keys else self._inner.census(column)
+    def last_row(self, columns: Sequence[str]) -> list[pa.Array]:
+        return self._inner.last_row(self._own(columns))  # the keys come last, and hold no totals
 
     def kept_type(self, column: str, selection: Selection) -> pa.DataType:
         is_key = column in self._keys
         return self.type_of(column) if is_key else self._inner.kept_type(column, selection)
 
-    def parts(self, selection: Selection) -> Sequence[FilePart]:
-        wanted = [name for name in (*selection.numeric, *selection.kept) if name in self._keys]
-        types = {name: self.type_of(name) for name in wanted}
-        features = replace(selection.features, names=self._own(selection.features.names))
-        others = self._own([*selection.numeric, *selection.kept])
-        return [
-            _KeyedPart(part, _values(part.file, types))
-            for part in self._inner.parts(Selection(features, None, others, selection.summary))
-        ]
+    def parts(self, row_bytes: int) -> Sequence[FilePart]:
+        types = {name: self.type_of(name) for name in self._keys}
+        return [_KeyedPart(it, _values(it.file, types)) for it in self._inner.parts(row_bytes)]
+
+    def check_reading(self, columns: Sequence[str], row_bytes: int) -> None:
+        self._inner.check_reading(self._own(columns), row_bytes)
 
     def _own(self, columns: Sequence[str]) -> list[str]:
         return [name for name in columns if name not in self._keys]

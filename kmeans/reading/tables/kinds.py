@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from kmeans.reading.tables import dates, ids, names
 from kmeans.reading.tables.matrix import is_list, is_text, number_dtype
-from kmeans.reading.tables.numerals import MISSING, filled
+from kmeans.reading.tables.numerals import MISSING, filled, plain_integers
 
 
 class Kind(Enum):
@@ -61,7 +61,9 @@ def may_be_no_quantity(name: str, kind: pa.DataType) -> bool:
 
 def kind_of_numbers(name: str, cells: pa.Array) -> Kind:
     """For numbers of any type, or numerals."""
-    if is_text(cells.type):
+    if is_text(cells.type) and (whole := plain_integers(cells)) is not None:
+        cells = whole
+    elif is_text(cells.type):
         if ids.are_padded_codes(given := _filled(cells)):
             return Kind.IDS
         # A stray cell is no evidence, but marks of thousands, units and decimal commas are.

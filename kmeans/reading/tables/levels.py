@@ -13,6 +13,7 @@ from kmeans.reading.tables.numerals import filled
 MISSING_LEVEL = "(missing)"
 FEW_LEVELS = 64
 MOST_LEVELS = 256
+BLANK = frozenset([""])  # where there are nulls, "NA" and "None" are levels like any other
 
 
 def levels_in(missing: frozenset[str], columns: Sequence[pa.Array]) -> list[set[str]]:
@@ -23,11 +24,13 @@ def levels_in(missing: frozenset[str], columns: Sequence[pa.Array]) -> list[set[
 
 def indicators(cells: pa.Array, levels: Sequence[str], missing: frozenset[str]) -> np.ndarray:
     """A line of booleans for each of the `levels`. A cell of another level is in none."""
-    distinct, places = _levels(cells, missing)
+    distinct, places = _levels(cells, BLANK)
     known = pa.array(levels, distinct.type)
     # A frame has 1 and 1.5 where its file had 01 and 1.50.
     by_value = pc.index_in(_values(distinct), _values(known), skip_nulls=True)
-    numbers = pc.coalesce(pc.index_in(distinct, known), by_value).fill_null(-1)
+    # An "NA" that is none of the levels is a missing cell, as it is in a text file.
+    as_missing = pc.index_in(filled(distinct, missing).fill_null(MISSING_LEVEL), known)
+    numbers = pc.coalesce(pc.index_in(distinct, known), as_missing, by_value).fill_null(-1)
     return np.equal.outer(np.arange(len(levels)), np.asarray(numbers.take(places)))
 
 
@@ -40,6 +43,8 @@ def _levels(cells: pa.Array, missing: frozenset[str]) -> tuple[pa.Array, pa.Arra
     """The level of each distinct cell, and each cell's place among those."""
     if pa.types.is_dictionary(cells.type) and cells.type.value_type == pa.string_view():
         cells = cells.cast(pa.dictionary(cells.type.index_type, pa.large_string()))
+    if pa.types.is_floating(cells.type):
+        missing |= {"nan"}
     text = cells.cast(pa.large_string()).fill_null("")
     distinct = pc.unique(text)
     levels = pc.utf8_normalize(filled(distinct, missing), "NFC")

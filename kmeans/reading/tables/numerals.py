@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -52,6 +52,9 @@ class Spelling(Enum):
     COMMA_OR_THOUSANDS = auto()  # 1,234
 
 
+_SURE = {".": Spelling.POINT, ",": Spelling.COMMA}
+
+
 class Cell(NamedTuple):
     row: int
     text: str
@@ -72,15 +75,21 @@ class Census:
 
     @classmethod
     def of(cls, cells: pa.Array, missing: frozenset[str] = MISSING) -> Census:
+        # Patterns are slow, and most columns do without them.
+        if missing == MISSING and (whole := plain_integers(cells)) is not None:
+            row = pc.index(whole.is_valid(), True).as_py()
+            first = {Spelling.UNMARKED: Cell(row, cells[row].as_py())} if row >= 0 else {}
+            total = pc.sum(pc.cast(whole, pa.float64(), safe=False), min_count=0).as_py()
+            return cls(len(cells), len(whole) - whole.null_count, 0, True, first, total=total)
         given = filled(cells, missing)
         n_filled = len(given) - given.null_count
         with suppress(pa.ArrowInvalid):
             total = pc.sum(_cast(given, pa.float64()), min_count=0).as_py()
-            # Patterns are slow. These are all numbers, and the first few mostly settle the rest.
+            # These are all numbers, and the first few mostly settle the rest.
             first = _first_cells(given, _spellings(given[:100]))
             if Spelling.POINT in first:
                 return cls(len(cells), n_filled, 0, False, first, total=total)
-            if first and _are_plain_integers(cells):
+            if first and plain_integers(cells) is not None:
                 return cls(len(cells), n_filled, 0, True, first, total=total)
         bare = _without_units(given)
         spellings = _spellings(bare)
@@ -96,7 +105,7 @@ class Census:
             n_rows=len(cells),
             n_numbers=n_filled - len(others),
             n_words=len(words),
-            plain_integers=_are_plain_integers(cells),
+            plain_integers=plain_integers(cells) is not None,
             first=first,
             n_flags=len(words) if are_flags else 0,
             units=frozenset() if bare is given else _units(given.filter(is_number)),
@@ -186,6 +195,17 @@ def _units(numerals: pa.Array) -> frozenset[str]:
     return frozenset(pc.unique(pc.struct_field(found, "unit")).to_pylist())
 
 
+def usual_mark(censuses: Iterable[Census], samples: Iterable[pa.Array]) -> str | None:
+    """The decimal mark that columns show. Of two, it is the commoner in their first cells."""
+    shown = {spelling for census in censuses for spelling in census.first}
+    counts = {mark: 0 for mark in _SURE if _SURE[mark] in shown}
+    for cells in samples if len(counts) > 1 else ():
+        spellings = _spellings(_without_units(filled(cells.cast(pa.large_string()), MISSING)))
+        for mark in counts:
+            counts[mark] += pc.sum(spellings[_SURE[mark]], min_count=0).as_py()
+    return max(counts, key=counts.__getitem__, default=None)
+
+
 def stray_cell(text: str, place: str, column: str) -> ValueError:
     remedy = mention("If it stands for a missing value in a text file, pass {na_values=}", text)
     if is_number(text):
@@ -223,11 +243,14 @@ def _first_cells(cells: pa.Array, spellings: Mapping[Spelling, pa.Array]) -> dic
     return {kind: Cell(row, cells[row].as_py()) for kind, row in rows.items() if row >= 0}
 
 
-def _are_plain_integers(cells: pa.Array) -> bool:
-    written = cells.filter(pc.not_equal(cells, ""))
+def plain_integers(cells: pa.Array) -> pa.Array | None:
+    """Text as int64, if every cell is empty or is what one would print."""
+    if pc.any(is_empty := pc.equal(cells, "")).as_py():
+        cells = pc.if_else(is_empty, None, cells)
     with suppress(pa.ArrowInvalid):
-        return bool(_cast(written, pa.int64()).cast(cells.type).equals(written))
-    return False
+        whole = _cast(cells, pa.int64())
+        return whole if whole.cast(cells.type).equals(cells) else None
+    return None
 
 
 def _cast(cells: pa.Array, kind: pa.DataType) -> pa.Array:

@@ -9,13 +9,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from kmeans.reading.options import ReadOptions, listing, require_names
+from kmeans.reading.tables import totals
 from kmeans.reading.tables.columns import QUANTITIES, Columns, refuse_repeats
 from kmeans.reading.tables.kinds import Kind
 from kmeans.reading.tables.matrix import Matrix, number_dtype
 from kmeans.reading.tables.numerals import Notation
 from kmeans.reading.tables.vectors.recognition import SURE
 from kmeans.schema import Schema, feature_names
-from kmeans.wording import mention, warn
+from kmeans.wording import mention
+
+_WORDS = (Kind.TEXT, Kind.CATEGORIES)
 
 
 @dataclass(frozen=True)
@@ -83,13 +86,17 @@ class Table(Columns):
 
         scalars = [name for name in features if name not in {*choice.categories, *choice.dates}]
         vectors = self._vectors(features[0]) if len(features) == len(scalars) == 1 else None
-        scalars = [*(() if vectors else scalars), *weight]
-        for name in scalars:
+        scalars = [] if vectors else scalars
+        for name in (*scalars, *weight):
             self._refuse_all_but_numbers(name)
-        notation = self._notation(scalars, choice.decimal)
+        notation = self._notation([*scalars, *weight], choice.decimal)
+        if scalars and options.columns is None and options.schema is None:
+            texts = [it for it in self._others({*scalars, *excluded}) if self.kind_of(it) in _WORDS]
+            totals.refuse_last_row(self, scalars, texts, notation)
         matrix = vectors.matrix(notation) if vectors else self._matrix(choice, notation)
         what = "column" if len(features) == 1 else "columns"
         what = "the lists of numbers in column" if matrix.list_width else what
+        summary += vectors.remark if vectors else ""
         return Selection(
             matrix,
             self._matrix(Schema(1, weight), notation) if weight else None,
@@ -142,11 +149,15 @@ class Table(Columns):
         free = self._others({*reasons, *categorical})
         kept = [name for name, reason in reasons.items() if reason == "kept"]
         numeric = [name for name in free if self.kind_of(name) is Kind.NUMBERS]
-        if not categorical and (chosen := self._vector_column(free, kept, numeric)):
+        if not categorical and (chosen := self._vector_column(free, kept, numeric, model)):
             ids = (name for name in free if name != chosen and self.meaning_of(name) is Kind.IDS)
             reasons |= dict.fromkeys(ids, Kind.IDS.value)
             return [chosen]
+        texts = [name for name in free if self.kind_of(name) is Kind.TEXT]
+        self._take_census([name for name in texts if self._seeming(name) in QUANTITIES])
         reasons |= {name: self.meaning_of(name).value for name in free}
+        if not categorical:
+            reasons |= dict.fromkeys(filter(self._vectors, free), "may be vectors")
         features = [name for name in free if self.meaning_of(name) in QUANTITIES]
         for name in features:
             if self.kind_of(name) is Kind.TEXT and self.meaning_of(name) is Kind.NUMBERS:
@@ -161,7 +172,9 @@ class Table(Columns):
         is_alone = len(self.names) == 1 and not categorical
         return numeric if is_alone and not features else features
 
-    def _vector_column(self, free: list[str], kept: list[str], numeric: list[str]) -> str | None:
+    def _vector_column(
+        self, free: list[str], kept: list[str], numeric: list[str], model: Schema | None
+    ) -> str | None:
         """The column of vectors that outweighs the `numeric` ones."""
         candidates = list(filter(None, map(self._vectors, [*free, *kept])))
         others = [name for name in numeric if candidates and self.meaning_of(name) in QUANTITIES]
@@ -177,18 +190,15 @@ class Table(Columns):
         # Lists that are kept may also be tags, or a place, that just go along with the numbers.
         found = found or [it for it in strong if it.even_width() > len(others)]
         if len(found) != 1:
-            weak = [it.name for it in candidates if it.name in free]
-            self._warn_left_out(weak, "its cells may be vectors, but may as well be other things")
             return None
-        self._warn_left_out(others, f"the lists in {found[0].name!r} are the features")
-        return found[0].name
-
-    def _warn_left_out(self, columns: Sequence[str], reason: str) -> None:
-        if columns:
-            warn(
-                f"Left out {listing(columns)} of {self.name}: {reason}. Name the features with "
-                + mention("{columns=...:read}, or confirm the choice with {exclude}.")
+        width = found[0].even_width() if others else 0
+        if 0 < width <= len(others) and not (model and model.n_features == width):
+            raise ValueError(
+                f"The features of {self.name} may be the lists in {found[0].name!r}, or "
+                f"{listing(others)}. Name them with "
+                + mention("{columns=...:read}, or leave the lists out with {exclude}.")
             )
+        return found[0].name
 
     def _matrix(self, choice: Schema, notation: Notation) -> Matrix:
         names = choice.table_columns

@@ -22,9 +22,16 @@ from kmeans.reading.options import ReadOptions, listing
 from kmeans.reading.points import part_of
 from kmeans.reading.tables import totals
 from kmeans.reading.tables.columns import SAMPLE_ROWS, refuse_repeats
-from kmeans.reading.tables.file_tables import FileTable
+from kmeans.reading.tables.file_tables import MOST_CHUNKS_A_PART, FileTable
 from kmeans.reading.tables.kinds import Kind
-from kmeans.reading.tables.numerals import MISSING, Census, Notation, Spelling, stray_cell
+from kmeans.reading.tables.numerals import (
+    MISSING,
+    Census,
+    Notation,
+    Spelling,
+    stray_cell,
+    usual_mark,
+)
 from kmeans.reading.tables.selection import Selection
 from kmeans.reading.tables.text_parts import TextPart, cut
 from kmeans.reading.tables.vectors.recognition import BITS
@@ -46,6 +53,7 @@ class _TextScan:
 class TextTable(FileTable):
     def __init__(self, found: Sequence[InputFile], name: str, options: ReadOptions) -> None:
         self._decimal, self.missing = options.decimal, MISSING | set(options.na_values or ())
+        self.missing_levels = self.missing
         by_file = chunks.on_workers("open", (partial(cut, file, options) for file in found))
         first = by_file[0][0]
         self._layout, self.has_header = first.layout, first.layout.has_header
@@ -93,15 +101,18 @@ class TextTable(FileTable):
     def sample(self, column: str) -> pa.Array:
         return self._sample[column]
 
-    def census(self, column: str) -> Census:
-        return self._censuses[column]
-
     def locate(self, row: int) -> str:
         index, row = part_of(row, [part.n_rows for part in self._parts])
         return self._parts[index].locate(row)
 
-    def parts(self, selection: Selection) -> Sequence[TextPart]:
-        return self._parts
+    def parts(self, row_bytes: int) -> Sequence[TextPart]:
+        most = MOST_CHUNKS_A_PART * chunks.rows_per_chunk(row_bytes)  # a category's rows are wide
+        return [
+            replace(part, skip=start, n_rows=size, first_row=part.first_row + start)
+            for part in self._parts
+            for sizes in [chunks.even_sizes(part.n_rows, most)]
+            for start, size in zip(first_rows(sizes), sizes, strict=True)
+        ]
 
     def kept_type(self, column: str, selection: Selection) -> pa.DataType:
         """The type of a kept column: text, unless a number is sure to mean the same."""
@@ -119,21 +130,16 @@ class TextTable(FileTable):
             self._refuse_spoilt_numbers(column)
         decimal = self._decimal or self._decimal_mark(columns)
         for column in columns:
-            self._refuse(column, Spelling.COMMA if decimal == "." else Spelling.POINT)
+            other = Spelling.COMMA if decimal == "." else Spelling.POINT
+            if cell := self._censuses[column].first.get(other):
+                raise stray_cell(cell.text, self.locate(cell.row), column)
         return Notation(decimal, self.missing)
 
-    def _refuse(self, column: str, spelling: Spelling) -> None:
-        if cell := self._censuses[column].first.get(spelling):
-            raise stray_cell(cell.text, self.locate(cell.row), column)
-
     def _decimal_mark(self, columns: Sequence[str]) -> str:
-        spellings = {column: self._censuses[column].first for column in columns}
-        sure = (".", Spelling.POINT), (",", Spelling.COMMA)
-        # Where both occur, the earlier is taken for the rule, and the later is reported.
-        rows = [(s[kind].row, mark) for s in spellings.values() for mark, kind in sure if kind in s]
-        if rows:
-            return min(rows)[1]
-        for column, first in spellings.items():
+        if mark := usual_mark(map(self.census, columns), map(self.sample, columns)):
+            return mark
+        for column in columns:
+            first = self._censuses[column].first
             cell = first.get(Spelling.COMMA_OR_THOUSANDS)
             # Semicolons come from the locales where 1.234 beside 987 is a thousand and more.
             if self._layout.delimiter == ";" and Spelling.UNMARKED in first:

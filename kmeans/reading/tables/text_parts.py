@@ -31,17 +31,18 @@ class TextPart(TextBlock):
     layout: Layout
     n_rows: int = 0  # known once the parts have been scanned, like `first_row`
     first_row: int = 0
+    skip: int = 0  # rows of the block that lie above this part
 
     def load(self, columns: Sequence[str]) -> list[pa.ChunkedArray]:
-        """The first `n_rows` rows, which may leave out a last row of totals."""
-        table = self.cells(columns)
+        """Its `n_rows` rows, which may leave out a last row of totals."""
+        table = self.cells(columns)[self.skip :]
         if len(table) < self.n_rows:
             raise ValueError(f"{self.file.name} has changed since it was opened. Read it again.")
         return table[: self.n_rows].columns
 
     @long_cells()
     def locate(self, row: int) -> str:
-        line = next(itertools.islice(self._rows(self._text()), row, None)).first_line
+        line = next(itertools.islice(self._rows(self._text()), self.skip + row, None)).first_line
         return f"row {self.first_row + row} (line {line}) of {self.file.name}"
 
     def cells(self, columns: Sequence[str]) -> pa.Table:

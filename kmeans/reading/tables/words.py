@@ -43,6 +43,9 @@ class WordTable(ShardedTable):
     def meaning_of(self, column: str) -> Kind:
         return self.kind_of(column)
 
+    def last_row(self, columns: Sequence[str]) -> list[pa.Array]:
+        return []  # "total" is a word like any other
+
     def kept_type(self, column: str, selection: Selection) -> pa.DataType:
         return pa.string() if column == self.names[0] else pa.float64()
 

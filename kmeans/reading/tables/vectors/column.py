@@ -14,8 +14,7 @@ from kmeans.reading.tables.matrix import Matrix, is_list, is_text, number_dtype
 from kmeans.reading.tables.numerals import Notation
 from kmeans.reading.tables.vectors import sparse
 from kmeans.reading.tables.vectors.decoding import Decoder, VectorMatrix
-from kmeans.reading.tables.vectors.recognition import SURE, claim_of, storage
-from kmeans.wording import warn
+from kmeans.reading.tables.vectors.recognition import SURE, as_stored, claim_of, storage
 
 # NumPy parts the numbers by spaces, or names itself, as PyTorch does.
 _PRINTED = re.compile(r"\[?[\w.]*([Tt]ensor|array)\((?!')|\[(?=[^,]*\]$)[^,]*\.")
@@ -37,6 +36,13 @@ class VectorColumn:
             return int(sizes[sizes > 0][0])
         return len(self._first)
 
+    @property
+    def remark(self) -> str:
+        """For the summary."""
+        texts = self._cells[:10].to_pylist() if is_text(self._kind) else []
+        is_printed = any(_PRINTED.match(cell or "") for cell in texts)
+        return " The lists are printed arrays, with only the digits shown." if is_printed else ""
+
     def even_width(self) -> int:
         """The length of all the first vectors, or 0 if they differ or cannot be decoded."""
         if self._spark is not None:
@@ -54,13 +60,6 @@ class VectorColumn:
             filled = sparse.filled(self._spark)
             return sparse.SparkMatrix([self.name], np.dtype(float), notation, self.width, filled)
         is_float = pa.types.is_floating(kind := self._first.type)  # integers may have floats below
-        if is_text(self._kind) and any(
-            _PRINTED.match(cell or "") for cell in self._cells[:10].to_pylist()
-        ):
-            warn(
-                f"Column {self.name!r} of {self._source} holds arrays as NumPy or PyTorch prints "
-                "them, which rounds their numbers. Lists, from tolist(), keep every digit."
-            )
         dtype = np.dtype(number_dtype(kind) if is_float else np.float64)
         return VectorMatrix([self.name], dtype, notation, self.width)
 
@@ -71,10 +70,7 @@ class VectorColumn:
     @cached_property
     def _spark(self) -> pa.Array | None:
         """The cells, if they are Spark's vectors."""
-        if not sparse.is_spark(kind := storage(self._cells.type)):
-            return None
-        cells = self._cells.cast(kind)
-        return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+        return as_stored(self._cells) if sparse.is_spark(storage(self._cells.type)) else None
 
     @cached_property
     def _first(self) -> pa.Array:

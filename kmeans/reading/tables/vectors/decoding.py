@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from kmeans.reading.tables.matrix import Matrix, is_text, number_dtype
 from kmeans.reading.tables.numerals import MISSING, filled
-from kmeans.reading.tables.vectors.recognition import BITS, PRINTED_OBJECT, storage
+from kmeans.reading.tables.vectors.recognition import BITS, PRINTED_OBJECT, as_stored, storage
 from kmeans.wording import mention
 
 _OPENING = r"^([A-Za-z][\w.]*)?[(\[{]"
@@ -41,8 +41,7 @@ class Decoder:
         kind = storage(cells.type)
         if cells.null_count == len(cells):
             return pa.nulls(len(cells), pa.large_list(pa.float64()))
-        cells = cells.cast(pa.large_string() if is_text(kind) else kind)
-        cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+        cells = as_stored(cells.cast(pa.large_string()) if is_text(kind) else cells)
         if is_text(kind):
             return self._from_text(filled(cells, self.missing))
         if pa.types.is_struct(kind) and kind.num_fields == 1:

@@ -81,6 +81,8 @@ def claim_of(cells: pa.Array | pa.ChunkedArray) -> float:
 
 def is_vector(cell: str) -> bool:
     """Whether this text is written as a vector. Only its column can tell it from a list of tags."""
+    if cell.replace(".", "", 1).isdecimal():  # most cells, and the patterns are slow
+        return False
     if _BRACKETED.match(cell):
         is_closed = cell.endswith((")", "]", "}")) or len(cell) > 100  # or a spreadsheet cut it
         return is_closed and not (_INTERVAL.fullmatch(cell) or is_number(cell.strip("()")))
@@ -125,6 +127,13 @@ def storage(kind: pa.DataType) -> pa.DataType:
     if isinstance(kind, pa.BaseExtensionType):
         return kind.storage_type
     return kind.value_type if pa.types.is_dictionary(kind) else kind
+
+
+def as_stored(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """`cells` in one piece, of their `storage` type."""
+    if cells.type != (kind := storage(cells.type)):  # an idle cast spoils a slice of some structs
+        cells = cells.cast(kind)
+    return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
 
 
 def _nests_numbers(kind: pa.DataType, is_repeated: bool = False) -> bool:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from kmeans.kernels.sparse.rows import SparseRows
 from kmeans.reading.tables.matrix import Matrix
-from kmeans.reading.tables.vectors.recognition import storage
+from kmeans.reading.tables.vectors.recognition import as_stored
 
 SPARK = pa.struct(
     {
@@ -65,10 +65,7 @@ class SparkMatrix(Matrix):
 
     def build(self, columns: Iterable[pa.Array], locate: Callable[[int], str]) -> Any:
         (cells,), name, d = columns, self.names[0], self.width
-        if cells.null_count == len(cells):
-            cells = pa.nulls(len(cells), SPARK)
-        cells = cells.cast(storage(cells.type))
-        cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+        cells = pa.nulls(len(cells), SPARK) if cells.null_count == len(cells) else as_stored(cells)
         sizes = sizes_of(cells)
         for row in np.flatnonzero((sizes != d) & (sizes != 0))[:1].tolist():
             raise ValueError(
