@@ -332,8 +332,10 @@ def test_a_full_disk_leaves_the_earlier_outputs_and_the_model(command, monkeypat
     touch("kmeans-out/model.npz", "kmeans-out/labels/part-00000.parquet")
     pd.DataFrame({"e": POINTS.tolist(), "x": POINTS[:, 0]}).to_csv("t.csv", index=False)
     monkeypatch.setattr(tables.Csv, "joins", fill_up)
+    np.save("start.npy", POINTS[:2])
     before = tree()
-    result = command("fit", "t.csv", "-k", 2, *QUICK, "--labels", "csv", "--overwrite", status=1)
+    flags = "--init", "start.npy", "--n-init", 2, "--labels", "csv", "--overwrite"
+    result = command("fit", "t.csv", "-k", 2, *flags, status=1)
     assert "kmeans-out cannot grow (No space left on device)" in result.err.splitlines()[-1]
     (kept,) = Path("kmeans-out").glob("kept-model-*.npz")
     assert f"kmeans predict {kept} " in result.err
@@ -341,8 +343,7 @@ def test_a_full_disk_leaves_the_earlier_outputs_and_the_model(command, monkeypat
     kept.unlink()
     assert tree() == before
     (warning,) = (line for line in result.err.splitlines() if "warning" in line)
-    assert warning.startswith("kmeans fit: warning: Left out 'x'")
-    assert "--exclude" in warning
+    assert warning.startswith("kmeans fit: warning: Restarts from the centroids of --init ")
 
 
 @pytest.mark.usefixtures("no_cluster")

@@ -28,6 +28,12 @@ def test_short_lists_beside_as_many_numbers_need_a_choice():
     assert kmeans.read(frame, exclude="c").columns == ("a", "b")
 
 
+def test_a_warning_points_at_the_users_line():
+    with pytest.warns(UserWarning, match="Restarts") as caught:
+        kmeans.fit(FRAME, 2, init=FRAME[:2], n_init=2)
+    assert [warning.filename for warning in caught] == [__file__]
+
+
 @pytest.mark.filterwarnings("error")
 def test_words_codes_and_excluded_columns_go_quietly():
     frame = FRAME.assign(town="Ulm", code="007", user_id="12", flag=True)
