@@ -33,7 +33,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     import numpy as np
 
-    from kmeans.charts.axes import percent
     from kmeans.command import labelling, rescue, summary
     from kmeans.command.writing import formats
     from kmeans.engine.arrays import sparse_meta
@@ -70,7 +69,7 @@ def run(options: argparse.Namespace) -> int:
         (stage / "report.html").write_text(page, "utf-8", "backslashreplace")
         result = {
             **summary.of_model(model),
-            "dominant_feature": dominant and {"name": dominant[0], "share": dominant[1]},
+            "dominant_feature": dominant and dominant._asdict(),
             "outputs": folder.names,
             "seconds": time.perf_counter() - began,
             **summary.of_work(model),
@@ -85,9 +84,6 @@ def run(options: argparse.Namespace) -> int:
         epochs = counted(model.n_iter, "epoch")
         print(f"It had not converged after {epochs}: raise --max-iter to go on.")
     if dominant:
-        print(
-            f"{dominant[0]!r} has {percent(dominant[1])} of the variance, so it decides the "
-            "clusters. With --standardize, every column has the same say."
-        )
+        print(dominant)
     print(summary.centroids(model), summary.wrote(folder, folder.names), sep="\n")
     return 0
