@@ -10,14 +10,16 @@ import numpy as np
 
 from kmeans.charts import axes
 from kmeans.charts.names import short_names
+from kmeans.wording import counted
 
 
 def render(package: str, template: str, model: Any, **values: Any) -> str:
-    """A template of `package`, given `values`, the `kmeans.Model` and its main figures."""
-    k, d = model.centroids.shape
-    values |= {"model": model, "k": k, "d": d, "n": int(model.counts.sum())}
-    values["by_size"] = np.argsort(-model.counts, kind="stable").tolist()
-    values["epochs"] = [model.history[index] for index in axes.thinned(model.n_iter)]
+    """A template of `package`, given `values`, and any `kmeans.Model` with its main figures."""
+    if model is not None:
+        k, d = model.centroids.shape
+        values |= {"model": model, "k": k, "d": d, "n": int(model.counts.sum())}
+        values["by_size"] = np.argsort(-model.counts, kind="stable").tolist()
+        values["epochs"] = [model.history[index] for index in axes.thinned(model.n_iter)]
     return _templates(package).get_template(template).render(values)
 
 
@@ -37,6 +39,7 @@ def _templates(package: str) -> jinja2.Environment:
         colour=axes.colour,
         shortened=axes.shortened,
         short_names=short_names,
+        counted=counted,
         whole="{:,}".format,
     )
     templates.globals.update(chart_over=axes.Chart.over, thinned=axes.thinned)
