@@ -1,0 +1,312 @@
+"""Deal rows to cells, gather each cell on one worker, and run a function on it there.
+
+Cells are gathered in waves, each of as many as fit in the workers' memory. A wave is one pass.
+Its cells are worked on side by side, in batches of one task each.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from operator import attrgetter
+from typing import Any, NamedTuple, TypeAlias
+
+import dask.array as da
+import numpy as np
+from dask.task_spec import List, TaskRef
+from toolz import concat, groupby, interleave
+
+from kmeans.dask_internals import stacked_chunks
+from kmeans.engine.arrays import bytes_of_a_row, fresh_name, is_computed
+from kmeans.engine.passes.runner import PassRunner
+from kmeans.engine.passes.shares import PartialResult, Share
+from kmeans.engine.passes.visits import Operation, Visit
+from kmeans.engine.placement import layout
+from kmeans.engine.schedulers.graph import combine
+from kmeans.engine.schedulers.interface import THIS_PROCESS
+from kmeans.engine.schedulers.leases import Shelf, lease_named, outer
+from kmeans.engine.schedulers.threads import Threads
+from kmeans.engine.timing import Timing
+from kmeans.kernels.arrays import DeviceArray, picked, to_host
+from kmeans.kernels.devices import on_card
+
+_ENTRY_BYTES = 40  # beside a dealt row: its cell, number, rank and extras
+_COPIES = 3  # of a wave's rows: as they are cut out, received and worked on
+_BATCHES_A_THREAD = 8
+_MOST_CELLS_A_BATCH = 64  # results come a batch at a time
+_CELLS = Shelf[tuple[str, int, int], np.ndarray]()  # by deal, and a block's first row and size
+
+
+class Dealer(ABC):
+    """Says where a block's rows go. It travels to the workers."""
+
+    @abstractmethod
+    def cells(self, visit: Visit) -> np.ndarray:
+        """The `(given rows, p)` cells that each row goes to, on the host. -1 stands for none."""
+
+    def rows(self, visit: Visit, positions: np.ndarray, ranks: np.ndarray) -> DeviceArray:
+        """What is dealt for these places in `cells`: the rows, after any conversion."""
+        if visit.conversion is None:
+            return picked(visit.given, positions)
+        if (kept := visit.kept) is not None:
+            positions = np.cumsum(kept)[positions] - 1
+        return visit.rows[visit.kernels.xp.asarray(positions)]
+
+
+@dataclass(frozen=True)
+class DealtRows:
+    """Rows on the host, in order of their cells, and within a cell, of their numbers."""
+
+    cells: np.ndarray
+    numbers: np.ndarray  # among all the given rows
+    ranks: np.ndarray  # which of a row's p cells this is
+    rows: DeviceArray
+    extras: np.ndarray | None  # the rows of the runner's second source, such as weights
+
+    @classmethod
+    def joined(cls, parts: Sequence[DealtRows]) -> DealtRows:
+        """From parts of different blocks."""
+        if len(parts) == 1:
+            return parts[0]
+        parts = sorted(parts, key=lambda part: part.numbers[0])
+        columns = zip(*(vars(part).values() for part in parts), strict=True)
+        whole = cls(*map(_stacked, columns))
+        return whole[np.argsort(whole.cells, kind="stable")]
+
+    def __getitem__(self, index: slice | np.ndarray) -> DealtRows:
+        return DealtRows(*(None if it is None else it[index] for it in vars(self).values()))
+
+    def within(self, cells: range) -> DealtRows:
+        return self[slice(*self.cells.searchsorted([cells.start, cells.stop]))]
+
+
+# Takes a cell's index, its rows, and the thread that it has. The arrays must not be changed.
+CellWork: TypeAlias = Callable[[int, DealtRows, Threads], Any]
+
+
+class _CellBatch(NamedTuple):
+    places: range  # in the wave
+    cells: list[int]
+    cost: float
+
+
+class Deal:
+    """The rows of a `runner` in cells of known `sizes`. Make it before the runner's first pass.
+
+    A dealt row takes `row_bytes`; by default, as much as a canonical one.
+    """
+
+    def __init__(
+        self, runner: PassRunner, dealer: Dealer, sizes: np.ndarray, row_bytes: int | None = None
+    ) -> None:
+        self.sizes = sizes
+        self._runner = runner
+        self._dealer = dealer
+        self._name = fresh_name("deal")
+        entry_bytes = (row_bytes or runner.row_bytes) + _ENTRY_BYTES
+        self._wave_rows = max(1, int(wave_bytes(runner) // entry_bytes))
+
+    @classmethod
+    def counted(cls, runner: PassRunner, dealer: Dealer, n_cells: int) -> Deal:
+        """A deal whose sizes take a pass. The workers remember where the rows go."""
+        deal = cls(runner, dealer, np.zeros(n_cells, np.int64))
+        deal.sizes = runner.run("deal", partial(_count, deal._cells(), n_cells))
+        return deal
+
+    @property
+    def most_rows(self) -> int:
+        """The rows of the largest cell that is sure to fit, with one on every thread."""
+        return self._wave_rows // sum(self._runner.scheduler.threads().values())
+
+    def each(
+        self,
+        step: str,
+        work: CellWork,
+        take: Callable[[int, Any], None],
+        cells: np.ndarray | None = None,
+        costs: np.ndarray | None = None,
+    ) -> None:
+        """Do the `work` on each of these `cells`, or on all, and `take` its index and result.
+
+        Empty cells are passed over. Work may be done twice, but each result is taken once, in any
+        order. `costs`, one for each of all the cells, share the work out; by default, `sizes` do.
+        """
+        is_due = self.sizes > 0
+        if cells is not None:
+            is_due &= np.isin(np.arange(len(is_due)), cells)
+        done: list[int] = []
+
+        def attempt() -> None:
+            for wave in self._waves(np.flatnonzero(is_due)):
+                results = self._wave(step, work, wave, self.sizes if costs is None else costs)
+                with closing(results):
+                    for cell, result in concat(results):
+                        take(cell, result)
+                        is_due[cell] = False
+                        done.append(cell)
+
+        self._runner.despite_losses(attempt, done)
+
+    def _waves(self, cells: np.ndarray) -> Iterator[np.ndarray]:
+        if self.sizes[cells].sum() > self._wave_rows:
+            # Neighbouring cells may lie on one worker, which would have to cut out the whole wave.
+            cells = np.random.default_rng(0).permutation(cells)
+        return (cells[run.start : run.stop] for run in _runs(self.sizes[cells], self._wave_rows))
+
+    def _wave(
+        self, step: str, work: CellWork, wave: np.ndarray, costs: np.ndarray
+    ) -> Generator[Any]:
+        """Yield each batch's cells and results."""
+        runner, scheduler = self._runner, self._runner.scheduler
+        threads, costs = scheduler.threads(), costs[wave]
+        most_cost = costs.sum() / (_BATCHES_A_THREAD * sum(threads.values()))
+        batches = [
+            _CellBatch(run, wave[run.start : run.stop].tolist(), costs[run.start : run.stop].sum())
+            for run in _runs(costs, most_cost, _MOST_CELLS_A_BATCH)
+        ]
+        places = np.full(len(self.sizes) + 1, -1, np.int32)  # the last is that of cell -1
+        places[wave] = np.arange(len(wave))
+        cut = partial(_cut, self._dealer, self._cells(), places)
+
+        if scheduler.client:
+            yield from self._on_workers(step, work, cut, batches)
+            return
+        parts = runner.run("deal", cut)
+        run = partial(_run, runner.options.lease, runner.options.card, work, [parts])
+        pool = lease_named(runner.options.lease).pool(step, threads[THIS_PROCESS])
+        yield from pool.map(run, _costliest_first(batches))
+
+    def _on_workers(
+        self, step: str, work: CellWork, cut: Operation, batches: list[_CellBatch]
+    ) -> Generator[Any]:
+        runner, scheduler = self._runner, self._runner.scheduler
+        graphs, started = runner.graphs(), runner.clock()
+        graph, name = graphs.map_blocks("deal", Share.visit, cut), fresh_name("exchange")
+        by_holder = groupby(graph.pins.get, graph.keys)
+        cuts = {holder: TaskRef(graph.summed(keys, name)) for holder, keys in by_holder.items()}
+        works = [graph.add(name, holder, attrgetter("work"), it) for holder, it in cuts.items()]
+
+        costs, nowhere = [batch.cost for batch in batches], [None] * len(batches)
+        owners = layout.owners(costs, nowhere, scheduler.threads())  # type: ignore[arg-type]
+        by_owner = groupby(0, zip(owners, batches, strict=True))
+        shared, step_name, keys = scheduler.argument(work, list(by_owner)), fresh_name(step), []
+        for owner, pairs in by_owner.items():
+            own = [batch for _, batch in pairs]
+            places = range(own[0].places.start, own[-1].places.stop)
+            sent = (graph.add(name, holder, _sent, it, places) for holder, it in cuts.items())
+            run = partial(graph.add, step_name, owner, _run, graphs.lease, None, shared)
+            parts = List(*map(TaskRef, sent))
+            keys.append([run(parts, batch) for batch in _costliest_first(own)])
+
+        graph = graph._replace(keys=[*works, *interleave(keys)])
+        with closing(scheduler.results(graph)) as results:
+            total = combine(*itertools.islice(results, len(works)))
+            runner.record(Timing("deal", runner.clock() - started, total))
+            yield from results
+
+    def _cells(self) -> Callable[[Visit], np.ndarray]:
+        lease = outer(self._runner.despite_losses(self._runner.graphs).lease)
+        return partial(_remembered, lease, self._name, self._dealer)
+
+
+def wave_bytes(runner: PassRunner) -> float:
+    """The room for a wave. Lazy rows that would leave too little are not held, but read by each."""
+    source, scheduler = runner.sources[0], runner.scheduler
+    size, threads = len(source) * bytes_of_a_row(source), scheduler.threads()
+    ample = layout.MAX_BLOCK_BYTES * sum(threads.values())  # if a further pass reads nothing
+    if scheduler.client is None and size <= layout.STREAMED_BLOCK_BYTES:
+        return ample
+    memory = scheduler.memory()
+    each = min(memory[worker].spare / threads[worker] for worker in threads.keys() & memory.keys())
+    spare = max(each, layout.SMALL_CHUNK_BYTES) * sum(threads.values())
+    is_lazy = not is_computed(source)
+    if is_lazy and runner.needs.persist == "auto" and size > spare / 2:
+        runner.require(persist=False)
+    if is_lazy and runner.needs.persist is False:
+        return spare / _COPIES
+    is_sent = scheduler.client is not None and not isinstance(source, da.Array)
+    return min(max(spare - size * (is_lazy or is_sent), spare / 4) / _COPIES, ample)
+
+
+def _runs(sizes: np.ndarray, most: float, most_items: float = math.inf) -> Iterator[range]:
+    """Consecutive places whose `sizes` add up to at `most` so much, or else a lone one."""
+    ends, start = np.cumsum(sizes), 0
+    while start < len(sizes):
+        stop = int(ends.searchsorted(ends[start] - sizes[start] + most, "right"))
+        stop = int(min(max(stop, start + 1), start + most_items))
+        yield range(start, stop)
+        start = stop
+
+
+def _costliest_first(batches: list[_CellBatch]) -> list[_CellBatch]:
+    return sorted(batches, key=attrgetter("cost"), reverse=True)
+
+
+def _remembered(lease_name: str, deal: str, dealer: Dealer, visit: Visit) -> np.ndarray:
+    known, key = lease_named(lease_name)[_CELLS], (deal, visit.first_given, len(visit.given))
+    if (cells := known.get(key)) is None:
+        cells = dealer.cells(visit)
+        if cells.itemsize * cells.shape[1] <= visit.hint_bytes:
+            known[key] = cells
+    return cells
+
+
+def _count(cells_of: Callable[[Visit], np.ndarray], n_cells: int, visit: Visit) -> np.ndarray:
+    return np.bincount(cells_of(visit).ravel() + 1, minlength=n_cells + 1)[1:]
+
+
+def _cut(
+    dealer: Dealer, cells_of: Callable[[Visit], np.ndarray], places: np.ndarray, visit: Visit
+) -> list[DealtRows]:
+    """A block's rows of one wave. Their cells go by their `places` in it."""
+    found = places[cells_of(visit)]
+    entries = np.flatnonzero(found >= 0)
+    if len(entries) == 0:
+        return []
+    entries = entries[np.argsort(found.ravel()[entries], kind="stable")]
+    positions, ranks = np.divmod(entries, found.shape[1])
+    extras = visit.given_weights
+    part = DealtRows(
+        cells=found.ravel()[entries],
+        numbers=visit.first_given + positions,
+        ranks=ranks.astype(np.int32),
+        rows=to_host(dealer.rows(visit, positions, ranks)),
+        extras=None if extras is None else to_host(extras)[positions],
+    )
+    return [part]
+
+
+def _sent(cut: PartialResult, places: range) -> list[DealtRows]:
+    return _within(cut.value, places)
+
+
+def _within(parts: Any, places: range) -> list[DealtRows]:
+    return [cut for part in parts if len((cut := part.within(places)).cells)]
+
+
+def _run(
+    lease_name: str,
+    card: int | None,
+    work: CellWork,
+    parts: list[list[DealtRows]],
+    batch: _CellBatch,
+) -> list[tuple[int, Any]]:
+    lease = lease_named(lease_name)
+    rows = DealtRows.joined(_within(concat(parts), batch.places))
+    thread, results = Threads(1, lease.raise_if_ended), []
+    with on_card(card):
+        for place, cell in zip(batch.places, batch.cells, strict=True):
+            lease.raise_if_ended()
+            results.append((cell, work(cell, rows.within(range(place, place + 1)), thread)))
+    return results
+
+
+def _stacked(arrays: Sequence[DeviceArray]) -> DeviceArray:
+    if arrays[0] is None:
+        return None
+    return stacked_chunks(arrays) if arrays[0].ndim == 2 else np.concatenate(arrays)
