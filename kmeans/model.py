@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-from fsspec.implementations.local import LocalFileSystem
 
 from kmeans.engine.labelling import Labeller
 from kmeans.engine.placement.layout import is_small
@@ -24,7 +21,8 @@ from kmeans.preprocessing import checks
 from kmeans.preprocessing.inheritance import InheritedSettings
 from kmeans.preprocessing.inputs import Given
 from kmeans.reading import Points, Schema, read_as
-from kmeans.storage import model_file, npz
+from kmeans.storage import model_file
+from kmeans.storage.locations import Location, PathOrUrl, StorageOptions
 from kmeans.updating import updated
 
 if TYPE_CHECKING:
@@ -232,12 +230,12 @@ class Model(Fitted):
         job = Job(client, device, progress, "auto", is_direct)
         return Model._of(updated(self, given, decay, job))
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one `.npz` file at exactly `path`, whole or not at all. `load` reads it."""
-        file = Path(path).expanduser()
-        if not file.parent.is_dir():
-            raise FileNotFoundError(f"The folder {file.parent} does not exist. Create it first.")
-        npz.commit(LocalFileSystem(), str(file), model_file.encode(self))
+    def save(self, path: PathOrUrl, storage_options: StorageOptions = None) -> None:
+        """Write one `.npz` file at exactly `path`, whole or not at all. `load` reads it.
+
+        `path` may be an fsspec URL, whose file system takes the `storage_options`.
+        """
+        Location.of(path, storage_options).write(model_file.encode(self))
 
     def __repr__(self) -> str:
         k, d = self.centroids.shape
@@ -278,9 +276,9 @@ def runs_directly(rows: Any, k: int, device: Device, client: Client | None) -> b
     return device in ("auto", "cpu") and is_small(rows, k)
 
 
-def load(path: str | os.PathLike[str]) -> Model:
-    """Read a model that `Model.save` wrote, in this release or an earlier one."""
-    return Model._of(model_file.read(path))
+def load(path: PathOrUrl, storage_options: StorageOptions = None) -> Model:
+    """Read a model that `Model.save` wrote to a path or URL, in this release or an earlier one."""
+    return Model._of(model_file.read(path, storage_options))
 
 
 def _unpickle(content: bytes) -> Model:

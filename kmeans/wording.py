@@ -9,10 +9,14 @@ from __future__ import annotations
 import ast
 import inspect
 import itertools
+import re
 import string
 import traceback
 import warnings
 from typing import LiteralString, NamedTuple
+
+# A URL's user and password, and its query.
+_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@|\?[\w-]+=[^\s'\"]*")
 
 
 class Argument(NamedTuple):
@@ -74,6 +78,11 @@ def must_be(name: str, expected: str, given: object) -> Message:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def without_credentials(text: str) -> str:
+    """`text` without the secrets of its URLs, which other libraries' errors quote too."""
+    return _CREDENTIALS.sub("", text) if "://" in text else text
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import argparse
 import logging
-import sys
 import traceback
 from collections.abc import Sequence
 
 import kmeans
 from kmeans.command import demo, doctor, fit, messages, predict, sweep, update, warm
+from kmeans.wording import without_credentials
 
 _COMMANDS = {
     "fit": fit,
@@ -36,14 +36,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return int(_COMMANDS[options.command].run(options))
     except Exception as error:
         if getattr(options, "traceback", False):
-            traceback.print_exc()
+            messages.say(without_credentials(traceback.format_exc().rstrip()))
         is_explained = isinstance(
             error, ValueError | TypeError | OSError | ImportError | MemoryError
         )
         kind = "" if is_explained else f"{type(error).__name__}: "
-        messages.say(f"kmeans {options.command}: {kind}{messages.in_shell_terms(error)}")
+        text = without_credentials(messages.in_shell_terms(error))
+        messages.say(f"kmeans {options.command}: {kind}{text}")
         return 2 if isinstance(error, ValueError | TypeError) else 1
     except KeyboardInterrupt:
         logging.getLogger("asyncio").disabled = True  # it would list the waits that were cut short
-        print(f"kmeans {options.command}: interrupted", file=sys.stderr)
+        messages.say(f"kmeans {options.command}: {messages.of_interruption(options)}")
         return 1

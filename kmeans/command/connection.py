@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("cluster", "By default, a new one on this machine.")
+    group = parser.add_argument_group(
+        "cluster", "By default, a new one on this machine, unless the job is short."
+    )
     where = group.add_mutually_exclusive_group()
     where.add_argument("--scheduler", metavar="ADDRESS", help="such as tls://10.0.0.1:8786")
     where.add_argument(
@@ -43,6 +45,12 @@ def add_dashboard_address(group: argparse._ActionsContainer) -> None:
         help="for the new cluster's dashboard, which has no password "
         "(default: 127.0.0.1:8787, or a free port if that is taken)",
     )
+
+
+def is_asked_for(options: argparse.Namespace) -> bool:
+    """Whether any of these flags was given."""
+    add_arguments(parser := argparse.ArgumentParser())
+    return any(getattr(options, name) is not None for name in vars(parser.parse_args([])))
 
 
 @contextmanager

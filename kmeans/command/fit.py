@@ -48,17 +48,19 @@ def run(options: argparse.Namespace) -> int:
     keywords = startup.fit_keywords(options)
     with (
         rescue.keeping(folder.path) as finished,
-        startup.started(options, folder) as (client, stage),
+        startup.started(options, folder) as workspace,
         ExitStack() as keeper,
     ):
         points = startup.points(options)
         writer = formats.writer_for(options, points, folder)
+        client, stage = workspace.client_for(points, options.k), workspace.stage
         if points.weights is not None:  # given their name, the fit would open the input again
             keywords["sample_weight"] = points.weights
         model, runner = fit_and_keep(keeper, points, options.k, client=client, **keywords)
         finished.append(model)
         model.save(stage / "model.npz")
-        np.save(stage / "centroids.npy", model.centroids)
+        with (stage / "centroids.npy").writing() as file:
+            np.save(file, model.centroids)
 
         sampler = RowSampler.of(model, sparse_meta(points.data) is not None)
         tally = labelling.label(options, client, model, points, writer, stage, runner, sampler)
@@ -66,7 +68,7 @@ def run(options: argparse.Namespace) -> int:
         clusters = ClusterSummary(model, sampler, tally.sample)
         dominant = clusters.dominant_feature()
         page = fit_html(clusters, points.summary, points.locate)
-        (stage / "report.html").write_text(page, "utf-8", "backslashreplace")
+        (stage / "report.html").write_text(page)
         result = {
             **summary.of_model(model),
             "dominant_feature": dominant and dominant._asdict(),
@@ -74,7 +76,7 @@ def run(options: argparse.Namespace) -> int:
             "seconds": time.perf_counter() - began,
             **summary.of_work(model),
         }
-        (stage / "summary.json").write_text(json.dumps(result, indent=2) + "\n")
+        workspace.summarize(result)
 
     if options.json:
         print(json.dumps(result))

@@ -80,7 +80,7 @@ READING = {
     "skip_rows": _flag("lines above the table", "N", type=int),
     "na_values": _list("cells that are missing, besides empty ones and the likes of NA"),
     "encoding": _flag("of a text file (default: UTF-8)", "NAME"),
-    "storage_options": _flag("for fsspec, to read a URL", "JSON", type=_json_object),
+    "storage_options": _flag("for fsspec, to read or write a URL", "JSON", type=_json_object),
 }
 
 FITTING = {
@@ -139,7 +139,7 @@ def spelled(keyword: str) -> str:
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a model.npz, or the folder that holds it")
+    parser.add_argument("model", metavar="MODEL", help="a model.npz or its folder, by path or URL")
 
 
 def add_inputs(parser: argparse.ArgumentParser, examples: str) -> None:
@@ -163,7 +163,9 @@ def add_keywords(parser: argparse.ArgumentParser, title: str, keywords: Iterable
 
 def add_outputs(parser: argparse.ArgumentParser, *, labels: bool) -> None:
     group = parser.add_argument_group("output")
-    group.add_argument("--out", default="kmeans-out", metavar="DIR", help="(default: kmeans-out)")
+    group.add_argument(
+        "--out", default="kmeans-out", metavar="DIR", help="a folder or URL (default: kmeans-out)"
+    )
     group.add_argument("--overwrite", action="store_true", help="replace earlier outputs there")
     if labels:
         group.add_argument(
@@ -196,9 +198,3 @@ def given(options: argparse.Namespace, keywords: Iterable[str]) -> dict[str, Any
     if values.get("random_state") == "none":
         values["random_state"] = None
     return values
-
-
-def out(options: argparse.Namespace) -> Path:
-    if not options.out or "://" in options.out:
-        raise ValueError("--out must name a folder on this machine. Copy the outputs from there.")
-    return Path(options.out).expanduser()

@@ -14,11 +14,10 @@ from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import count
 from operator import add
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from distributed import Client
 
 from kmeans.command.writing.destination import Work, destination_in
 from kmeans.command.writing.tables import LabelWriter
@@ -33,6 +32,10 @@ from kmeans.preprocessing import checks
 from kmeans.reading import Points, chunks
 from kmeans.reading.points import result_table
 from kmeans.report.row_sample import RowSample, RowSampler
+from kmeans.storage.locations import Location
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 logger = logging.getLogger("kmeans")
 
@@ -85,11 +88,11 @@ class _Labelling:
 
 def label(
     options: argparse.Namespace,
-    client: Client,
+    client: Client | None,
     model: Model,
     points: Points,
     kind: type[LabelWriter],
-    stage: Path,
+    stage: Location,
     runner: PassRunner | None = None,
     sampler: RowSampler | None = None,
 ) -> Tally:
@@ -104,11 +107,11 @@ def label(
         runner = runner or stack.enter_context(_streaming(labeller, points))
         destination = stack.enter_context(destination_in(stage, runner.scheduler))
         writer, at_once = kind(destination, len(blocks)), len(blocks)
-        if writer.name and destination.is_shared:
-            logger.info("The workers write the labels to the output folder.")
-        elif writer.name:
+        if writer.name and not destination.is_shared:
             logger.info("Not every worker can write to the output folder, so this process does.")
             at_once = _PARTS_A_THREAD * sum(runner.scheduler.threads().values())
+        elif writer.name and client:
+            logger.info("The workers write the labels to the output folder.")
 
         portable = replace(labeller, scheduler=None)
         labelling = _Labelling(portable, n_nearest, blocks, writer, sampler)

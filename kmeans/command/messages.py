@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import logging
 import shlex
 import sys
@@ -10,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from kmeans.command import flags
-from kmeans.wording import Argument, Message
+from kmeans.wording import Argument, Message, without_credentials
 
 # Progress shows these, or they would bury it.
 _ROUTINE = ("Epoch ", "Saved the checkpoint ", "Converged at ", "Stopped at ")
@@ -33,6 +34,17 @@ def in_shell_terms(said: object) -> str:
         return flag
     text = str(value)
     return f"{flag} {text if text[:1].isalnum() and shlex.quote(text) == text else repr(text)}"
+
+
+def of_interruption(options: argparse.Namespace) -> str:
+    """What the command says after Ctrl-C."""
+    if not (checkpoint := getattr(options, "checkpoint", None)):
+        return "interrupted"
+    without = " without --no-resume" if options.resume is False else ""
+    return (
+        f"interrupted. The checkpoint is in {without_credentials(checkpoint)}: "
+        f"the same command{without} resumes from there."
+    )
 
 
 def printable(text: str) -> str:
@@ -60,7 +72,7 @@ class _StandardError(logging.Handler):
             self._once(text)
 
     def warn(self, message: object, *where: object) -> None:
-        self._once(f"{self._command}: warning: {in_shell_terms(message)}")
+        self._once(f"{self._command}: warning: {without_credentials(in_shell_terms(message))}")
 
     def _once(self, text: str) -> None:
         if text not in self._said:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import filecmp
 import json
 
 from kmeans.command import connection, flags, startup
@@ -31,23 +30,25 @@ def run(options: argparse.Namespace) -> int:
     model = startup.given_model(options)
     supersedes = None if options.labels == "none" else "labels*"
     folder = startup.output_folder(options, formats.asked_for(options), supersedes)
-    with startup.started(options, folder) as (client, stage):
+    with startup.started(options, folder) as workspace:
         points = startup.points_for(model, options)
         writer = formats.writer_for(options, points, folder)
-        tally = labelling.label(options, client, model, points, writer, stage)
-        other, used = folder.path / "model.npz", startup.model_file(options.model)
-        if writer.name and other.is_file() and not filecmp.cmp(other, used, shallow=False):
+        client = workspace.client_for(points, len(model.centroids))
+        tally = labelling.label(options, client, model, points, writer, workspace.stage)
+        other, used = folder.path / "model.npz", startup.model_file(options.model, options)
+        if writer.name and other.is_file() and other.read() != used.read():
             warn(f"{other} stays, but it is another model: these labels are from {used}.")
+        result = {
+            **summary.of_model(model),
+            "n_rows": len(points.chunked),
+            "n_skipped": len(points.chunked) - int(tally.counts.sum()),
+            "inertia": tally.inertia,
+            "counts": tally.counts.tolist(),
+            "devices": sorted(tally.devices),
+            "outputs": folder.names,
+        }
+        workspace.summarize(result)
 
-    result = {
-        **summary.of_model(model),
-        "n_rows": len(points.chunked),
-        "n_skipped": len(points.chunked) - int(tally.counts.sum()),
-        "inertia": tally.inertia,
-        "counts": tally.counts.tolist(),
-        "devices": sorted(tally.devices),
-        "outputs": folder.names,
-    }
     if options.json:
         print(json.dumps(result))
         return 0

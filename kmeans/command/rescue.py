@@ -7,14 +7,14 @@ import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from kmeans.command import messages
 from kmeans.model import Model
+from kmeans.storage.locations import Location
 
 
 @contextmanager
-def keeping(out: Path) -> Iterator[list[Model]]:
+def keeping(out: Location) -> Iterator[list[Model]]:
     """A list for the models, which are saved under new names if the block does not end well.
 
     By then the unfinished outputs are gone, so even a disk that they filled may have room.
@@ -28,12 +28,12 @@ def keeping(out: Path) -> Iterator[list[Model]]:
         raise
 
 
-def _kept(model: Model, out: Path) -> str:
+def _kept(model: Model, out: Location) -> str:
     k = len(model.centroids)
-    for folder in out, Path(tempfile.gettempdir()):
+    for folder in out, Location.of(tempfile.gettempdir()):
         file = folder / f"kept-model-k{k}-{uuid.uuid4().hex[:8]}.npz"
         try:
-            folder.mkdir(parents=True, exist_ok=True)
+            folder.make_folder()
             model.save(file)
         except OSError:
             continue

@@ -7,7 +7,6 @@ import json
 import re
 import textwrap
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import kmeans
@@ -18,6 +17,7 @@ if TYPE_CHECKING:
 
     from kmeans.reading import Points
     from kmeans.report.cluster_summary import DominantFeature
+    from kmeans.storage.locations import Location
 
 _EXAMPLES = """\
   kmeans sweep customers.csv -k 2:20 --standardize --exclude customer_id
@@ -55,30 +55,33 @@ def run(options: argparse.Namespace) -> int:
     keywords = startup.fit_keywords(options)
     with (
         rescue.keeping(folder.path) as finished,
-        startup.started(options, folder) as (client, stage),
+        startup.started(options, folder) as workspace,
     ):
         points = startup.points(options)
+        client, stage = workspace.client_for(points, sum(options.k)), workspace.stage
         sweep = kmeans.sweep(points, options.k, client=client, **keywords)
         finished.extend(sweep.models.values())
         for k, model in sweep.models.items():
-            (stage / f"k={k}").mkdir()
+            (stage / f"k={k}").make_folder()
             model.save(stage / f"k={k}" / "model.npz")
         scores = sweep.scores.reset_index()
-        scores.to_csv(stage / "scores.csv", index=False)
+        (stage / "scores.csv").write_text(scores.to_csv(index=False))
         dominant = _dominant_feature(options, client, sweep.models[options.k[0]], points, stage)
         page = sweep_html(sweep, points.summary, dominant)
-        (stage / "report.html").write_text(page, "utf-8", "backslashreplace")
+        (stage / "report.html").write_text(page)
+        finite = scores.astype(object).where(scores.abs() < float("inf"), None)
+        result = {
+            **summary.of_model(sweep.models[sweep.best_k or options.k[0]]),
+            **({} if sweep.best_k else dict.fromkeys(_OF_THE_BEST)),
+            "best_k": sweep.best_k,
+            "rule": sweep.rule,
+            "evidence": sweep.evidence,
+            "scores": finite.to_dict("records"),
+            "dominant_feature": dominant and dominant._asdict(),
+            "outputs": folder.names,
+        }
+        workspace.summarize(result)
 
-    result = {
-        **summary.of_model(sweep.models[sweep.best_k or options.k[0]]),
-        **({} if sweep.best_k else dict.fromkeys(_OF_THE_BEST)),
-        "best_k": sweep.best_k,
-        "rule": sweep.rule,
-        "evidence": sweep.evidence,
-        "scores": scores.astype(object).where(scores.abs() < float("inf"), None).to_dict("records"),
-        "dominant_feature": dominant and dominant._asdict(),
-        "outputs": folder.names,
-    }
     if options.json:
         print(json.dumps(result))
         return 0
@@ -89,12 +92,16 @@ def run(options: argparse.Namespace) -> int:
     print(textwrap.fill(sweep.rule, 80, break_on_hyphens=False), end="\n\n")
     if dominant:
         print(dominant)
-    print(summary.wrote(folder, ["k=*/model.npz", *names[-2:]]))
+    print(summary.wrote(folder, ["k=*/model.npz", *folder.names[len(options.k) :]]))
     return 0
 
 
 def _dominant_feature(
-    options: argparse.Namespace, client: Client, model: kmeans.Model, points: Points, stage: Path
+    options: argparse.Namespace,
+    client: Client | None,
+    model: kmeans.Model,
+    points: Points,
+    stage: Location,
 ) -> DominantFeature | None:
     """As `kmeans fit` finds it, in a pass that writes no labels."""
     from kmeans.command import labelling

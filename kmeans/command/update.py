@@ -40,17 +40,19 @@ def run(options: argparse.Namespace) -> int:
     checks.rank_count("nearest", options.nearest, len(old.centroids))
     folder = startup.output_folder(options, [*formats.asked_for(options), *_OUTPUTS], "labels*")
     keywords = startup.fit_keywords(options) | flags.given(options, flags.UPDATING)
-    with startup.started(options, folder) as (client, stage):
+    with startup.started(options, folder) as workspace:
         points = startup.points_for(old, options)
         writer = formats.writer_for(options, points, folder)
+        client, stage = workspace.client_for(points, len(old.centroids)), workspace.stage
         if points.weights is not None:  # given their name, it would open the input again
             keywords["sample_weight"] = points.weights
         model = old.update(points, client=client, **keywords)
         model.save(stage / "model.npz")
-        np.save(stage / "centroids.npy", model.centroids)
+        with (stage / "centroids.npy").writing() as file:
+            np.save(file, model.centroids)
         labelling.label(options, client, model, points, writer, stage)
         result = {**summary.of_model(model), **_changes(old, model), "outputs": folder.names}
-        (stage / "summary.json").write_text(json.dumps(result, indent=2) + "\n")
+        workspace.summarize(result)
 
     if options.json:
         print(json.dumps(result))

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import json
 import math
-import os
+import posixpath
 from collections.abc import Mapping
 from dataclasses import asdict
-from pathlib import Path
 from typing import get_args
 
 import numpy as np
@@ -19,6 +18,7 @@ from kmeans.monitoring.profile import Load, Phase, Profile
 from kmeans.schema import Schema
 from kmeans.storage import npz
 from kmeans.storage.checkpoints.format import Name
+from kmeans.storage.locations import Location, PathOrUrl, StorageOptions
 from kmeans.wording import Message, mention
 
 FORMAT_VERSION = 2
@@ -60,22 +60,28 @@ def encode(fitted: Fitted) -> bytes:
     return npz.encode(version, arrays | npz.history_arrays(fitted.history))
 
 
-def read(path: str | os.PathLike[str]) -> Fitted:
-    file = Path(path).expanduser()
-    if file.is_dir():
-        if any(Name.parse(each.name) for each in file.iterdir()):
-            raise IsADirectoryError(f"{path} holds checkpoints, not a model. " + _to_finish(path))
-        raise IsADirectoryError(f"{path} is a folder. Name a model's file, such as model.npz.")
-    return decode(file.read_bytes(), str(path))
+def read(path: PathOrUrl, storage_options: StorageOptions = None) -> Fitted:
+    return decode(*content_at(path, storage_options))
+
+
+def content_at(path: PathOrUrl, storage_options: StorageOptions = None) -> tuple[bytes, str]:
+    """The bytes of a saved result, and its name for messages."""
+    file = Location.of(path, storage_options)
+    if file.is_folder():
+        if any(map(Name.parse, file.entries())):
+            raise IsADirectoryError(f"{file} holds checkpoints, not a model. " + _to_finish(file))
+        raise IsADirectoryError(f"{file} is a folder. Name a model's file, such as model.npz.")
+    return file.read(), str(file)
 
 
 def decode(content: bytes, name: str) -> Fitted:
     if fitted := npz.decode(content, name, FORMAT_VERSION, _fitted):
         return fitted
-    raise npz.DamagedError(f"{name} is a checkpoint, not a model. " + _to_finish(Path(name).parent))
+    folder = posixpath.dirname(name) or "."
+    raise npz.DamagedError(f"{name} is a checkpoint, not a model. " + _to_finish(folder))
 
 
-def _to_finish(folder: str | os.PathLike[str]) -> Message:
+def _to_finish(folder: PathOrUrl) -> Message:
     return mention(
         "To get the model, run the same fit again with {checkpoint=}: it goes on from there.",
         str(folder),

@@ -3,16 +3,11 @@
 from __future__ import annotations
 
 import io
-import os
-import uuid
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from typing import Any, TypeVar
 
 import numpy as np
-from fsspec import AbstractFileSystem
-from fsspec.implementations.local import LocalFileSystem
 
 from kmeans.algorithms.epoch import Epoch
 
@@ -50,35 +45,6 @@ def decode(
         f"{name} has format version {version}, and this release reads up to {newest}. "
         "Upgrade dask-kmeans."
     )
-
-
-def commit(filesystem: AbstractFileSystem, path: str, content: bytes) -> None:
-    """Put `content` at `path`, whole or not at all."""
-    unfinished = f"{path}.{uuid.uuid4().hex[:12]}.part"
-    try:
-        with filesystem.open(unfinished, "wb") as file:
-            file.write(content)
-            if isinstance(filesystem, LocalFileSystem):
-                file.flush()
-                os.fsync(file.fileno())
-        _rename(filesystem, unfinished, path)
-    except BaseException:
-        with suppress(Exception):
-            filesystem.rm_file(unfinished)
-        raise
-
-
-def _rename(filesystem: AbstractFileSystem, source: str, target: str) -> None:
-    if isinstance(filesystem, LocalFileSystem):
-        os.replace(source, target)  # noqa: PTH105
-        return
-    # Where `mv` is a copy and a removal, it takes both paths for patterns, and misses `run[1]`.
-    try:
-        filesystem.cp_file(source, target)
-    except NotImplementedError:  # SFTP and its kin, whose `mv` is the server's own
-        filesystem.mv(source, target)
-    else:
-        filesystem.rm_file(source)
 
 
 def history_arrays(history: Sequence[Epoch], prefix: str = "") -> dict[str, np.ndarray]:

@@ -25,6 +25,7 @@ from kmeans.command import connection, flags, main, rescue, sweep
 from kmeans.command.writing import tables
 from kmeans.command.writing.folder import OutputFolder
 from kmeans.reading import chunks
+from kmeans.storage.locations import Location
 from tests import clusters
 
 QUICK = "--init", "random", "--max-iter", 2
@@ -151,7 +152,7 @@ def test_kept_columns_arrive_whole_in_every_form(command, monkeypatch):
     source = pa.table({**kept, "x": POINTS[:, 0], "y": POINTS[:, 1]})
     pq.write_table(source, "t.parquet", row_group_size=30)
     monkeypatch.setattr(chunks, "CHUNK_BYTES", 480)
-    monkeypatch.setattr(tables, "GATHERED_BYTES", 4000)
+    monkeypatch.setattr(tables, "GATHERED_BYTES", 10_000)
     model = kmeans.fit(POINTS, 3)
     model.save("model.npz")
     predict = "predict", "model.npz", "t.parquet", "--keep", ",".join(kept), "--overwrite"
@@ -311,7 +312,7 @@ def test_a_model_is_kept_elsewhere_if_its_folder_has_no_room(monkeypatch, capsys
         save(self, path)
 
     def interrupt():
-        with rescue.keeping(Path("full")) as finished:
+        with rescue.keeping(Location.of("full")) as finished:
             finished.append(model)
             raise KeyboardInterrupt
 
@@ -326,7 +327,7 @@ def test_a_model_is_kept_elsewhere_if_its_folder_has_no_room(monkeypatch, capsys
 
 def test_a_full_disk_leaves_the_earlier_outputs_and_the_model(command, monkeypatch):
     def fill_up(self):
-        assert list(self.destination.scratch.glob("0"))  # the first block's piece
+        assert (self.destination.scratch / "0").is_file()  # the first block's piece
         raise OSError(errno.ENOSPC, "No space left on device")
 
     touch("kmeans-out/model.npz", "kmeans-out/labels/part-00000.parquet")
@@ -383,7 +384,9 @@ def test_overwriting_spares_what_is_not_ours():
     others += ["o/labels/part-00000.parquet", "o/labels-old/part-00000.parquet"]
     touch("o/model.npz", *others)
     Path("link").symlink_to("o/labels/part-00000.parquet")
-    with OutputFolder(Path("o"), ["model.npz"], "labels*", True, [Path("link")]).staged() as stage:
+    with OutputFolder(
+        Location.of("o"), ["model.npz"], "labels*", True, [Location.of("link")]
+    ).staged() as stage:
         (stage / "model.npz").write_text("new")
     files = {name: content for name, content in tree("o").items() if content}
     assert files == {"o/model.npz": b"new", **dict.fromkeys(others, b"earlier")}
@@ -392,17 +395,17 @@ def test_overwriting_spares_what_is_not_ours():
 @pytest.mark.parametrize("failing", range(4))
 def test_an_interrupted_swap_is_undone(monkeypatch, failing):
     touch("o/a", "o/b")
-    before, calls, rename = tree(), iter(range(99)), Path.rename
+    before, calls, rename = tree(), iter(range(99)), Location.move_to
 
     def interrupted(source, target):
         rename(source, target)
         if next(calls) == failing:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(Path, "rename", interrupted)
+    monkeypatch.setattr(Location, "move_to", interrupted)
     with (
         pytest.raises(KeyboardInterrupt),
-        OutputFolder(Path("o"), "ab", None, True).staged() as stage,
+        OutputFolder(Location.of("o"), "ab", None, True).staged() as stage,
     ):
         [(stage / name).write_text("new") for name in "ab"]
     assert tree() == before
@@ -411,9 +414,9 @@ def test_an_interrupted_swap_is_undone(monkeypatch, failing):
 def test_an_output_that_appears_meanwhile_is_not_overwritten():
     with (
         pytest.raises(ValueError, match="--overwrite"),
-        OutputFolder(Path("o"), "a", None, False).staged() as stage,
+        OutputFolder(Location.of("o"), "a", None, False).staged() as stage,
     ):
-        touch(stage / "a", "o/a")
+        touch((stage / "a").path, "o/a")
     assert entries("o") == ["a"]
 
 

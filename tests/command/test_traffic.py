@@ -20,6 +20,7 @@ from kmeans.engine.placement import layout
 from kmeans.kernels.cpu.backend import CpuKernels
 from kmeans.reading import chunks
 from kmeans.reading.tables.matrix import Matrix
+from kmeans.storage.locations import Location
 from tests import clusters
 
 pytestmark = pytest.mark.cluster
@@ -116,7 +117,7 @@ def test_labels_reach_the_command_only_if_they_must_and_then_a_few_at_a_time(
     blobs = np.random.default_rng(0).bytes(n_bytes := 2**14 * N)
     table["blob"] = np.frombuffer(blobs, f"V{n_bytes // N}").tolist()
     table.to_parquet("t.parquet", row_group_size=N // N_BLOCKS)
-    received, waiting, from_frames, finish = [], [], tcp.from_frames, Destination._write
+    received, waiting, from_frames, finish = [], [], tcp.from_frames, Destination.write
 
     def counted(frames, **options):  # the scheduler is in this process too
         received.append(sum(memoryview(frame).nbytes for frame in frames))
@@ -132,7 +133,7 @@ def test_labels_reach_the_command_only_if_they_must_and_then_a_few_at_a_time(
     assert 0 < sum(received) < n_bytes / 10
 
     received.clear()
-    monkeypatch.setattr(Destination, "_write", watched)
+    monkeypatch.setattr(Destination, "write", watched)
     run(client, *FIT, "--out", UNSEEN)
     assert sum(received) > n_bytes
     assert max(received) < 2 * n_bytes / N_BLOCKS
@@ -165,7 +166,9 @@ def test_workers_that_cannot_see_the_folder_give_the_same_files(client, monkeypa
 
 
 def test_a_worker_that_lacks_the_folder_hands_its_work_back():
-    work = Destination(Path("gone"), Path("gone/scratch"), True).write_or_return({"a/b": b"part"})
+    work = Destination(gone := Location.of("gone"), gone / "scratch", True).write_or_return(
+        {"a/b": b"part"}
+    )
     with pytest.raises(FileNotFoundError):  # nor does a late task bring a removed folder back
         work()
     Path("gone/scratch").mkdir(parents=True)

@@ -13,8 +13,8 @@ import pytest
 
 import kmeans
 from kmeans.algorithms.seeding import starts as seeding
-from kmeans.storage import npz
 from kmeans.storage.checkpoints import folder
+from kmeans.storage.locations import Location
 from tests import FIXTURES, emulator, reference, shapes
 
 POINTS = reference.blobs(2000, 4, 6)
@@ -244,15 +244,15 @@ def test_a_full_disk_harms_neither_the_fit_nor_earlier_epochs(tmp_path, undistur
 
 
 def test_an_epoch_is_written_while_the_next_one_runs(tmp_path, monkeypatch, caplog):
-    commit, reassign = npz.commit, kmeans.engine.points.PointSet.reassign
+    commit, reassign = Location.write, kmeans.engine.points.PointSet.reassign
     assigning, overlaps = threading.Semaphore(0), []
 
-    def waiting_commit(filesystem, path, content):
-        if re.search("epoch-00000[0-2]", path):
+    def waiting_commit(location, content):
+        if re.search("epoch-00000[0-2]", location.name):
             overlaps.append(assigning.acquire(timeout=30))
-        commit(filesystem, path, content)
+        commit(location, content)
 
-    monkeypatch.setattr(npz, "commit", waiting_commit)
+    monkeypatch.setattr(Location, "write", waiting_commit)
     monkeypatch.setattr(
         "kmeans.engine.points.PointSet.reassign", lambda *a: assigning.release() or reassign(*a)
     )

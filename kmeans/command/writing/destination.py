@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import os
-import shutil
-import tempfile
 import uuid
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
+from pathlib import PurePosixPath
 from typing import BinaryIO
 
 from kmeans.engine.schedulers.interface import Scheduler
+from kmeans.storage.locations import Location
 
 Files = Mapping[str, bytes]  # by their paths within the folder
 Work = Callable[[], None]
@@ -23,49 +22,52 @@ Work = Callable[[], None]
 class Destination:
     """A folder whose files appear whole, by way of `scratch`, so that a task may run twice."""
 
-    folder: Path
-    scratch: Path  # its name is random, so whoever finds it has found the command's own folder
+    folder: Location
+    scratch: Location  # its name is random, so whoever finds it has found the command's own folder
     is_shared: bool
 
     def do_or_return(self, work: Work) -> Work | None:
         """Do `work` on this worker, or hand it back. One that joined late may lack the folder."""
-        if not (self.is_shared and os.access(self.scratch, os.W_OK)):
+        if not (self.is_shared and _is_ours_to_change(self.scratch)):
             return work
         work()
         return None
 
     def write_or_return(self, files: Files) -> Work | None:
-        return self.do_or_return(partial(self._write, files))
+        return self.do_or_return(partial(self.write, files))
 
-    @contextmanager
-    def open(self, name: str) -> Iterator[BinaryIO]:
-        with (unfinished := self.scratch / uuid.uuid4().hex).open("wb") as file:
-            yield file
-        # Never the folder itself, which a command that has failed removes.
-        for parent in reversed(Path(name).parents[:-1]):
-            (self.folder / parent).mkdir(exist_ok=True)
-        unfinished.replace(self.folder / name)
-
-    def _write(self, files: Files) -> None:
+    def write(self, files: Files) -> None:
         for name, content in files.items():
-            with self.open(name) as file:
-                file.write(content)
+            self._with_its_folders(name).write(content, self.scratch)
+
+    def open(self, name: str) -> AbstractContextManager[BinaryIO]:
+        return self._with_its_folders(name).writing(self.scratch)
+
+    def _with_its_folders(self, name: str) -> Location:
+        # Never the folder itself, which a command that has failed removes.
+        for parent in reversed(PurePosixPath(name).parents[:-1]):
+            (self.folder / str(parent)).make_folder(parents=False)
+        return self.folder / name
 
 
 @contextmanager
-def destination_in(folder: Path, scheduler: Scheduler) -> Iterator[Destination]:
+def destination_in(folder: Location, scheduler: Scheduler) -> Iterator[Destination]:
     """`folder`, which is shared if every worker leaves a token there that we can then change."""
-    scratch = Path(tempfile.mkdtemp(dir=folder)).absolute()
-    try:
+    with folder.temporary_folder("scratch-") as scratch:
         tokens = scheduler.everywhere(_leave_token, scratch).values()
-        is_shared = all(os.access(token, os.W_OK) for token in tokens)
-        yield Destination(folder.absolute(), scratch, is_shared)
-    finally:
-        # After the renaming, a task that still runs can begin no further file.
-        shutil.rmtree(scratch.rename(scratch.with_suffix(".closed")), ignore_errors=True)
+        is_shared = all(folder.each(lambda name: _is_ours_to_change(scratch / name), tokens))
+        yield Destination(folder, scratch, is_shared)
 
 
-def _leave_token(folder: Path) -> Path:
+def _leave_token(folder: Location) -> str:
+    name = uuid.uuid4().hex
     with suppress(OSError):
-        (token := folder / uuid.uuid4().hex).touch()
-    return token
+        (folder / name).write(b"")
+    return name
+
+
+def _is_ours_to_change(location: Location) -> bool:
+    try:
+        return os.access(location.path, os.W_OK) if location.is_local else location.exists()
+    except OSError:  # this process cannot reach the store, or lacks the credentials
+        return False

@@ -1,17 +1,19 @@
-"""The output folder. Outputs are written aside, and renamed into place once all are whole."""
+"""The output folder. Outputs are written aside, and moved into place once all are whole."""
 
 from __future__ import annotations
 
 import errno
+import fnmatch
 import json
 import os
 import re
-import shutil
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import ExitStack, contextmanager
+from pathlib import Path, PurePath, PurePosixPath
 
+from kmeans.storage.locations import Location
+
+SUMMARY = "summary.json"
 # In the header of each raster file that we write.
 SIGNATURE = "Labels by dask-kmeans"
 _SIGNED = ("labels.tif", "labels.nc", "labels.png")
@@ -31,17 +33,20 @@ _CSV_HEADER = re.compile(rb"row,(.*,)?cluster,distance(,cluster_\d+,distance_\d+
 class OutputFolder:
     """The folder at `path`, in which the entries `names` appear together or not at all.
 
+    A store may move a folder only file by file. So at a URL there is always a summary, which comes
+    last and marks the others complete.
+
     An earlier run's entries that match the glob `supersedes` go too, as they would pass for this
-    run's. Nothing at or around a `protected` path is ever touched.
+    run's. Nothing at or around a `protected` location is ever touched.
     """
 
     def __init__(
         self,
-        path: Path,
+        path: Location,
         names: Iterable[str],
         supersedes: str | None,
         overwrite: bool,
-        protected: Iterable[Path] = (),
+        protected: Iterable[Location] = (),
     ) -> None:
         self.path, self.names = path, list(names)
         self._supersedes, self._overwrite = supersedes, overwrite
@@ -49,87 +54,89 @@ class OutputFolder:
         self._protected = {
             held: each
             for each in protected
-            for form in (each.resolve(), each.parent.resolve() / each.name)
+            for form in (_resolved(each), _resolved(each.parent) / each.name)
             for held in (form, *form.parents)
         }
-        self._replaced()
+        self._check()
 
     def add(self, name: str) -> None:
         """Expect one more entry, and check that it may be written."""
         if name not in self.names:
             self.names.insert(0, name)
-        self._replaced()
+        self._check()
 
     @contextmanager
-    def staged(self) -> Iterator[Path]:
+    def staged(self) -> Iterator[Location]:
         """An empty folder to write the entries to. They appear if the block ends well."""
-        created = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
+        with ExitStack() as stack:
+            with self._refusing():
+                stage = stack.enter_context(self.path.temporary_folder(".kmeans-unfinished-"))
+                (stage / "new").prove_writable()
+            try:
+                yield stage / "new"
+                self._commit(stage / "new", stage / "old")
+            except OSError as error:
+                if error.errno not in _NO_ROOM:
+                    raise
+                raise OSError(
+                    f"The outputs in {self.path} cannot grow ({os.strerror(error.errno)}). "
+                    "Make room, or name another folder with --out."
+                ) from error
+
+    def _check(self) -> None:
+        if self.names and not self.path.is_local:
+            self.names[:] = [*(name for name in self.names if name != SUMMARY), SUMMARY]
+        with self._refusing():
+            self._replaced()
+
+    @contextmanager
+    def _refusing(self) -> Iterator[None]:
         try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            stage = Path(tempfile.mkdtemp(prefix=".kmeans-unfinished-", dir=self.path))
+            yield
         except OSError as error:
             raise ValueError(
                 f"--out {self.path} cannot be written ({error.strerror}). "
                 "Name a folder that you may write to."
             ) from error
-        try:
-            (stage / "new").mkdir()
-            yield stage / "new"
-            self._commit(stage)
-        except OSError as error:
-            if error.errno not in _NO_ROOM:
-                raise
-            raise OSError(
-                f"The outputs in {self.path} cannot grow ({os.strerror(error.errno)}). "
-                "Make room, or name another folder with --out."
-            ) from error
-        finally:
-            shutil.rmtree(stage, ignore_errors=True)
-            with suppress(OSError):  # it is not empty
-                for folder in created:
-                    folder.rmdir()
 
-    def _commit(self, stage: Path) -> None:
+    def _commit(self, new: Location, old: Location) -> None:
         """Move the entries in. The last name goes first and comes last, to vouch for the rest."""
-        for file in (stage / "new").rglob("*"):
-            if file.is_file():
-                with file.open("rb+") as stream:
+        if new.is_local:  # libraries have written some of the files
+            for name in new.files():
+                with Path(new.path, name).open("rb+") as stream:
                     os.fsync(stream.fileno())
-        (stage / "old").mkdir()
-        moves = [(self.path / name, stage / "old" / name) for name in reversed(self._replaced())]
-        moves += [(stage / "new" / name, self.path / name) for name in self.names]
+        old.make_folder()
+        moves = [(self.path / name, old / name) for name in reversed(self._replaced())]
+        moves += [(new / name, self.path / name) for name in self.names]
         begun = []
         try:
             for source, target in moves:
                 begun.append((source, target))
-                source.rename(target)
+                source.move_to(target)
         except BaseException:
             for source, target in reversed(begun):
-                if os.path.lexists(target) and not os.path.lexists(source):
-                    target.rename(source)
+                if target.exists():
+                    target.move_to(source)
             raise
 
     def _replaced(self) -> Sequence[str]:
         """The existing entries that have to go. It is an error if one of them may not."""
-        place = self.path.resolve()
         for name in self.names:
-            if used := self._protected.get(place / name):
+            if used := self._used(name):
                 raise ValueError(
                     f"Writing {self.path / name} would replace {used}, which this command uses. "
                     "Name another folder with --out."
                 )
         superseded = [
-            entry.name
-            for entry in sorted(self.path.glob(self._supersedes) if self._supersedes else ())
-            if entry.name not in self.names
-            and place / entry.name not in self._protected
-            and _is_ours(entry)
+            name
+            for name in fnmatch.filter(self.path.entries(), self._supersedes or "")
+            if name not in self.names and not self._used(name) and _is_ours(self.path / name)
         ]
-        taken = [name for name in self.names if os.path.lexists(self.path / name)]
+        taken = [name for name in self.names if (self.path / name).exists()]
         for name in taken:
-            if (entry := self.path / name).is_dir() and (stranger := _stranger_in(entry)):
+            if (entry := self.path / name).is_folder() and (stranger := _stranger_in(entry)):
                 raise ValueError(
-                    f"{entry} holds {stranger.name}, which kmeans did not write. "
+                    f"{entry} holds {stranger}, which kmeans did not write. "
                     "Move it away, or name another folder with --out."
                 )
         replaced = superseded + taken
@@ -151,39 +158,43 @@ class OutputFolder:
         names = [name + suffix for name in replaced if name in _SIGNED for suffix in _SIDE_FILES]
         if any(name.startswith("labels") for name in (*self.names, *replaced)):
             names += _descriptions_in(self.path)
-        return [
-            name
-            for name in names
-            if (self.path / name).is_file() and self.path.resolve() / name not in self._protected
-        ]
+        return [name for name in names if (self.path / name).is_file() and not self._used(name)]
+
+    def _used(self, name: str) -> Location | None:
+        """The protected location at or within the entry `name`, if there is one."""
+        return self._protected.get(_resolved(self.path) / name)
 
 
-def _descriptions_in(folder: Path) -> list[str]:
+def _resolved(location: Location) -> PurePath:
+    """The same path for all the names of one location."""
+    if location.is_local:
+        return Path(location.path).resolve()
+    return PurePosixPath(location.path.lstrip("/"))  # relative, and so unlike any local one
+
+
+def _descriptions_in(folder: Location) -> list[str]:
     """The report and the summary, if a fit wrote them."""
     try:
-        outputs = json.loads((folder / "summary.json").read_bytes())["outputs"]
-        return [name for name in ("report.html", "summary.json") if name in outputs]
+        outputs = json.loads((folder / SUMMARY).read())["outputs"]
+        return [name for name in ("report.html", SUMMARY) if name in outputs]
     except (OSError, ValueError, KeyError, TypeError):
         return []
 
 
-def _is_ours(entry: Path) -> bool:
+def _is_ours(entry: Location) -> bool:
     if entry.name in _SIGNED and entry.is_file():
-        with entry.open("rb") as stream:
+        with entry.open() as stream:
             return SIGNATURE.encode() in stream.read(2**24)
     if entry.name == "labels.csv" and entry.is_file():
-        with entry.open("rb") as stream:
-            return bool(_CSV_HEADER.fullmatch(stream.readline(2**20)))
+        with entry.open() as stream:
+            return bool(_CSV_HEADER.match(stream.read(2**20)))
     if entry.name == "labels.zarr" and not all(
-        (entry / array).is_dir() for array in ("cluster", "distance")
+        (entry / array).is_folder() for array in ("cluster", "distance")
     ):
         return False
-    return entry.is_dir() and any(entry.iterdir()) and _stranger_in(entry) is None
+    return entry.is_folder() and bool(entry.entries()) and _stranger_in(entry) is None
 
 
-def _stranger_in(folder: Path) -> Path | None:
+def _stranger_in(folder: Location) -> str | None:
     ours = next((held for name, held in _CONTENTS.items() if re.fullmatch(name, folder.name)), "")
-    for file in folder.rglob("*"):
-        if not file.is_dir() and not re.fullmatch(ours, file.relative_to(folder).as_posix()):
-            return file
-    return None
+    return next((file for file in folder.files() if not re.fullmatch(ours, file)), None)

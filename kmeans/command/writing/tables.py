@@ -10,7 +10,6 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,15 +18,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
-from pyarrow import feather
+import toolz
 
+from kmeans.command.writing import sorted_pieces
 from kmeans.command.writing.destination import Destination, Files, Work
 from kmeans.model import Model
 from kmeans.reading.tables.matrix import is_text
+from kmeans.storage.locations import Location
 
 # Labels are gathered up to this size before they are split by cluster, to keep the files few.
 GATHERED_BYTES = 2**26
 _ALL = -1, 2**31 - 1  # clusters
+_PIECES_AT_ONCE = 64  # whose sizes by cluster are in memory
 
 # A spreadsheet runs a cell that starts so, quoted or not, unless it is just a signed number.
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
@@ -65,6 +67,9 @@ class LabelWriter:
         """The name of a block's part, if that is only there to be joined."""
         return f"{self.destination.scratch.name}/{index}"
 
+    def _pieces(self) -> list[Location]:
+        return [self.destination.folder / self._piece(index) for index in range(self.n_blocks)]
+
     def _numbered(self, index: int) -> str:
         return f"part-{index:0{max(5, len(str(self.n_blocks)))}}.parquet"
 
@@ -85,30 +90,31 @@ class ParquetByCluster(LabelWriter):
     order: tuple[str, ...] = ("cluster",)
 
     def _files(self, index: int, table: pd.DataFrame) -> Files:
-        by_cluster = _arrow(table).sort_by("cluster")  # it is stable
-        feather.write_feather(by_cluster, sink := io.BytesIO(), "uncompressed")
-        return {self._piece(index): sink.getvalue()}
+        return {self._piece(index): sorted_pieces.encode(_arrow(table))}
 
     def joins(self) -> Iterator[Work]:
         gathered, size, numbers = [], 0, itertools.count()
-        for index in range(self.n_blocks):
-            gathered.append(piece := self.destination.folder / self._piece(index))
-            size += _mapped(piece).nbytes
-            if size >= GATHERED_BYTES or index == self.n_blocks - 1:
+        pieces = self._pieces()
+        sizes = self.destination.folder.each(Location.size, pieces)
+        for piece, piece_size in zip(pieces, sizes, strict=True):
+            gathered.append(piece)
+            size += piece_size
+            if size >= GATHERED_BYTES or piece is pieces[-1]:
                 yield partial(self._split, gathered, self._numbered(next(numbers)))
                 gathered, size = [], 0
 
-    def _split(self, pieces: list[Path], name: str, clusters: tuple[int, int] = _ALL) -> None:
+    def _split(self, pieces: list[Location], name: str, clusters: tuple[int, int] = _ALL) -> None:
         """Write the `pieces`' rows of `clusters`, from the first up to the second."""
-        parts = []
-        for piece in map(_mapped, pieces):
-            start, stop = np.searchsorted(piece["cluster"], clusters)
-            parts.append(piece[start:stop])
+
+        def write(cluster: int, start: int, count: int) -> None:
+            content = _parquet(table.slice(start, count).drop_columns("cluster"))
+            self.destination.write({f"{self.name}/cluster={cluster}/{name}": content})
+
+        each = self.destination.folder.each
+        parts = each(partial(sorted_pieces.rows_of, clusters), pieces)
         table = pa.concat_tables(parts).sort_by([(key, "ascending") for key in self.order])
         runs = np.unique(table["cluster"].to_numpy(), return_index=True, return_counts=True)
-        for cluster, start, count in zip(*runs, strict=True):
-            with self.destination.open(f"{self.name}/cluster={cluster}/{name}") as file:
-                file.write(_parquet(table.slice(start, count).drop_columns("cluster")))
+        each(lambda run: write(*run), zip(*runs, strict=True))
 
 
 class ParquetByDistance(ParquetByCluster):
@@ -117,12 +123,10 @@ class ParquetByDistance(ParquetByCluster):
     order = ("cluster", "distance")
 
     def joins(self) -> Iterator[Work]:
-        pieces = [self.destination.folder / self._piece(index) for index in range(self.n_blocks)]
-        sizes: Counter[int] = Counter()
-        for piece in map(_mapped, pieces):
-            clusters, counts = np.unique(piece["cluster"], return_counts=True)
-            row_bytes = piece.nbytes // max(len(piece), 1)
-            sizes.update(dict(zip(clusters.tolist(), counts * row_bytes, strict=True)))
+        pieces, sizes = self._pieces(), Counter[int]()
+        for some in toolz.partition_all(_PIECES_AT_ONCE, pieces):
+            for of_piece in self.destination.folder.each(sorted_pieces.bytes_by_cluster, some):
+                sizes.update(of_piece)
         clusters = np.array(sorted(sizes))
         before = np.cumsum([0, *(sizes[cluster] for cluster in clusters[:-1].tolist())])
         firsts = clusters[np.unique(before // GATHERED_BYTES, return_index=True)[1]]
@@ -147,13 +151,8 @@ class Csv(LabelWriter):
 
     def _concatenate(self) -> None:
         with self.destination.open(self.name) as file:
-            for index in range(self.n_blocks):
-                file.write((self.destination.folder / self._piece(index)).read_bytes())
-
-
-def _mapped(piece: Path) -> pa.Table:
-    """A piece, none of whose values is read yet."""
-    return feather.read_table(piece, memory_map=True)
+            for piece in self._pieces():
+                file.write(piece.read())
 
 
 def _arrow(frame: pd.DataFrame) -> pa.Table:

@@ -8,17 +8,15 @@ and two unlike fits leave each other's alone, unless one is told to start over: 
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 
 import toolz
 
 from kmeans.storage import npz
 from kmeans.storage.checkpoints.calls import Outcome, OverdueError, StoreCall, time_limit
 from kmeans.storage.checkpoints.format import Checkpoint, Identity, Name, digest
-from kmeans.storage.checkpoints.store import Store
-from kmeans.wording import Argument, Message, mention, must_be, warn
+from kmeans.storage.locations import Location
+from kmeans.wording import Argument, Message, mention, must_be, warn, without_credentials
 
 KEPT = 3
 
@@ -43,9 +41,9 @@ class Folder:
         if not isinstance(location, str | os.PathLike) or not os.fspath(location):
             raise TypeError(must_be("checkpoint", "a folder's path or URL", location))
         self._location = os.fspath(location)
-        self.shown = _without_credentials(self._location)
+        self.shown = without_credentials(self._location)
         self.is_silent = False  # whether it has left a question unanswered
-        self._opened: Store | None = None
+        self._opened: Location | None = None
         self._ask(self._store)
 
     def newest_identity(self) -> Identity:
@@ -86,17 +84,17 @@ class Folder:
     def write(self, checkpoint: Checkpoint, obsolete: Sequence[Name] = ()) -> None:
         """Commit `checkpoint`; only then remove the `obsolete` files and this fit's oldest."""
         name = checkpoint.name
-        self._store().write(str(name), checkpoint.encode())
+        (self._store() / str(name)).write(checkpoint.encode())
         earlier = [old for old in self._list() if old.digest == name.digest and old < name]
         for old in {*earlier[KEPT - 1 :], *obsolete} - {name}:
-            self._store().remove(str(old))
+            (self._store() / str(old)).remove_file()
 
     def names(self) -> list[Name]:
         """The checkpoints here, newest first."""
         return self._ask(self._list) or []
 
     def _list(self) -> list[Name]:
-        return sorted(filter(None, map(Name.parse, self._store().files())), reverse=True)
+        return sorted(filter(None, map(Name.parse, self._store().entries())), reverse=True)
 
     def _identities(self) -> Iterator[Identity]:
         """Those of the fits that are stored here."""
@@ -105,11 +103,11 @@ class Folder:
                 yield stored.identity
 
     def _whole(self, names: Sequence[Name], warns: bool = False) -> Iterator[Checkpoint]:
-        for file in map(str, names):
+        for file in (self._store() / str(name) for name in names):
             try:
-                size = self._ask(partial(self._store().size, file)) or 0
-                if (content := self._ask(partial(self._store().read, file), size)) is not None:
-                    yield Checkpoint.decode(content, f"The checkpoint {self.shown}/{file}")
+                size = self._ask(file.size) or 0
+                if (content := self._ask(file.read, size)) is not None:
+                    yield Checkpoint.decode(content, f"The checkpoint {file}")
             except FileNotFoundError:
                 continue  # a running fit has pruned it
             except npz.DamagedError as error:
@@ -131,13 +129,15 @@ class Folder:
             )
             return None
 
-    def _store(self) -> Store:
+    def _store(self) -> Location:
         try:
-            self._opened = self._opened or Store(self._location)
+            if self._opened is None:
+                (location := Location.of(self._location)).prove_writable()
+                self._opened = location
         except Exception as error:  # each file system has errors of its own
             raise ValueError(
                 mention("{checkpoint=} cannot be written ", self.shown)
-                + f"({type(error).__name__}: {error}). Name a folder that you may write to"
+                + f"({without_credentials(str(error))}). Name a folder that you may write to"
                 + (", in a bucket or on a server that exists." if "://" in self.shown else ".")
             ) from error
         return self._opened
@@ -155,7 +155,3 @@ def _differences(stored: Identity, wanted: Identity) -> list[str]:
         )
         for key in keys
     ]
-
-
-def _without_credentials(location: str) -> str:
-    return re.sub(r"(?<=://)[^/@]*@|\?.*", "", location) if "://" in location else location

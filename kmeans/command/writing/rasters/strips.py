@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +20,7 @@ from kmeans.command.writing.destination import Files
 from kmeans.command.writing.tables import LabelWriter
 from kmeans.model import Model
 from kmeans.reading import chunks
+from kmeans.storage.locations import Location
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -43,8 +45,10 @@ class StripWriter(LabelWriter, ABC):
             return chunks.from_calls("strip", loads, layout, np.empty((0, 0), dtype))
 
         results = points.table(column("cluster", np.dtype(np.int32)), column("distance", dtype))
-        path = self.destination.folder / self.name
-        with dask.config.set(scheduler="synchronous"):  # the workers may not see the folder
+        with (
+            _by_way_of_disk(self.destination.folder, self.name) as path,
+            dask.config.set(scheduler="synchronous"),  # the workers may not see the folder
+        ):
             self.write(path, results[list(self.columns)], model, points)
 
     def _files(self, index: int, table: pd.DataFrame) -> Files:
@@ -61,8 +65,20 @@ class StripWriter(LabelWriter, ABC):
         return f"{self._piece(index)}.{column}"
 
 
-def _load(path: Path, dtype: np.dtype) -> np.ndarray:
-    return np.load(path).reshape(-1, 1).astype(dtype, copy=False)
+def _load(strip: Location, dtype: np.dtype) -> np.ndarray:
+    return np.load(io.BytesIO(strip.read())).reshape(-1, 1).astype(dtype, copy=False)
+
+
+@contextmanager
+def _by_way_of_disk(folder: Location, name: str) -> Iterator[Path]:
+    """A local path for the entry `name` of `folder`. GDAL and HDF5 seek as they write."""
+    if folder.is_local:
+        yield Path(folder.path, name)
+        return
+    with tempfile.TemporaryDirectory() as disk:
+        yield Path(disk, name)
+        files = Location.of(disk).files()
+        folder.each(lambda file: (folder / file).upload(Path(disk, file)), files)
 
 
 class _QuietFile(io.FileIO):
