@@ -132,6 +132,11 @@ def fit_and_keep(
     call = SimpleNamespace(**{**(fit.__kwdefaults__ or {}), **keywords})
     settings = _settings(checks.whole_number("k", k, 1), call)
     job = Job(call.client, call.device, call.progress, call.persist, keeper=keeper)
+    with job.listening("fit"):
+        return _model(job, points, settings, call), job.all_rows
+
+
+def _model(job: Job, points: Any, settings: Settings, call: SimpleNamespace) -> Model:
     given = Given(
         points,
         call.sample_weight,
@@ -173,7 +178,7 @@ def fit_and_keep(
         model = Model._of(job.fitted(state))
     if settings.cap and (largest := int(model.counts.max())) > settings.cap:
         warn(_over_the_cap(model, largest, settings.cap, call.max_samples))
-    return model, job.all_rows
+    return model
 
 
 def _settings(k: int, call: SimpleNamespace) -> Settings:

@@ -27,8 +27,8 @@ from kmeans.kernels.devices import Device
 from kmeans.kernels.exact.integer_sums import as_float
 from kmeans.kernels.partials import Score
 from kmeans.kernels.scan import check_magnitude
-from kmeans.monitoring.listener import FitInfo, FitResult
-from kmeans.monitoring.listeners import listening
+from kmeans.monitoring.listener import FitInfo, FitResult, Listener
+from kmeans.monitoring.listeners import apart, listening
 from kmeans.monitoring.profile import Profile
 from kmeans.preprocessing import checks
 from kmeans.preprocessing.inputs import Given
@@ -79,7 +79,10 @@ class Job:
         self._keeper = keeper
         checks.device(self._device, self._scheduler)
         self.profile = Profile()  # since the last model
-        self._recent = Profile()  # since the last epoch
+
+    def listening(self, call: str, source: str | None = None) -> AbstractContextManager[Listener]:
+        """The listeners of the whole `call`, which may begin before `started` and end after it."""
+        return listening(call, self._progress, self._scheduler.client, source)
 
     @contextmanager
     def started(
@@ -100,7 +103,7 @@ class Job:
         k, source = least_rows or settings.k, getattr(given.points.source, "name", None)
         with (
             following(self._scheduler, given.rows, given.weights) as self._scheduler,
-            listening(self._progress, self._scheduler.client, source) as self.listener,
+            self.listening("fit", source) as self.listener,
             self._scheduler.span("kmeans"),
             ExitStack() as stack,
         ):
@@ -172,12 +175,13 @@ class Job:
         elif weights is None and points.is_weighted:
             exact = points.cluster_weights(state.centroids)
         assert score is not None
+        inertia = as_float(score.inertia) * points.inertia_unit
         if weights is None:
             weights = np.array(list(map(as_float, exact))) if points.is_weighted else score.counts
             weights = weights * points.arithmetic.weight_unit
             _warn_of_empty_clusters(score, points.arithmetic.magnitude)
-        inertia = as_float(score.inertia) * points.inertia_unit
-        self.listener.finished(FitResult(state.converged, state.history[-1], inertia, score.counts))
+            result = FitResult(state.converged, state.history[-1], inertia, score.counts)
+            self.listener.finished(result)
         profile, self.profile = self.profile, Profile()
         return Fitted(
             centroids=prepared.preparation.restored(state.centroids),
@@ -209,7 +213,6 @@ class Job:
             checkpoint=checkpointing.shown if checkpointing else None,
             n_all=self._prepared.n_rows,
             n_init=settings.n_init,
-            last_k=self._settings.k,
         )
         self.listener.started(info)
 
@@ -255,17 +258,17 @@ class Job:
 
     def tell(self, state: object, callback: Callable[[Epoch], object] | None = None) -> bool:
         """Tell the listeners and the callback of an epoch. Return whether to stop there."""
-        recent, self._recent = self._recent, Profile()
         if not isinstance(state, State):
             return False
         if state.counts is None:
             self.listener.seeded()
             return False
-        self.listener.epoch(state.history[-1], state.counts, recent)
+        self.listener.epoch(state.history[-1], state.counts)
         if callback is None:
             return False
         centroids = self._prepared.preparation.restored(state.centroids)
-        return bool(callback(replace(state.history[-1], centroids=centroids)))
+        with apart():
+            return bool(callback(replace(state.history[-1], centroids=centroids)))
 
     def _saved(self, name: Name, seconds: float) -> None:
         self._record(Timing("checkpoint", seconds))
@@ -273,10 +276,8 @@ class Job:
             self.listener.saved(name.number)
 
     def _record(self, timing: Timing) -> None:
-        profile = Profile.of(timing)
-        self.profile, self._recent = self.profile + profile, self._recent.followed_by(profile)
-        if any(load.rows for load in profile.workers.values()):
-            self.listener.passed(profile.workers.keys())
+        self.profile += Profile.of(timing)
+        self.listener.timed(timing)
 
 
 def _warn_of_empty_clusters(score: Score, magnitude: float) -> None:

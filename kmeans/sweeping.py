@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from kmeans.algorithms.seeding.growth import grown, growth_sample
 from kmeans.algorithms.selection.scorer import Scorer
 from kmeans.algorithms.selection.suggestion import Evidence, Scores, suggest
+from kmeans.algorithms.settings import Settings
 from kmeans.engine.placement.plan import Persist
 from kmeans.job import Job, checked_settings
 from kmeans.kernels.devices import Device
@@ -78,20 +79,29 @@ def sweep(
     ks = checks.cluster_counts(ks)
     settings = checked_settings(ks[0], max_iter, tol, random_state, effort)
     job = Job(client, device, progress, persist)
-    given = Given(points, sample_weight, metric=metric, missing=missing, standardize=standardize)
+    with job.listening("sweep"):
+        keywords = {"metric": metric, "missing": missing, "standardize": standardize}
+        return _swept(job, Given(points, sample_weight, None, **keywords), ks, settings)
 
+
+def _swept(job: Job, given: Given, ks: Sequence[int], settings: Settings) -> Sweep:
     models, scores, seed = {}, {}, settings.seed
     with job.started(given, replace(settings, k=ks[-1])) as placed:
-        scorer, sample = Scorer(placed, seed), None
-        state = job.run(settings)
+        scorer, sample, listener = Scorer(placed, seed), None, job.listener
         for done, k in enumerate(ks):
-            if done:
-                job.listener.stage(f"Seeding k={k}", done, len(ks))
+            listener.part("k", done, len(ks))
+            if not done:
+                state = job.run(settings)
+            else:
+                listener.stage("Seeding: adding centroids")
                 sample = sample or growth_sample(placed, ks[-1], seed)
                 start = grown(placed, sample, state.centroids, replace(settings, k=k))
                 state = job.run(replace(settings, k=k, init=start))
             models[k] = model = Model._of(job.fitted(state))
+            listener.stage("Scoring the clusters")
             scores[k] = scorer.scores(state.centroids, model.counts, model.inertia)
+    listener.part("k", len(ks), len(ks))
+    listener.stage("Comparing the scores")
     suggestion = suggest(
         scores,
         lambda k: scorer.tightness(models[k]._prepared_centroids),

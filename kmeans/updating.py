@@ -12,6 +12,7 @@ from kmeans.algorithms.running_mean import RunningMean
 from kmeans.algorithms.settings import Settings
 from kmeans.fitted import Fitted
 from kmeans.job import Job
+from kmeans.monitoring.listener import FitResult
 from kmeans.preprocessing.checks import TooFewLeftError
 from kmeans.preprocessing.inputs import Given
 from kmeans.wording import mention
@@ -21,18 +22,21 @@ def updated(old: Fitted, given: Given, decay: float, job: Job) -> Fitted:
     if old._is_weighted and given.weights is None:
         fault = "The model's rows had weights, but these have none. "
         raise ValueError(fault + mention("Give {sample_weight}, if only as ones."))
-    try:
-        return _after_an_epoch(old, given, decay, job)
-    except TooFewLeftError as error:  # one bad batch must not end a stream
-        return replace(
-            old,
-            weights=decay * old.weights,
-            inertia=0.0,
-            history=(),
-            profile=job.profile,
-            n_skipped=error.n_skipped,
-            _recent_error=math.nan,
-        )
+    with job.listening("update") as listener:
+        try:
+            new = _after_an_epoch(old, given, decay, job)
+        except TooFewLeftError as error:  # one bad batch must not end a stream
+            return replace(
+                old,
+                weights=decay * old.weights,
+                inertia=0.0,
+                history=(),
+                profile=job.profile,
+                n_skipped=error.n_skipped,
+                _recent_error=math.nan,
+            )
+        listener.finished(FitResult(None, new.history[-1], new.inertia, new.counts))
+        return new
 
 
 def _after_an_epoch(old: Fitted, given: Given, decay: float, job: Job) -> Fitted:

@@ -16,13 +16,13 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import kmeans
 from kmeans.algorithms.epoch import Epoch
+from kmeans.engine.timing import Load, Timing, Work
 from kmeans.monitoring.dashboard import Dashboard
 from kmeans.monitoring.listener import FitInfo
-from kmeans.monitoring.profile import Load, Phase, Profile
 from tests import clusters
 
 POINTS = np.random.default_rng(0).normal(size=(4000, 4)).astype(np.float32)
-PROFILE = Profile({"assign": Phase(1, 0.25)}, {"worker": Load("cpu", 1, 100, 0.2)})
+PASS = Timing("assign", 0.25, Work({"worker": Load("cpu", 1, 100, 0.2)}))
 COUNTS = np.array([0, 70, 30])
 # The path that a proxy adds, and the scheduler's own prefix.
 PATHS = {
@@ -33,11 +33,16 @@ PATHS = {
 
 
 def job(k=3, **others):
-    return replace(FitInfo(100, 2, k, 300, ("cpu",), "a cluster", None, 100, 1, k), **others)
+    return replace(FitInfo(100, 2, k, 300, ("cpu",), "a cluster", None, 100, 1), **others)
 
 
 def epoch(index=1, seconds=0.5):
     return Epoch(index, 12.5 / index, 1.0, 100 // index, seconds)
+
+
+def passed(workers):
+    """A pass in which each of these workers had rows."""
+    return Timing("assign", 0.25, Work({worker: Load("cpu", 1, 50, 0.1) for worker in workers}))
 
 
 def url(client, path):
@@ -56,6 +61,22 @@ def get(client, path):
 
 def figures(client, query=""):
     return json.loads(get(client, f"kmeans.json{query}"))
+
+
+def shows(client, **expected):
+    """Wait until the first call has these figures, and return all of them."""
+    seen = {}
+
+    def plugins(dask_scheduler):
+        return list(dask_scheduler.plugins)
+
+    def matches():
+        seen.update(figures(client)["call"] or {})
+        return all(name in seen and seen[name] == value for name, value in expected.items())
+
+    clusters.eventually(lambda: "kmeans-dashboard" in client.run_on_scheduler(plugins), 120)
+    clusters.eventually(matches, 120)
+    return seen
 
 
 def gauges(client, fit):
@@ -78,20 +99,22 @@ def bare_client(**options):
 
 
 @contextmanager
-def reporting(client, source=None, profile=PROFILE, error=None, **options):
+def reporting(client, source=None, timing=PASS, error=None, **options):
     """The listener of a made-up fit, which is past its first epoch and ends with the block."""
-    dashboard = Dashboard(client, source)
+    dashboard = Dashboard(client, "fit")
     try:
+        dashboard.reading(source)
         dashboard.started(job(**options))
-        dashboard.epoch(epoch(), COUNTS, profile)
+        dashboard.timed(timing)
+        dashboard.epoch(epoch(), COUNTS)
         dashboard.saved(1)
         yield dashboard
     finally:
         dashboard.closed(error)
 
 
-def report_fit(client, error=None, profile=PROFILE, source=None, **options):
-    with reporting(client, source, profile, error, **options):
+def report_fit(client, error=None, timing=PASS, source=None, **options):
+    with reporting(client, source, timing, error, **options):
         pass
 
 

@@ -158,12 +158,12 @@ def test_seeding_at_large_k_shows_progress_can_be_interrupted_and_stays_small(
 ):
     points, stages = reference.blobs(100_000, 64, 50), []
 
-    def show(self, text, done=0, total=None):
+    def show(self, text, done, total):
         stages.append(text)
         if stage in text and done > total / 50:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr("kmeans.monitoring.progress.Lines.stage", show)
+    monkeypatch.setattr("kmeans.monitoring.progress.Lines.show", show)
     tracemalloc.start()
     with pytest.raises(KeyboardInterrupt):
         kmeans.fit(points, 10_000, init=init, progress=True, device="cpu")

@@ -73,7 +73,7 @@ def check_cluster(address, family, n_workers, security=None):
     expected = kmeans.fit(points, 5, init="k-means||", max_iter=3)
     with Client(address, security=security, set_as_default=False, timeout=120) as client:
         client.wait_for_workers(n_workers, timeout=120)
-        assert dashboards.figures(client)["fits"] == []  # the page is there before any fit
+        assert dashboards.figures(client)["calls"] == []  # the page is there before any fit
         model = kmeans.fit(points, 5, init="k-means||", max_iter=3, client=client)
 
         def config(names):

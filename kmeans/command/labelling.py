@@ -27,7 +27,8 @@ from kmeans.engine.labelling import Labeller
 from kmeans.engine.passes.runner import PassRunner
 from kmeans.engine.passes.visits import Visit
 from kmeans.model import Model
-from kmeans.monitoring.progress import progress_display
+from kmeans.monitoring.listener import Listener
+from kmeans.monitoring.listeners import listening
 from kmeans.preprocessing import checks
 from kmeans.reading import Points, chunks
 from kmeans.reading.points import result_table
@@ -104,7 +105,9 @@ def label(
     filled = {span: reader for span, reader in spans if span}
     blocks = {span.start: (i, reader) for i, (span, reader) in enumerate(filled.items())}
     with ExitStack() as stack:
-        runner = runner or stack.enter_context(_streaming(labeller, points))
+        shown, source = options.progress is not False, getattr(points.source, "name", None)
+        listener = stack.enter_context(listening("predict", shown, client, source))
+        runner = runner or stack.enter_context(_streaming(labeller, points, listener))
         destination = stack.enter_context(destination_in(stage, runner.scheduler))
         writer, at_once = kind(destination, len(blocks)), len(blocks)
         if writer.name and not destination.is_shared:
@@ -115,7 +118,7 @@ def label(
 
         portable = replace(labeller, scheduler=None)
         labelling = _Labelling(portable, n_nearest, blocks, writer, sampler)
-        tally = _run(runner, labelling, tuple(map(len, filled)), at_once, options.progress)
+        tally = _run(runner, labelling, tuple(map(len, filled)), at_once, listener)
         writer.assemble(model, points, labeller.distance_dtype(points.chunked))
         joins = (partial(destination.do_or_return, join) for join in writer.joins())
         for work in filter(None, chunks.on_workers("join", joins)):
@@ -123,11 +126,13 @@ def label(
     return tally
 
 
-def _streaming(labeller: Labeller, points: Points) -> PassRunner:
+def _streaming(labeller: Labeller, points: Points, listener: Listener) -> PassRunner:
     assert labeller.scheduler is not None
     rows = with_known_size(points.chunked, labeller.scheduler)
     k = len(labeller.centroids)
-    runner = PassRunner([rows], labeller.scheduler, labeller.device, k, False, is_one_pass=True)
+    runner = PassRunner(
+        [rows], labeller.scheduler, labeller.device, k, False, listener.timed, is_one_pass=True
+    )
     runner.convert(labeller.conversion(rows))
     return runner
 
@@ -137,20 +142,17 @@ def _run(
     labelling: _Labelling,
     sizes: tuple[int, ...],
     at_once: int,
-    shown: bool | None,
+    listener: Listener,
 ) -> Tally:
-    progress, done, total = progress_display(shown is not False), count(1), list[Tally]()
+    done, total = count(1), list[Tally]()
 
     def take(result: tuple[Work | None, Tally]) -> None:
         work, tally = result
         if work:
             work()
         total[:] = [reduce(add, [*total, tally])]
-        progress.stage("Labelling the rows", next(done), len(sizes))
+        listener.stage("Labelling the rows", next(done), len(sizes))
 
-    try:
-        progress.stage("Labelling the rows", 0, len(sizes))
-        runner.each("label", labelling, sizes, take, at_once)
-    finally:
-        progress.closed(None)
+    listener.stage("Labelling the rows", 0, len(sizes))
+    runner.each("label", labelling, sizes, take, at_once)
     return total[0]

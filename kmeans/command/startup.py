@@ -44,6 +44,7 @@ class CommandWorkspace:
         """The cluster for a job with `k` centroids. A short one needs none, and runs on threads."""
         if self._client is None and _is_long(self._options, points, k):
             self._client = self._connect()
+        self._listen(self._client)
         return self._client
 
     def summarize(self, summary: Mapping[str, Any]) -> None:
@@ -58,7 +59,15 @@ class CommandWorkspace:
         scheduler_for(client)  # it checks the workers' version, before any is sent a task
         if client.dashboard_link:
             messages.say(f"Dashboard: {client.dashboard_link}")
+        self._listen(client)
         return client
+
+    def _listen(self, client: Client | None) -> None:
+        """Show all that follows as one call, which ends while the `client` can still say how."""
+        from kmeans.monitoring.listeners import listening
+
+        shown = self._options.progress is not False
+        self._stack.enter_context(listening(self._options.command, shown, client))
 
 
 def _is_long(options: argparse.Namespace, points: Points, k: int) -> bool:

@@ -1,7 +1,6 @@
 """Where the command's own cluster shows its dashboard."""
 
 import argparse
-import json
 import re
 import socket
 
@@ -30,7 +29,7 @@ def test_the_page_is_there_before_any_fit(given, host):
     with connection.connect(options, set_as_default=False, in_process=True) as client:
         assert listeners(port) == [host]
         assert page_link(client) == f"http://{host}:{port}/kmeans"
-        assert json.loads(dashboards.get(client, "kmeans.json")) == {"fits": [], "fit": None}
+        assert dashboards.figures(client)["calls"] == []
 
 
 @pytest.mark.cluster

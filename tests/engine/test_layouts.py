@@ -173,7 +173,7 @@ def test_a_sweep_has_the_same_scores(layout):
 @every_shape
 def test_each_row_is_counted_once_an_epoch(layout, shape, dtype, monkeypatch):
     points, k, counts = points_of(shape, dtype), shape.k, []
-    monkeypatch.setattr(Log, "epoch", lambda self, epoch, sizes, profile: counts.append(sizes))
+    monkeypatch.setattr(Log, "epoch", lambda self, epoch, sizes: counts.append(sizes))
     epochs, lazy = [], da.from_array(points, CHUNKS)
     model = layout.fit(lazy, k, init=points[:k], callback=epochs.append)
     starts = [points[:k], *(epoch.centroids for epoch in epochs[:-1])]

@@ -1,6 +1,7 @@
 """The page /kmeans as a reader uses it in a browser. `make test-page` runs these."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import psutil
@@ -8,17 +9,18 @@ import pytest
 from distributed import Client
 from playwright.sync_api import expect
 
+from kmeans.engine.timing import Load, Timing, Work
 from kmeans.monitoring.dashboard import Board, board
 from kmeans.monitoring.listener import FitResult
-from kmeans.monitoring.profile import Load, Phase, Profile
 from tests import ROOT, browser, clusters
 from tests.dashboards import (
     COUNTS,
     PATHS,
-    PROFILE,
     bare_client,
     epoch,
     figures,
+    job,
+    passed,
     paused_fit,
     proxy,
     report_fit,
@@ -50,14 +52,14 @@ def crowd(seed):
     loads = {
         f"tls://10.100.200.{i}:40000": Load(device, 128, 10**9, s) for i, s in enumerate(seconds)
     }
-    return Profile({name: Phase(1, 0.05) for name in ("assign", "load", "score", "a", "b")}, loads)
+    return Timing("assign", 0.05, Work(loads))
 
 
 def test_each_figure_says_which_rows_it_covers(client):
     sample, everything = "sample of 1,000 rows", "all 4,000 rows"
     with browser.opened("about:blank") as tab:
         with paused_fit(client, max_iter=5, tol=0, max_samples=1000, init="random", n_init=2):
-            clusters.eventually(lambda: (figures(client)["fit"] or {}).get("state") == "running")
+            clusters.eventually(lambda: (figures(client)["call"] or {}).get("state") == "running")
             tab.goto(url(client, "kmeans"))
             expect(figure(tab, "Epoch")).to_have_text(["3 / 5", "restart 1 of 2"])
             expect(figure(tab, "Time left")).to_have_text(
@@ -65,18 +67,18 @@ def test_each_figure_says_which_rows_it_covers(client):
             )
             expect(figure(tab, "Started").first).to_have_text(re.compile(r"\d:\d\d"))
             expect(figure(tab, "Inertia").last).to_have_text(sample)
-            expect(tab.locator("h2 + small")).to_contain_text([sample] * 5)
+            expect(tab.locator("h2 + small")).to_contain_text([sample] * 4)
         expect(figure(tab, "Epoch")).to_have_text(["5 / 5", "best of 2 restarts"])
         expect(figure(tab, "Inertia").last).to_have_text(everything)
         expect(figure(tab, "Rows changed").last).to_have_text(sample)
-        expect(tab.locator("h2 + small")).to_contain_text([*[sample] * 3, everything, sample])
+        expect(tab.locator("h2 + small")).to_contain_text([*[sample] * 3, everything])
         assert tab.console == []
 
 
 def test_one_long_epoch_does_not_flatten_the_others(bare):
     with reporting(bare) as fit:
         for index, seconds in enumerate([0.5, 40, 0.5, 0.5], 2):
-            fit.epoch(epoch(index, seconds), COUNTS, Profile())
+            fit.epoch(epoch(index, seconds), COUNTS)
     with browser.opened(url(bare, "kmeans")) as tab:
         card = tab.locator("[data-key='Epoch time']")
         expect(card).to_contain_text("cut off, the longest took 40 s")
@@ -95,12 +97,10 @@ def test_a_cluster_that_falls_apart(monkeypatch):
         browser.opened(url(client, "kmeans")) as tab,
     ):
         health, state = tab.locator("#health"), tab.locator("h1 + .state")
-        expect(tab.locator("main")).to_have_text("No fit has run on this cluster yet.")
+        expect(tab.locator("main")).to_have_text("Nothing has run on this cluster yet.")
         client.wait_for_workers(2, timeout=120)
         names = {pid: name for name, pid in client.run(lambda: psutil.Process().pid).items()}
-        loads = {name: Load("cpu", 1, 50, 0.1) for name in names.values()}
-        with reporting(client, profile=Profile({}, loads), error=ConnectionError()) as fit:
-            fit.passed(loads)
+        with reporting(client, timing=passed(names.values()), error=ConnectionError()) as fit:
             expect(state).to_have_text("running")
 
             psutil.Process(first.pid).suspend()
@@ -115,8 +115,9 @@ def test_a_cluster_that_falls_apart(monkeypatch):
             first.kill()
             expect(health).to_contain_text(f"Worker {names[first.pid]} was lost")
             expect(health).to_contain_text("Placing the rows again")
-            fit.passed([names[second.pid]])
+            fit.timed(passed([names[second.pid]]))
             expect(state).to_have_text("running")
+            expect(health).to_contain_text(re.compile(r"was silent for \d+ s, from \d+ s into"))
 
             second.kill()
             expect(health).to_contain_text("Waiting for workers")
@@ -134,17 +135,18 @@ def test_a_cluster_that_falls_apart(monkeypatch):
 def test_the_reader_stays_where_they_are(bare):
     size = {"viewport": {"width": 1000, "height": 500}}
     with (
-        reporting(bare, profile=crowd(0)) as fit,
+        reporting(bare, timing=crowd(0)) as fit,
         browser.opened(url(bare, "kmeans"), **size) as tab,
     ):
         table, link = tab.locator("div.scroll"), tab.locator("nav a[href='#1']")
 
         def advance(index):
-            fit.epoch(epoch(index), COUNTS, crowd(index))
+            fit.timed(crowd(index))
+            fit.epoch(epoch(index), COUNTS)
             expect(figure(tab, "Epoch").first).to_have_text(f"{index} / 300")
 
         def place():
-            rows = tab.locator("td:first-child").all_text_contents()
+            rows = table.locator("td:first-child").all_text_contents()
             return table.bounding_box(), table.evaluate("node => node.scrollTop"), rows
 
         link.focus()
@@ -168,22 +170,45 @@ def test_the_reader_stays_where_they_are(bare):
             expect(tab.locator("h1")).to_contain_text("Fit 2")
             link.locator("small").last.hover()
             tab.mouse.down()
-            fit.epoch(epoch(5), COUNTS, PROFILE)
-            expect(link).to_contain_text("Epoch 5")
+            fit.started(job(k=5))
+            expect(link).to_contain_text("k = 5")
             tab.mouse.up()
             expect(tab.locator("h1")).to_contain_text("Fit 1")
         assert tab.console == []
 
 
+def test_a_reload_shows_the_same_call(bare):
+    report_fit(bare, k=11)
+    with browser.opened(url(bare, "kmeans")) as tab:
+        report_fit(bare)
+        report_fit(bare)
+        tab.reload()
+        expect(tab.locator("nav a")).to_have_count(3)
+        expect(tab.locator("h1")).to_have_text("Fit 1: 100 × 2, k = 11")
+
+
+def test_a_start_and_a_single_epoch_have_readable_charts(bare):
+    with reporting(bare) as fit, browser.opened(url(bare, "kmeans")) as tab:
+        fit.started(job())
+        for percent, inertia in ((8, 190_000), (24, 150_000)):
+            fit.stage("Seeding: refining", percent, 100, inertia)
+        expect(figure(tab, "Inertia")).to_have_text(["150K", "the start's estimate"])
+        expect(tab.locator("[data-key='Inertia of the start'] circle")).to_have_count(2)
+        expect(tab.locator("#health")).to_contain_text("Seeding: refining (24%)")
+
+        fit.epoch(replace(epoch(), inertia=134_243.48), COUNTS)
+        expect(tab.locator("section[data-key='Inertia'] text")).to_have_text(["130K", "140K", "1"])
+
+
 def test_a_fit_that_the_scheduler_has_dropped_stays_in_view(bare):
     report_fit(bare, k=11)
     with browser.opened(url(bare, "kmeans")) as tab:
-        for _ in range(board.MAX_FITS):
+        for _ in range(board.MAX_CALLS):
             report_fit(bare)
-        expect(tab.locator("#notice")).to_have_text("The scheduler does not have fit 1.")
+        expect(tab.locator("#notice")).to_have_text("The scheduler does not have call 1.")
         expect(tab.locator("h1")).to_have_text("Fit 1: 100 × 2, k = 11")
         tab.goto(url(bare, "kmeans#99"))
-        expect(tab.locator("main")).to_have_text("Choose a fit from the list.")
+        expect(tab.locator("main")).to_have_text("Choose a call from the list.")
 
 
 # For each text: its contrast by WCAG's formula, its size on the screen, and whether it is cut off.
@@ -224,8 +249,10 @@ def test_it_is_readable_on_a_phone_and_in_the_dark(bare):
     report_fit(bare, KeyboardInterrupt())
     with reporting(bare) as ending:
         ending.finished(FitResult(True, epoch(), 1.0, COUNTS))
-    with reporting(bare, profile=crowd(1), **long) as fit, browser.opened("about:blank") as tab:
-        fit.epoch(epoch(2), COUNTS, crowd(2))
+    with reporting(bare, timing=crowd(1), **long) as fit, browser.opened("about:blank") as tab:
+        for step in ("assign", "score", "a", "b", "c"):
+            fit.timed(replace(crowd(2), step=step))
+        fit.epoch(epoch(2), COUNTS)
         for number, state in ((1, "failed"), (4, "waiting")):
             tab.goto(url(bare, f"kmeans#{number}"))
             expect(tab.locator("h1 + .state")).to_have_text(state)

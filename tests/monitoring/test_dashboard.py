@@ -5,6 +5,7 @@ import logging
 import re
 import subprocess
 import time
+from unittest import mock
 from urllib.parse import urljoin
 
 import dask.config
@@ -16,26 +17,27 @@ from sklearn.datasets import make_blobs
 
 import kmeans
 from kmeans.algorithms.epoch import Epoch
-from kmeans.monitoring.dashboard import Dashboard, board, page_link, record
-from kmeans.monitoring.dashboard.forecast import Forecast
-from kmeans.monitoring.listener import FitResult
+from kmeans.engine.timing import Timing, Work
+from kmeans.monitoring.dashboard import Dashboard, board, fit_record, page_link, record
+from kmeans.monitoring.dashboard.forecast import Countdown, Forecast
 from kmeans.monitoring.profile import Load, Profile
 from tests import clusters
 from tests.dashboards import (
     COUNTS,
     PATHS,
     POINTS,
-    PROFILE,
     bare_client,
     epoch,
     figures,
     gauges,
     job,
+    passed,
     paused_fit,
     proxy,
     read,
     report_fit,
     reporting,
+    shows,
     url,
 )
 
@@ -46,33 +48,16 @@ def bare():
         yield client
 
 
-def shows(client, **expected):
-    """Wait until the first fit has these figures, and return all of them."""
-    seen = {}
-
-    def matches():
-        seen.update(figures(client)["fit"] or {})
-        return all(name in seen and seen[name] == value for name, value in expected.items())
-
-    clusters.eventually(lambda: "kmeans-dashboard" in client.run_on_scheduler(plugins), 120)
-    clusters.eventually(matches, 120)
-    return seen
-
-
-def plugins(dask_scheduler):
-    return list(dask_scheduler.plugins)
-
-
 def test_a_real_fit_while_it_runs_and_after(client, tmp_path):
     def shows_epoch_3():
-        fit = figures(client)["fit"]
+        fit = figures(client)["call"]
         return fit and (fit["state"], fit["n_iter"]) == ("running", 3) and fit["saved"] is not None
 
     with paused_fit(client, max_iter=5, tol=0, checkpoint=tmp_path) as fitting:
         clusters.eventually(shows_epoch_3)
-        running = figures(client)["fit"]
+        running = figures(client)["call"]
         live = gauges(client, running)
-    model, ended = fitting.result(), figures(client)["fit"]
+    model, ended = fitting.result(), figures(client)["call"]
 
     assert live["state", "running"] == 1
     assert (live["epoch",], live["inertia",]) == (3, model.history[2].inertia)
@@ -80,7 +65,9 @@ def test_a_real_fit_while_it_runs_and_after(client, tmp_path):
     assert live["rows_per_second",] == len(POINTS) / model.history[2].seconds
     assert 0 < live["phase_seconds", "assign"] <= live["epoch_seconds",]
     assert sum(rows for (name, *_), rows in live.items() if name == "worker_rows") == len(POINTS)
-    assert {worker["name"] for worker in running["workers"]} <= set(client.nthreads())
+    names = client.run(lambda dask_worker: str(dask_worker.name))
+    assert {worker["address"]: worker["name"] for worker in running["workers"]} == names
+    assert all(worker["memory"] > 0 and worker["cpu"] >= 0 for worker in running["workers"])
     assert sum(running["sizes"]) == len(POINTS)
 
     assert (ended["id"], ended["state"]) == (running["id"], "stopped")
@@ -94,7 +81,7 @@ def test_the_end_shows_the_returned_model(client, max_samples):
     points = make_blobs(6000, 16, centers=6, random_state=0)[0]
     options = {"init": "random", "n_init": 3, "random_state": 1, "max_samples": max_samples}
     model = kmeans.fit(points, 6, client=client, **options)
-    fit, last = figures(client)["fit"], model.history[-1]
+    fit, last = figures(client)["call"], model.history[-1]
 
     assert fit["epochs"][-1]["inertia"] > 1.1 * last.inertia  # the last restart has lost
     assert fit["sizes"] == sorted(model.counts, reverse=True)
@@ -107,7 +94,7 @@ def test_the_end_shows_the_returned_model(client, max_samples):
 
 def test_an_epoch_of_several_passes_counts_each_row_once(client):
     kmeans.fit(POINTS, 7, max_iter=1, client=client)
-    fit = figures(client)["fit"]
+    fit = figures(client)["call"]
     assert set(fit["epochs"][0]["phases"]) >= {"assign", "score"}
     assert sum(worker["rows"] for worker in fit["workers"]) == len(POINTS)
 
@@ -125,7 +112,7 @@ def test_a_fit_has_its_start_its_input_and_a_link_in_the_log(client, tmp_path, c
     before = time.time()
     with caplog.at_level(logging.INFO, "kmeans"):
         kmeans.fit(file, 2, max_iter=1, client=client)
-    fit = figures(client)["fit"]
+    fit = figures(client)["call"]
     assert before <= fit["started"] <= time.time()
     assert fit["source"] == str(file)
     assert f"Live page: {url(client, 'kmeans')}" in caplog.messages
@@ -147,7 +134,8 @@ def test_the_link_follows_dasks_setting(client, setting, expected):
 @pytest.mark.parametrize("secret", ["user:secret@", "secret@", "user:a@secret@"])
 def test_no_credentials_are_shown(secret):
     address = f"https://{secret}host/a.csv?X-Signature=secret&b=secret"
-    notes = record.Record(f"{address} and 2 more files")
+    notes = record.Record("fit")
+    notes.reading(f"{address} and 2 more files")
     notes.started(job(checkpoint=address))
     notes.closed(OSError(f"403, url='{address}'"))
     report = notes.report()
@@ -179,84 +167,98 @@ def test_one_epoch_that_compiled_or_stalled_does_not_set_the_pace(lengths):
     assert forecast.seconds == 6
 
 
+def test_steps_that_are_counted_give_the_time_left():
+    countdown = Countdown(20, 100, now=0)  # resumed
+    assert countdown.seconds(now=5) is None
+    countdown.advance(30, now=20)
+    assert (countdown.seconds(now=20), countdown.seconds(now=20.5)) == (140, 139.5)
+    assert countdown.seconds(now=1000) == 139  # a step that hangs brings the end no nearer
+    countdown.advance(100, now=1001)
+    assert countdown.seconds(now=1001) is None
+
+
+def test_an_epoch_that_was_held_up_says_for_how_long(monkeypatch):
+    monkeypatch.setattr(fit_record, "time", clock := mock.Mock(**{"monotonic.return_value": 0}))
+    notes = fit_record.FitRecord(job())
+    for index, clock.monotonic.return_value in enumerate([1, 1, 21.25, 21.5], 1):
+        notes.epoch(epoch(index, 0.25), COUNTS, Profile())
+    assert [each["delay"] for each in notes.report()["epochs"]] == [0, 0, 20, 0]
+
+
 @pytest.mark.cluster
-def test_only_the_fits_own_workers_hold_it_up():
-    def troubles(fit):
-        return {trouble["name"]: trouble["state"] for trouble in fit["troubles"]}
+def test_only_the_calls_own_workers_hold_it_up_and_their_troubles_stay():
+    def troubles(call):
+        return {(each["name"], each["state"], each["is_over"]) for each in call["troubles"]}
 
     def set_status(status, dask_worker):
         dask_worker.status = status
 
     with clusters.in_this_process(3, 1) as client:
-        first, second, third = client.nthreads()
+        first, second, third = (client.cluster.workers[name].address for name in range(3))
         with reporting(client) as dashboard:
-            dashboard.passed([first, second])
+            dashboard.timed(passed([first, second]))
             well = shows(client, waiting_for=None, n_iter=1)
             assert gauges(client, well)["seconds_left",] == well["seconds_left"] == 299 * 0.5
 
             client.run(set_status, Status.paused, workers=[first])
             held = shows(client, waiting_for="answer", seconds_left=None)
-            assert troubles(held) == {first: "paused"}
+            assert troubles(held) == {("0", "paused", False)}
             assert gauges(client, held)["waiting", "answer"] == 1
 
-            dashboard.passed([second, third])
-            assert troubles(shows(client, waiting_for=None)) == {first: "paused"}
+            dashboard.timed(passed([second, third]))
+            assert troubles(shows(client, waiting_for=None)) == {("0", "paused", False)}
+            clusters.eventually(lambda: figures(client)["call"]["troubles"][0]["seconds"] > 0.5)
+            client.run(set_status, Status.running, workers=[first])
+            clusters.eventually(lambda: figures(client)["call"]["troubles"][0]["is_over"])
 
             client.retire_workers([second])
-            moving = shows(client, waiting_for="placement")
-            assert troubles(moving) == {first: "paused", second: "retired"}
+            shows(client, waiting_for="placement")
+            dashboard.timed(Timing("load", 0.1))  # a start may go on for long with no pass
+            shows(client, waiting_for=None)
 
-            client.run(set_status, Status.paused, workers=[third])
+        ended = shows(client, state="done")
+        assert troubles(ended) == {("0", "paused", True), ("1", "retired", True)}
+        assert gauges(client, ended)["troubles", "paused"] == 1
+        with reporting(client):
+            assert shows(client, number=2)["troubles"] == []
+            client.run(set_status, Status.paused)
             shows(client, waiting_for="workers")
-        # An ended fit keeps what befell it, and a later one starts clean.
-        assert troubles(shows(client, state="stopped", waiting_for=None)) == {second: "retired"}
-        report_fit(client)
-        assert shows(client, number=2)["troubles"] == []
 
 
 def test_a_record_is_bounded():
     workers = {f"worker-{i}": Load("cpu", 1, 100, i / 1000) for i in range(1000)}
-    profile, notes = Profile(PROFILE.phases, workers), record.Record()
+    notes = record.Record("fit")
     notes.started(job(k=50_000, checkpoint="x" * 10**6))
-    for index in range(1, 100_000):
-        notes.epoch(Epoch(index, 1 / index, 0.0, 1, 0.5), np.ones(1, int), profile)
-    notes.epoch(Epoch(100_000, float("inf"), 0.0, 1, 0.5), np.arange(50_000), profile)
+    for index in range(1, 20_000):
+        notes.epoch(Epoch(index, 1 / index, 0.0, 1, 0.5), np.ones(1, int))
+        notes.stage(f"Stage {index}", 1, 2, 1 / index)
+    notes.timed(Timing("assign", 0.25, Work(workers)))
+    notes.epoch(Epoch(20_000, float("inf"), 0.0, 1, 0.5), np.arange(50_000))
     report = notes.report()
 
-    assert len(json.dumps(report, allow_nan=False)) < 60_000
+    assert len(json.dumps(report, allow_nan=False)) < 80_000
     *thinned, newest = (epoch["index"] for epoch in report["epochs"])
-    assert (thinned[0], newest) == (1, 100_000)
-    assert len(thinned) >= record.MAX_EPOCHS / 2
+    assert (thinned[0], newest) == (1, 20_000)
+    assert len(thinned) >= fit_record.MAX_POINTS / 2
     assert len(set(np.diff(thinned))) == 1
     assert (report["sizes"][0], report["sizes"][-1], report["n_empty"]) == (49_999, 0, 1)
-    assert (report["workers"][0]["name"], report["n_workers"]) == ("worker-999", 1000)
+    assert (report["workers"][0]["address"], report["n_workers"]) == ("worker-999", 1000)
 
 
 @pytest.mark.cluster
 def test_many_small_fits_push_out_only_ended_ones(bare):
-    long_fit = Dashboard(bare)
+    long_fit = Dashboard(bare, "fit")
     long_fit.started(job(k=99))
     report_fit(bare)
-    clusters.eventually(lambda: len(figures(bare)["fits"]) == 2)
+    clusters.eventually(lambda: len(figures(bare)["calls"]) == 2)
     for _ in range(99):
         report_fit(bare)
-    first, *recent = figures(bare)["fits"]
+    first, *recent = figures(bare)["calls"]
     long_fit.closed(KeyboardInterrupt())
 
     assert (first["state"], first["job"]["k"]) == ("running", 99)
-    assert [fit["number"] for fit in recent] == list(range(101, 102 - board.MAX_FITS, -1))
-    assert figures(bare, f"?fit={first['number']}")["fit"]["state"] == "interrupted"
-
-
-@pytest.mark.cluster
-def test_each_k_of_a_sweep_is_a_fit(bare):
-    dashboard = Dashboard(bare)
-    for k in (2, 3):
-        dashboard.started(job(k))
-        dashboard.finished(FitResult(k == 2, epoch(), 1.0, COUNTS))
-    dashboard.closed(None)
-    states = [(fit["job"]["k"], fit["state"]) for fit in figures(bare)["fits"]]
-    assert states == [(3, "stopped"), (2, "converged")]
+    assert [fit["number"] for fit in recent] == list(range(101, 102 - board.MAX_CALLS, -1))
+    assert figures(bare, f"?call={first['number']}")["call"]["state"] == "interrupted"
 
 
 @pytest.mark.cluster
@@ -276,7 +278,7 @@ def test_the_page_and_all_that_it_loads_are_below_a_path(added, prefix):
         assert {"export" in read(urljoin(page, module)) for module in modules} == {True}
         assert 'href="kmeans"' in loaded["status"]
         assert "dask_kmeans_inertia{" in loaded["metrics"]
-        assert json.loads(read(f"{page}.json"))["fit"]["saved"] == 1
+        assert json.loads(read(f"{page}.json"))["call"]["saved"] == 1
 
 
 @pytest.mark.cluster
@@ -285,14 +287,19 @@ def test_a_fit_whose_client_freezes_waits_and_one_whose_client_died_is_lost(bare
     report_fit(bare)
     program = (
         "import sys, distributed, kmeans.monitoring.dashboard as d;"
-        "d.Dashboard(distributed.Client(sys.argv[1])).stage('Seeding', 1, 5); input()"
+        "d.Dashboard(distributed.Client(sys.argv[1]), 'fit').stage('Seeding', 1, 5); input()"
     )
     with clusters.process("-c", program, bare.scheduler.address, stdin=subprocess.PIPE) as child:
-        shows(bare, stage="Seeding (1 of 5)", state="running", waiting_for="workers")
+        shows(
+            bare,
+            stage={"text": "Seeding", "done": 1, "total": 5},
+            state="running",
+            waiting_for="workers",
+        )
         psutil.Process(child.pid).suspend()
         frozen = shows(bare, state="running", waiting_for="client")
     assert shows(bare, state="lost", waiting_for=None)["age"] > frozen["age"] > 5
-    assert [fit["state"] for fit in figures(bare)["fits"]] == ["lost", "stopped"]
+    assert [fit["state"] for fit in figures(bare)["calls"]] == ["lost", "done"]
 
 
 @pytest.mark.cluster

@@ -1,9 +1,10 @@
-"""The scheduler's side: the newest report of each running or recent fit, and what holds it up."""
+"""The scheduler's side: the newest report of each running or recent call, and what holds it up."""
 
 from __future__ import annotations
 
 import json
 import time
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,10 +12,11 @@ from distributed import Scheduler, SchedulerPlugin
 
 from kmeans.dask_internals import add_handler
 from kmeans.monitoring.dashboard import metrics, routes
-from kmeans.monitoring.dashboard.health import OVERDUE_SECONDS, Health
+from kmeans.monitoring.dashboard.health import OVERDUE_SECONDS, Health, Trouble
+from kmeans.monitoring.dashboard.readers import Readers
 from kmeans.monitoring.dashboard.record import MAX_WORKERS
 
-MAX_FITS = 30
+MAX_CALLS = 30
 
 
 @dataclass
@@ -23,7 +25,7 @@ class _Entry:
     client: str
     began: float
     report: dict[str, Any]
-    team: frozenset[str]  # the workers of its newest pass
+    team: frozenset[str]  # as in `Record`
     received: float = field(default_factory=time.monotonic)
 
     @property
@@ -31,23 +33,22 @@ class _Entry:
         return bool(self.report["state"] == "running")
 
     def current(self, health: Health) -> dict[str, Any]:
-        now = time.monotonic()
-        silence = now - self.received if self.is_running else 0
-        seconds, awaited = self.report["seconds"] + silence, None
-        troubles = list(health.departed(self.began, now if self.is_running else self.received))
+        now, report, awaited = time.monotonic(), self.report, None
+        end, advanced = now if self.is_running else self.received, self.received - report["age"]
+        troubles = health.troubles(self.began, end)
         if self.is_running:
-            troubles = [*health.ailing(), *troubles]
-            awaited = "client" if silence > OVERDUE_SECONDS else health.awaited(troubles, self.team)
+            is_overdue = now - self.received > OVERDUE_SECONDS
+            awaited = "client" if is_overdue else health.awaited(troubles, self.team, advanced)
         return {
-            **self.report,
+            **report,
             "number": self.number,
-            "seconds": seconds,
-            "age": self.report["age"] + now - self.received,
-            "seconds_left": self.report["seconds_left"]
-            if self.is_running and not awaited
-            else None,
+            "seconds": report["seconds"] + end - self.received,
+            "age": now - advanced,
+            "seconds_left": report["seconds_left"] if self.is_running and not awaited else None,
             "waiting_for": awaited,
-            "troubles": [trouble._asdict() for trouble in troubles[:MAX_WORKERS]],
+            "workers": health.described(report["workers"], self.is_running),
+            "troubles": [self._described(trouble, end) for trouble in troubles[:MAX_WORKERS]],
+            "n_troubles": Counter(trouble.state for trouble in troubles),
         }
 
     def lose(self) -> None:
@@ -55,22 +56,39 @@ class _Entry:
         aged = {name: self.report[name] + now - self.received for name in ("seconds", "age")}
         self.report, self.received = {**self.report, **aged, "state": "lost"}, now
 
+    def _described(self, trouble: Trouble, end: float) -> dict[str, Any]:
+        """As much of a `trouble` as lies within the call."""
+        began = max(trouble.began, self.began)
+        return {
+            "address": trouble.address,
+            "name": trouble.name,
+            "state": trouble.state,
+            "after": began - self.began,
+            "seconds": min(trouble.last_seen, end) - began,
+            "is_over": trouble.is_over or not self.is_running,
+        }
+
 
 class Board(SchedulerPlugin):
-    """The plugin that keeps the reports. Every fit registers one, and the first stays."""
+    """The plugin that keeps the reports. Every call registers one, and the first stays."""
 
     name = "kmeans-dashboard"
     idempotent = True
 
     async def start(self, scheduler: Scheduler) -> None:
-        # It awaits nothing, so two fits that begin together cannot both install theirs.
-        self._scheduler, self._health = scheduler, Health(scheduler)
+        # It awaits nothing, so two calls that begin together cannot both install theirs.
+        self._scheduler = scheduler
+        self._health = Health(scheduler)
+        self._readers = Readers()
         self._entries: dict[str, _Entry] = {}
         self._n_seen = 0
-        routes.install(scheduler, self.fits)
-        metrics.SOURCES[scheduler.id] = self.fits
+        routes.install(scheduler, self.calls, self._readers)
+        metrics.SOURCES[scheduler.id] = self.calls
         # Dask's events would do, but the scheduler keeps the last thousand of those.
         add_handler(scheduler, "kmeans_report", self._receive)
+
+    async def before_close(self) -> None:
+        await self._readers.close()
 
     async def close(self) -> None:
         metrics.SOURCES.pop(self._scheduler.id, None)
@@ -88,23 +106,25 @@ class Board(SchedulerPlugin):
             if entry.client == client and entry.is_running:
                 entry.lose()
 
-    def fits(self) -> list[dict[str, Any]]:
-        """The running fits and then the others, the newest first."""
+    def calls(self) -> list[dict[str, Any]]:
+        """The running calls and then the others, the newest first."""
+        self._health.examine()
         entries = sorted(self._entries.values(), key=lambda e: (e.is_running, e.number))
         return [entry.current(self._health) for entry in reversed(entries)]
 
-    def _receive(self, client: str, reports: str, team: list[str]) -> None:
-        for report in json.loads(reports):
-            known = self._entries.pop(report["id"], None)
-            self._n_seen += known is None
-            number = known.number if known else self._n_seen
-            began = known.began if known else time.monotonic() - report["seconds"]
-            self._entries[report["id"]] = _Entry(number, client, began, report, frozenset(team))
-        if client not in self._scheduler.clients:  # its last words came after its end
+    def _receive(self, client: str, report: str, team: list[str]) -> None:
+        self._health.examine()  # so a trouble is seen though no page is open
+        figures = json.loads(report)
+        known = self._entries.pop(figures["id"], None)
+        self._n_seen += known is None
+        number = known.number if known else self._n_seen
+        began = known.began if known else time.monotonic() - figures["seconds"]
+        self._entries[figures["id"]] = _Entry(number, client, began, figures, frozenset(team))
+        if client not in self._scheduler.clients:  # its last report came after its end
             self.remove_client(self._scheduler, client)
-        # Of the fits that have ended, the one that was last heard of longest ago goes first.
-        while len(self._entries) > MAX_FITS:
-            del self._entries[min(self._entries, key=lambda fit: self._entries[fit].is_running)]
+        # Of the calls that have ended, the one that was last heard of longest ago goes first.
+        while len(self._entries) > MAX_CALLS:
+            del self._entries[min(self._entries, key=lambda key: self._entries[key].is_running)]
 
 
 def dask_setup(scheduler: Scheduler) -> None:

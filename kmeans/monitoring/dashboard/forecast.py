@@ -1,4 +1,4 @@
-"""How long a fit may still take. Nothing foretells convergence, so this is an upper limit."""
+"""How long a fit, a stage or a call's parts may still take."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ _RECENT_EPOCHS = 20
 
 
 class Forecast:
-    """The time for all the epochs and restarts that are still allowed, at the recent pace."""
+    """The time for all the epochs and restarts that are still allowed, at the recent pace.
+
+    Nothing foretells convergence, so this is an upper limit.
+    """
 
     def __init__(self, max_iter: int, n_init: int) -> None:
         self._max_iter, self._n_init = max_iter, n_init
@@ -45,6 +48,26 @@ class Forecast:
         n_epochs = self._later_epochs + self._later_restarts * self._max_iter
         n_seedings = self._later_restarts + (self._seeding_since is not None)
         return n_epochs * self._pace + n_seedings * self._seeding
+
+
+class Countdown:
+    """The time for the rest of a known number of steps, at their mean pace."""
+
+    def __init__(self, done: int, total: int | None, now: float) -> None:
+        self.done = self._first = done
+        self.total = total
+        self._began = self._advanced = now
+
+    def advance(self, done: int, now: float) -> None:
+        if done != self.done:
+            self.done, self._advanced = done, now
+
+    def seconds(self, now: float) -> float | None:
+        """None until a step has set the pace, and after the last."""
+        if self.total is None or not self._first < self.done < self.total:
+            return None
+        pace = (self._advanced - self._began) / (self.done - self._first)
+        return (self.total - self.done) * pace - min(now - self._advanced, pace / 2)
 
 
 def _usual(times: Sequence[float]) -> float:

@@ -9,42 +9,72 @@ from prometheus_client import REGISTRY
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from kmeans.monitoring.dashboard.routes import Fits
+from kmeans.monitoring.dashboard.routes import Calls
 
 # By scheduler. Dask serves one registry a process, and a metric may appear in it only once.
-SOURCES: dict[str, Fits] = {}
+SOURCES: dict[str, Calls] = {}
 
 _GAUGES = {
-    "state": "1 for the state that the fit is in",
-    "elapsed_seconds": "Wall time of the fit so far",
-    "waiting": "1 for what holds the fit up",
-    "age_seconds": "Time since a running fit last made progress",
-    "seconds_left": "Upper limit on the time that the epochs and restarts still take",
+    "call": "1 for the name of the call",
+    "state": "1 for the state that the call is in",
+    "elapsed_seconds": "Wall time of the call so far",
+    "waiting": "1 for what holds the call up",
+    "troubles": "Times that a worker was lost, retired, retiring, paused or silent during the call",
+    "age_seconds": "Time since a running call last made progress",
+    "seconds_left": "Time that the call's parts, the fit's epochs or the stage may still take",
+    "stage": "Share of the present stage that is done, or 0 if that is not known",
+    "stage_seconds": "Wall time of the call so far, by stage",
+    "parts": "Parts of the call, such as a sweep's values of k",
+    "parts_done": "Parts that have ended",
     "rows": "Rows being clustered",
     "features": "Columns being clustered",
     "clusters": "k",
     "epoch": "Index of the newest epoch",
-    "inertia": "Inertia of the newest epoch, or of the model once there is one",
+    "inertia": "Inertia of the start, of the newest epoch, or of the model once there is one",
     "rows_changed": "Rows whose label the newest epoch changed",
     "rows_per_second": "Rows over the newest epoch's wall time",
     "epoch_seconds": "Wall time of the newest epoch",
     "phase_seconds": "Wall time of the newest epoch, by phase",
     "cluster_rows": "Rows in the smallest, the middle and the largest cluster",
     "empty_clusters": "Clusters without a row",
-    "workers": "Workers that took part in the newest epoch",
-    "worker_busy_seconds": "Time that a worker spent on blocks in the newest epoch",
-    "worker_rows": "Rows that a worker handled in the newest epoch",
+    "workers": "Workers that took part in the newest epoch or other step",
+    "worker_busy_seconds": "Time that a worker spent on that step",
+    "worker_rows": "Rows that a worker handled in that step",
     "checkpoint_epoch": "Index of the newest committed checkpoint",
 }
 
 
-def _samples(fit: dict[str, Any]) -> Iterator[tuple[str, dict[str, str], float | None]]:
-    yield "state", {"state": fit["state"]}, 1
-    yield "elapsed_seconds", {}, fit["seconds"]
-    if awaited := fit["waiting_for"]:
+Samples = Iterator[tuple[str, dict[str, str], float | None]]  # gauges, labels and values
+
+
+def _of_call(call: dict[str, Any]) -> Samples:
+    yield "call", {"call": call["name"]}, 1
+    yield "state", {"state": call["state"]}, 1
+    yield "elapsed_seconds", {}, call["seconds"]
+    yield "seconds_left", {}, call["seconds_left"]
+    yield "workers", {}, call["n_workers"] or None
+    if awaited := call["waiting_for"]:
         yield "waiting", {"on": awaited}, 1
-    yield "age_seconds", {}, fit["age"] if fit["state"] == "running" else None
-    yield "seconds_left", {}, fit["seconds_left"]
+    for state, count in call["n_troubles"].items():
+        yield "troubles", {"state": state}, count
+    for text, seconds in call["stages"].items():
+        yield "stage_seconds", {"stage": text}, seconds
+    if part := call["part"]:
+        yield "parts", {}, part["total"]
+        yield "parts_done", {}, part["done"]
+    if call["state"] != "running":
+        return
+    stage = call["stage"]
+    yield "stage", {"stage": stage["text"]}, stage["done"] / stage["total"] if stage["total"] else 0
+    yield "age_seconds", {}, call["age"]
+    # For recent calls too, these would be too many series.
+    for worker in call["workers"] if call["n_workers"] else ():
+        labels = {"worker": worker["address"], "name": worker["name"], "device": worker["device"]}
+        yield "worker_busy_seconds", labels, worker["seconds"]
+        yield "worker_rows", labels, worker["rows"]
+
+
+def _of_newest_fit(fit: dict[str, Any]) -> Samples:
     yield "epoch", {}, fit["n_iter"]
     yield "inertia", {}, fit["inertia"]
     yield "rows_per_second", {}, fit["rows_per_second"]
@@ -57,32 +87,26 @@ def _samples(fit: dict[str, Any]) -> Iterator[tuple[str, dict[str, str], float |
         return
     newest, sizes = fit["epochs"][-1], fit["sizes"]
     yield "rows_changed", {}, newest["n_changed"]
-    yield "epoch_seconds", {}, newest["seconds"]
+    yield "epoch_seconds", {}, newest["seconds"] + newest["delay"]
     for phase, seconds in newest["phases"].items():
         yield "phase_seconds", {"phase": phase}, seconds
     for name, rank in (("largest", 0), ("middle", len(sizes) // 2), ("smallest", -1)):
         yield "cluster_rows", {"cluster": name}, sizes[rank]
     yield "empty_clusters", {}, fit["n_empty"]
-    yield "workers", {}, fit["n_workers"]
-    # Workers times recent fits would be too many series.
-    for worker in fit["workers"] if fit["state"] == "running" else ():
-        labels = {"worker": worker["name"], "device": worker["device"]}
-        yield "worker_busy_seconds", labels, worker["seconds"]
-        yield "worker_rows", labels, worker["rows"]
 
 
-class _Fits(Collector):
+class _Calls(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
         gauges = {
             name: GaugeMetricFamily(f"dask_kmeans_{name}", text) for name, text in _GAUGES.items()
         }
-        for fits in list(SOURCES.values()):
-            for fit in fits():
-                for name, labels, value in _samples(fit):
+        for calls in list(SOURCES.values()):
+            for call in calls():
+                for name, labels, value in (*_of_call(call), *_of_newest_fit(call)):
                     if value is not None:
                         gauge = gauges[name]
-                        gauge.add_sample(gauge.name, {"fit": fit["id"], **labels}, value)
+                        gauge.add_sample(gauge.name, {"fit": call["id"], **labels}, value)
         yield from gauges.values()
 
 
-REGISTRY.register(_Fits())
+REGISTRY.register(_Calls())

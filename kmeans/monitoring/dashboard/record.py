@@ -1,4 +1,4 @@
-"""What the page shows of one fit, in a size that grows with neither k, workers nor epochs."""
+"""What the page shows of one call, in a size that grows with neither its fits nor its workers."""
 
 from __future__ import annotations
 
@@ -7,131 +7,165 @@ import math
 import re
 import time
 import uuid
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
 from kmeans.algorithms.epoch import Epoch
-from kmeans.monitoring.dashboard.forecast import Forecast
+from kmeans.engine.timing import Timing
+from kmeans.monitoring.dashboard.fit_record import Curve, FitRecord
+from kmeans.monitoring.dashboard.forecast import Countdown
 from kmeans.monitoring.listener import FitInfo, FitResult, Listener
 from kmeans.monitoring.profile import Profile
 
-MAX_EPOCHS = 200
-MAX_SIZES = 128  # of clusters, from the largest to the smallest, at evenly spaced ranks
 MAX_WORKERS = 200
+MAX_STAGES = 20
 MAX_TEXT = 400
+_LEAST_PARTS = 10  # that must be done before their pace says more than the present fit's
 
 # A URL's user and password, and its query. Other libraries' errors quote them, too.
 _CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@|\?[\w-]+=[^\s'\"]*")
 
 
 class Record(Listener):
-    """One fit's figures. It takes notes cheaply, and `report` sums them up far less often."""
+    """One call's figures. It takes notes cheaply, and `report` sums them up far less often."""
 
-    def __init__(self, source: str | None = None) -> None:
-        self.job: FitInfo | None = None
+    def __init__(self, name: str) -> None:
+        self.team: Collection[str] = ()  # the workers that the next pass needs, if that is known
         self._figures: dict[str, Any] = {
             "id": uuid.uuid4().hex[:12],
-            "state": "running",
-            "stage": "Starting",
-            "source": source,
+            "name": name,
+            "source": None,
             "started": time.time(),
-            "restart": 1,
-            "has_model": False,
-            **dict.fromkeys(["error", "job", "saved"]),
-            **dict.fromkeys(["n_iter", "inertia", "n_changed", "rows_per_second"]),
+            "state": "running",
+            "error": None,
         }
-        self._began = self._advanced = time.monotonic()
-        self._forecast = Forecast(0, 1)
-        self._ended: float | None = None
-        self._steps = 0  # epochs seen, which differs from their index after a resume or a restart
-        self._stride = 1
-        self._epochs: list[dict[str, Any]] = []
-        self._counts = np.zeros(0, np.int64)
-        self._profile = Profile()
+        self._began = self._advanced = self._stage_began = time.monotonic()
+        self._stage = "Starting"
+        self._steps = Countdown(0, None, self._began)  # of the stage
+        self._stage_seconds: dict[str, float] = {}  # of those that have ended
+        self._noun = ""
+        self._parts: Countdown | None = None
+        self._fit = FitRecord()  # the newest
+        self._models = Curve()
+        self._profile = Profile()  # of the newest epoch, or step of a stage
+        self._recent = Profile()  # since then
 
-    def stage(self, text: str, done: int = 0, total: int | None = None) -> None:
-        self._figures["stage"] = f"{text} ({done:,} of {total:,})" if total else text
+    def reading(self, source: str) -> None:
+        self._figures["source"] = self._figures["source"] or source
+
+    def part(self, noun: str, done: int, total: int) -> None:
+        self._advanced = now = time.monotonic()
+        if self._parts is None or (noun, total) != (self._noun, self._parts.total):
+            self._noun, self._parts = noun, Countdown(done, total, now)
+        self._parts.advance(done, now)
+
+    def stage(
+        self, text: str, done: int = 0, total: int | None = None, inertia: float | None = None
+    ) -> None:
+        self._advanced = now = time.monotonic()
+        if (text, total) != (self._stage, self._steps.total) or done < self._steps.done:
+            self._stage_seconds = self._time_by_stage(now)
+            self._stage, self._stage_began = text, now
+            self._steps = Countdown(done, total, now)
+        self._steps.advance(done, now)
+        if inertia is not None:
+            self._fit.estimated(done / (total or 1), inertia)
+        if self._recent.workers:
+            self._profile = self._recent
+        self._recent = Profile()
+
+    def timed(self, timing: Timing) -> None:
         self._advanced = time.monotonic()
+        self._recent = self._recent.followed_by(Profile.of(timing))
+        if timing.step == "load":  # the rows have been placed anew
+            self.team = ()
+        elif any(load.rows for load in timing.work.loads.values()):
+            self.team = timing.work.loads.keys()
 
     def started(self, job: FitInfo) -> None:
-        self.job, self._figures["job"] = job, _plain(vars(job))
-        self._forecast = Forecast(job.max_iter, job.n_init)
+        self._fit = FitRecord(job)
+        self.stage("Starting")
 
     def restarted(self, number: int) -> None:
+        self._fit.restarted(number)
         self.stage("Starting")
-        self._figures["restart"] = number
-        self._forecast.restarted(number, time.monotonic())
 
     def seeded(self) -> None:
-        self.stage("In the first epoch")
+        self._fit.seeded()
+        self.stage("Epochs")
 
-    def epoch(self, epoch: Epoch, counts: np.ndarray, profile: Profile) -> None:
-        self.stage(f"Epoch {epoch.index:,} done")
-        self._forecast.epoch(epoch, time.monotonic())
-        self._figures.update(
-            n_iter=epoch.index,
-            inertia=epoch.inertia,
-            n_changed=epoch.n_changed,
-            rows_per_second=self.job.n / epoch.seconds if self.job and epoch.seconds else None,
-        )
-        self._counts, self._profile = counts.copy(), profile
-        # The curves keep every `stride`-th epoch, and the newest.
-        if self._epochs and self._epochs[-1]["step"] % self._stride:
-            self._epochs.pop()
-        if len(self._epochs) == MAX_EPOCHS:
-            self._epochs, self._stride = self._epochs[::2], 2 * self._stride
-        figures = {key: getattr(epoch, key) for key in ("index", "inertia", "n_changed", "seconds")}
-        phases = {name: float(phase.seconds) for name, phase in profile.phases.items()}
-        place = {"step": self._steps, "restart": self._figures["restart"]}
-        self._epochs.append({**place, **_plain(figures), "phases": phases})
-        self._steps += 1
+    def epoch(self, epoch: Epoch, counts: np.ndarray) -> None:
+        self._fit.epoch(epoch, counts, self._recent)
+        self.stage("Epochs")
 
     def saved(self, index: int) -> None:
-        self._figures["saved"] = index
+        self._fit.saved = index
 
     def finished(self, result: FitResult) -> None:
-        last, self._counts = result.last_epoch, result.counts.copy()
-        self._figures.update(
-            has_model=True, n_iter=last.index, n_changed=last.n_changed, inertia=result.inertia
-        )
-        self._advanced = time.monotonic()
-        self._end("converged" if result.converged else "stopped")
+        self._fit.finished(result)
+        self._models.add(k=len(result.counts), inertia=result.inertia)
+        self._recent = Profile()  # the workers' figures stay those of the last epoch
+        self.stage("Finishing")
 
     def closed(self, error: BaseException | None) -> None:
+        self._advanced, result = time.monotonic(), self._fit.result
         if isinstance(error, KeyboardInterrupt):
-            self._end("interrupted")
+            self._figures["state"] = "interrupted"
         elif error is not None:
-            self._figures["error"] = f"{type(error).__name__}: {error}"
-            self._end("failed")
-        elif self._ended is None:
-            self._end("stopped")
+            self._figures.update(state="failed", error=f"{type(error).__name__}: {error}")
+        elif self._figures["name"] == "fit" and result and not self._parts:
+            self._figures["state"] = "converged" if result.converged else "stopped"
+        else:
+            self._figures["state"] = "done"
 
     def report(self) -> dict[str, Any]:
         """All that is known, in JSON's types."""
-        loads, sizes = self._profile.workers, np.sort(self._counts)[::-1]
-        ranks = np.linspace(0, len(sizes) - 1, min(len(sizes), MAX_SIZES)).round().astype(int)
-        busiest = heapq.nlargest(MAX_WORKERS, loads, key=lambda name: loads[name].seconds)
-        return {
-            **_plain(self._figures),
-            "seconds": (self._ended or time.monotonic()) - self._began,
-            "age": time.monotonic() - self._advanced,
-            "seconds_left": self._forecast.seconds,
-            "epochs": list(self._epochs),
-            "sizes": sizes[ranks].tolist(),
-            "n_empty": int((sizes == 0).sum()),
-            "workers": [_plain({"name": name, **vars(loads[name])}) for name in busiest],
+        now = time.monotonic()
+        end = now if self._figures["state"] == "running" else self._advanced
+        steps, parts = self._steps, self._parts
+        loads = self._profile.workers or self._recent.workers
+        busiest = heapq.nlargest(MAX_WORKERS, loads, key=lambda address: loads[address].seconds)
+        seconds_left, left_of = self._time_left(now)
+        figures = {
+            **self._figures,
+            **self._fit.report(),
+            "seconds": end - self._began,
+            "age": now - self._advanced,
+            "seconds_left": seconds_left,
+            "left_of": left_of,
+            "stage": {"text": self._stage, "done": steps.done, "total": steps.total},
+            "stages": self._time_by_stage(end),
+            "part": parts and {"noun": self._noun, "done": parts.done, "total": parts.total},
+            "models": self._models.points,
+            "workers": [{"address": address, **vars(loads[address])} for address in busiest],
             "n_workers": len(loads),
         }
+        return {name: plain(value) for name, value in figures.items()}
 
-    def _end(self, state: str) -> None:
-        self._figures["state"], self._ended = state, time.monotonic()
+    def _time_by_stage(self, now: float) -> dict[str, float]:
+        seconds = self._stage_seconds
+        has_room = self._stage in seconds or len(seconds) < MAX_STAGES
+        name = self._stage if has_room else "Others"
+        return {**seconds, name: seconds.get(name, 0) + now - self._stage_began}
+
+    def _time_left(self, now: float) -> tuple[float | None, str]:
+        """The seconds of the longest stretch that can be foreseen, and which that is."""
+        parts = self._parts
+        if parts and parts.done >= _LEAST_PARTS and (seconds := parts.seconds(now)):
+            return seconds, "parts"
+        if self._fit.result is None and (seconds := self._fit.forecast.seconds):
+            return seconds, "epochs"
+        return self._steps.seconds(now), "stage"
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """`value` in JSON's types, which have no infinity, with its texts short and free of secrets."""
     if isinstance(value, dict):
-        return {key: _plain(entry) for key, entry in value.items()}
+        return {key: plain(entry) for key, entry in value.items()}
+    if isinstance(value, list):
+        return list(map(plain, value))
     if isinstance(value, str):
         value = _CREDENTIALS.sub("", value)
         return value if len(value) <= MAX_TEXT else value[: MAX_TEXT - 1] + "…"

@@ -1,30 +1,25 @@
-"""The client's side: take notes in the fit's thread, and send them from the client's event loop."""
+"""The client's side: take notes in the call's thread, and send them from the event loop."""
 
 from __future__ import annotations
 
 import asyncio
 import json
 import threading
-from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextlib import suppress
-from typing import cast
+from typing import Any, cast
 from urllib.parse import urlsplit
 
-import numpy as np
 from distributed import Client
 from tornado.ioloop import IOLoop
 
-from kmeans.algorithms.epoch import Epoch
-from kmeans.monitoring.dashboard.board import MAX_FITS, Board
+from kmeans.monitoring.dashboard.board import Board
 from kmeans.monitoring.dashboard.record import Record
-from kmeans.monitoring.listener import FitInfo, FitResult, Listener
-from kmeans.monitoring.profile import Profile
 from kmeans.monitoring.progress import logger
 from kmeans.wording import warn
 
 REPORT_SECONDS = 0.5
-# A client may close right after its fit, which would then look lost, so the last report is
+# A client may close right after its call, which would then look lost, so the last report is
 # waited for. This is the only wait.
 LAST_REPORT_SECONDS = 2
 
@@ -35,68 +30,41 @@ def page_link(client: Client) -> str:
     return link._replace(path=link.path.rstrip("/").removesuffix("/status") + "/kmeans").geturl()
 
 
-class Dashboard(Listener):
-    """Shows a fit at `/kmeans` and `/metrics` on the dashboard of `client`'s scheduler."""
+class Dashboard:
+    """A `Listener` that shows a call at `/kmeans` and `/metrics` of `client`'s scheduler."""
 
-    def __init__(self, client: Client, source: str | None = None) -> None:
-        self._client, self._source = client, source
+    def __init__(self, client: Client, call: str) -> None:
+        self._client = client
         self._loop = cast(IOLoop, client.loop)  # a running client has one
         self._lock = threading.Lock()
-        self._record = Record(source)
-        self._earlier: deque[Record] = deque(maxlen=MAX_FITS)  # of a sweep, and not yet sent
-        self._team: Collection[str] = ()
+        self._record = Record(call)
         self._closed = asyncio.Event()
         self._done = threading.Event()
         self._failure: Exception | None = None
         self._loop.add_callback(self._run)
 
-    def stage(self, text: str, done: int = 0, total: int | None = None) -> None:
-        self._note(Record.stage, text, done, total)
-
-    def started(self, job: FitInfo) -> None:
-        if self._record.job is not None:  # the next k of a sweep
+    def __getattr__(self, event: str) -> Callable[..., None]:
+        def note(*args: Any, **keywords: Any) -> None:
             with self._lock:
-                self._record.closed(None)
-                self._earlier.append(self._record)
-                self._record = Record(self._source)
-        self._note(Record.started, job)
+                getattr(self._record, event)(*args, **keywords)
+            self._warn_of_failure()
 
-    def restarted(self, number: int) -> None:
-        self._note(Record.restarted, number)
-
-    def seeded(self) -> None:
-        self._note(Record.seeded)
-
-    def passed(self, workers: Collection[str]) -> None:
-        self._team = workers
-
-    def epoch(self, epoch: Epoch, counts: np.ndarray, profile: Profile) -> None:
-        self._note(Record.epoch, epoch, counts, profile)
-        self._warn_of_failure()
-
-    def saved(self, index: int) -> None:
-        self._note(Record.saved, index)
-
-    def finished(self, result: FitResult) -> None:
-        self._note(Record.finished, result)
+        return note
 
     def closed(self, error: BaseException | None) -> None:
-        self._note(Record.closed, error)
+        with self._lock:
+            self._record.closed(error)
         self._loop.add_callback(self._closed.set)
         if self._client.status == "running":
             self._done.wait(LAST_REPORT_SECONDS)
         if error is None:
             self._warn_of_failure()
 
-    def _note(self, event: Callable[..., None], *details: object) -> None:
-        with self._lock:
-            event(self._record, *details)
-
     def _warn_of_failure(self) -> None:
         if self._failure is not None:
             failure, self._failure = self._failure, None
             warn(
-                f"The fit goes on without the /kmeans page, which failed with {failure!r}. "
+                f"The call goes on without the /kmeans page, which failed with {failure!r}. "
                 "Check that the scheduler has this version of dask-kmeans: run `kmeans doctor`."
             )
 
@@ -109,7 +77,7 @@ class Dashboard(Listener):
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._closed.wait(), REPORT_SECONDS)
                 is_last = self._closed.is_set()
-                # The next report makes up for a dropped one, and the fit finds a dead scheduler.
+                # The next report makes up for a dropped one, and the call finds a dead scheduler.
                 with suppress(OSError):
                     await self._send()
         except Exception as failure:
@@ -120,8 +88,7 @@ class Dashboard(Listener):
     async def _send(self) -> None:
         """Report even if nothing is new, so that silence means a client in trouble."""
         with self._lock:
-            reports = [record.report() for record in (*self._earlier, self._record)]
-            self._earlier.clear()
+            report, team = self._record.report(), list(self._record.team)
         await self._client.scheduler.kmeans_report(
-            client=self._client.id, reports=json.dumps(reports), team=list(self._team)
+            client=self._client.id, report=json.dumps(report), team=team
         )

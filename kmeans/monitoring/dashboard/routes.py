@@ -11,21 +11,22 @@ from distributed import Scheduler
 from tornado.web import RedirectHandler, RequestHandler
 
 from kmeans.dask_internals import add_routes, add_to_navigation
+from kmeans.monitoring.dashboard.readers import Readers
 
-Fits = Callable[[], list[dict[str, Any]]]
+Calls = Callable[[], list[dict[str, Any]]]
 
 _FOLDER = files("kmeans.monitoring.dashboard") / "page"
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
-_LISTED = "number", "state", "job", "n_iter", "seconds", "source", "started", "waiting_for"
+_LISTED = "number", "name", "source", "job", "part", "state", "waiting_for", "started", "seconds"
 
 
-def install(scheduler: Scheduler, fits: Fits) -> None:
+def install(scheduler: Scheduler, calls: Calls, readers: Readers) -> None:
     """Serve the page. Every link and redirect is relative, as a proxy may add a path."""
     page = ".*/kmeans"  # also below --dashboard-prefix, which the scheduler does not remember
     endings = (re.escape(file.name.removeprefix("kmeans")) for file in _FOLDER.iterdir())
     rules: list[Any] = [
         (f"{page}(|{'|'.join(endings)})", _File),
-        (page + r"\.json", _Figures, {"fits": fits}),
+        (page + r"\.json", _Figures, {"calls": calls, "readers": readers}),
         (page + "/", RedirectHandler, {"url": "../kmeans"}),
     ]
     if prefix := add_to_navigation(scheduler, "kmeans"):  # a client's link lacks it
@@ -49,17 +50,20 @@ class _File(_Handler):
 
 
 class _Figures(_Handler):
-    """A line for every fit, and the whole of the one that `?fit=` names, else of the first."""
+    """A line for every call, and the whole of the one that `?call=` names, else of the first."""
 
-    def initialize(self, fits: Fits) -> None:
-        self._fits = fits
+    def initialize(self, calls: Calls, readers: Readers) -> None:
+        self._calls, self._readers = calls, readers
 
     def get(self) -> None:
-        fits, wanted = self._fits(), self.get_argument("fit", "")
-        chosen = [fit for fit in fits if str(fit["number"]) == wanted] or fits
+        calls, wanted = self._calls(), self.get_argument("call", "")
+        chosen = [call for call in calls if str(call["number"]) == wanted] or calls
+        if reader := self.get_argument("reader", ""):
+            self._readers.heard(reader)
         self.write(
             {
-                "fits": [{name: fit[name] for name in _LISTED} for fit in fits],
-                "fit": chosen[0] if chosen else None,
+                "calls": [{name: call[name] for name in _LISTED} for call in calls],
+                "call": chosen[0] if chosen else None,
+                "is_last": self._readers.is_closing,
             }
         )

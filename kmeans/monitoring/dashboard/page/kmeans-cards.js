@@ -1,11 +1,12 @@
-// The cards below a fit's summary: four charts, and the table of its workers.
+// The cards below a call's summary: charts of the call and its newest fit, and its workers.
 
 import { bars, curve } from "./kmeans-charts.js";
 import { element, shape } from "./kmeans-dom.js";
 import { badge } from "./kmeans-status.js";
-import { counted, coverage, duration, short, whole } from "./kmeans-text.js";
+import { NONE, bytes, counted, coverage, duration, short, shown, whole } from "./kmeans-text.js";
 
 const total = (numbers) => numbers.reduce((sum, number) => sum + number, 0);
+const percent = (value) => `${Math.round(value)}%`;
 
 function card(title, note, ...body) {
   return element("section", { "data-key": title }, element("h2", {}, title), element("small", {}, note), ...body);
@@ -18,11 +19,27 @@ function atEpoch({ step, index, restart }, { n_init }, text) {
 
 const byEpoch = (job) => `by epoch${job.n_init > 1 ? " of each restart" : ""}, ${coverage(job)}`;
 
-function inertiaCard({ epochs, job }) {
-  const points = epochs
-    .filter((epoch) => epoch.inertia != null)
-    .map((epoch) => ({ ...atEpoch(epoch, job, short(epoch.inertia, 9)), y: epoch.inertia }));
-  return card("Inertia", byEpoch(job), points.length > 0 && curve("Inertia", points, { series: "series-0" }));
+// `placed` gives a point its place on the x axis, from what was measured and its inertia in words.
+function inertiaCard(title, note, measured, placed) {
+  const points = measured
+    .filter(({ inertia }) => inertia != null)
+    .map((each) => ({ ...placed(each, short(each.inertia, 9)), y: each.inertia }));
+  return points.length > 0 && card(title, note, curve(title, points, { series: "series-0" }));
+}
+
+function modelsCard({ models }) {
+  const isByK = models.every((model, i) => i === 0 || model.k > models[i - 1].k);
+  const placed = ({ step, k }, text) => ({ x: step, label: whole(isByK ? k : step + 1), tip: `k = ${whole(k)}: ${text}` });
+  return inertiaCard("Inertia of each fit", isByK ? "by k" : "in their order", models, placed);
+}
+
+function startCard({ estimates }) {
+  const placed = ({ share }, text) => ({ x: share, label: percent(100 * share), tip: `${percent(100 * share)}: ${text}` });
+  return inertiaCard("Inertia of the start", "by its work, estimated for all rows", estimates, placed);
+}
+
+function epochsCard({ epochs, job }) {
+  return inertiaCard("Inertia", byEpoch(job), epochs, (epoch, text) => atEpoch(epoch, job, text));
 }
 
 function changedCard({ epochs, job }) {
@@ -42,14 +59,15 @@ function timeCard({ epochs, job }) {
   const seen = new Set(epochs.flatMap((epoch) => Object.keys(epoch.phases)));
   seen.delete("checkpoint"); // it is written beside an epoch, and adds nothing to its length
   const phases = [...seen];
-  const series = [...phases.map((_, i) => `series-${i % 5}`), "rest"];
-  const names = [...phases, "other"];
-  const lengths = epochs.map((epoch) => epoch.seconds);
+  const isDelayed = epochs.some((epoch) => epoch.delay);
+  const series = [...phases.map((_, i) => `series-${i % 4}`), "rest", "series-4"];
+  const names = [...phases, "other", ...(isDelayed ? ["held up"] : [])];
+  const lengths = epochs.map((epoch) => epoch.seconds + epoch.delay);
   const [high, longest] = [longestUsual(lengths), Math.max(...lengths)];
   const [factor, unit] = high < 1 ? [1000, " ms"] : [1, " s"];
   const points = epochs.map((epoch) => {
     const times = phases.map((phase) => epoch.phases[phase] ?? 0);
-    times.push(Math.max(epoch.seconds - total(times), 0));
+    times.push(Math.max(epoch.seconds - total(times), 0), ...(isDelayed ? [epoch.delay] : []));
     const tip = times.map((time, i) => `${names[i]} ${duration(time)}`).join(", ");
     return { ...atEpoch(epoch, job, tip), parts: times.map((time, i) => [series[i], time * factor]) };
   });
@@ -59,41 +77,66 @@ function timeCard({ epochs, job }) {
   return card("Epoch time", note, bars("Epoch time by phase", points, { high: high * factor, unit }), legend);
 }
 
-function sizesCard({ sizes, job, n_empty, has_model }) {
+function sizesCard({ sizes, job, n_counted, n_empty, has_model }) {
   const points = sizes.map((size, i) => {
     const rank = whole(1 + Math.round((i * (job.k - 1)) / Math.max(sizes.length - 1, 1)));
     return { label: rank, tip: `Rank ${rank}: ${counted(size, "row")}`, parts: [["series-1", size]] };
   });
-  const note = `${has_model ? "the model's" : "newest epoch"}, ${coverage(job, has_model)}`;
+  const note = has_model ? `the model's, all ${counted(n_counted, "row")}` : `newest epoch, ${coverage(job)}`;
   const range = `${whole(sizes.at(-1))} to ${counted(sizes[0], "row")}, ${whole(n_empty)} empty`;
   const chart = bars("Cluster sizes", points, { high: sizes[0], whole: true });
   return card("Cluster sizes, by rank", note, chart, element("p", { class: "note legend" }, range));
 }
 
-function workersCard({ workers, n_workers, troubles, job }) {
-  const row = (key, tag, cells) => element("tr", { "data-key": key }, ...cells.map((cell) => element(tag, {}, cell)));
-  const states = new Map(troubles.map(({ name, state }) => [name, badge(state)]));
+const meter = (share) => shape("svg", { class: "load" }, shape("rect", { width: percent(100 * share), height: 8, rx: 4 }));
+const row = (key, tag, cells) => element("tr", { "data-key": key }, ...cells.map((cell) => element(tag, {}, cell)));
+
+function stagesCard({ stages }) {
+  const all = total(Object.values(stages));
+  const rows = Object.entries(stages)
+    .filter(([, seconds]) => seconds >= all / 200)
+    .map(([text, seconds]) => row(text, "td", [text, duration(seconds), meter(seconds / (all || 1))]));
+  return card("Time by stage", "of the whole call", element("table", { class: "stages" }, element("tbody", {}, ...rows)));
+}
+
+// Each is a heading, a worker's field and its format. Those that no worker has are left out.
+const COLUMNS = [
+  ["Device", "device", String],
+  ["CPU", "cpu", percent],
+  ["GPU", "gpu", percent],
+  ["Memory", "memory", bytes],
+  ["Blocks", "blocks", (blocks) => (blocks ? whole(blocks) : NONE)],
+  ["Rows", "rows", (rows) => (rows ? whole(rows) : NONE)],
+  ["Busy", "seconds", duration],
+];
+
+function workersCard({ workers, n_workers, troubles }) {
+  const lasting = troubles.filter(({ state, is_over }) => !is_over || ["lost", "retired"].includes(state));
+  const states = new Map(lasting.map(({ address, state }) => [address, badge(state)]));
+  const columns = COLUMNS.filter(([, field]) => workers.some((worker) => worker[field] != null));
   const longest = Math.max(...workers.map((worker) => worker.seconds)) || 1;
   const rows = workers
-    .toSorted((a, b) => a.name.localeCompare(b.name)) // by time, they would swap places
-    .map(({ name, device, blocks, rows, seconds }) => {
-      const who = element("span", {}, name, states.get(name));
-      const load = shape("svg", { class: "load" }, shape("rect", { width: `${(100 * seconds) / longest}%`, height: 8, rx: 4 }));
-      return row(name, "td", [who, device, whole(blocks), whole(rows), duration(seconds), load]);
+    .toSorted((a, b) => a.name.localeCompare(b.name, "en", { numeric: true })) // by time, they would swap places
+    .map(({ name, address, ...worker }) => {
+      const who = element("span", {}, name, name !== address && element("small", {}, ` ${address}`), states.get(address));
+      const cells = columns.map(([, field, format]) => shown(worker[field], format));
+      return row(address, "td", [who, ...cells, n_workers > 0 && meter(worker.seconds / longest)]);
     });
-  if (workers.length < n_workers) {
-    const others = job.n - total(workers.map((worker) => worker.rows));
-    rows.push(row("others", "td", [`${whole(n_workers - workers.length)} less busy`, "", "", whole(others), "", ""]));
-  }
-  const head = element("thead", {}, row("head", "th", ["Worker", "Device", "Blocks", "Rows", "Busy", ""]));
-  const table = element("table", {}, head, element("tbody", {}, ...rows));
-  const note = `${whole(n_workers)} in the newest epoch, ${coverage(job)}`;
+  const head = element("thead", {}, row("head", "th", ["Worker", ...columns.map(([heading]) => heading), ""]));
+  const table = element("table", { class: "workers" }, head, element("tbody", {}, ...rows));
+  const listed = workers.length < n_workers ? `, of which these are the ${workers.length} busiest` : "";
+  const note = n_workers ? `${whole(n_workers)} in the newest epoch or other step${listed}` : "of the cluster";
   return card("Workers", note, element("div", { class: "scroll" }, table));
 }
 
-export function cards(fit) {
-  if (!fit.sizes.length) return [];
-  // A fit that was resumed at its end has a model, but no epochs.
-  const charts = fit.epochs.length ? [inertiaCard, changedCard, timeCard, sizesCard] : [sizesCard];
-  return [element("div", { class: "charts" }, ...charts.map((draw) => draw(fit))), fit.n_workers > 0 && workersCard(fit)];
+export function cards(call) {
+  const charts = [
+    call.part && modelsCard,
+    startCard,
+    ...(call.epochs.length ? [epochsCard, changedCard, timeCard] : []), // a fit that was resumed at its end has none
+    call.sizes.length > 0 && sizesCard,
+    stagesCard,
+  ];
+  const drawn = charts.filter(Boolean).map((draw) => draw(call));
+  return [element("div", { class: "charts" }, ...drawn), call.workers.length > 0 && workersCard(call)];
 }

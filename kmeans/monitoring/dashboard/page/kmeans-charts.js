@@ -12,9 +12,9 @@ const percent = (value) => `${value}%`;
 const scale = (low, high, from, to) => (value) =>
   high > low ? from + ((value - low) / (high - low)) * (to - from) : (from + to) / 2;
 
-// Round values that span low to high.
+// Round values that span low to high. Closer ones would need too many digits.
 function roundTicks(low, high, least = 0) {
-  const rough = Math.max((high - low) / 4, Math.abs(high) * 1e-7, least) || 1;
+  const rough = Math.max((high - low) / 4, Math.abs(high) * (high > low ? 1e-4 : 0.05), least) || 1;
   const power = 10 ** Math.floor(Math.log10(rough));
   const step = [1, 2, 5, 10].map((m) => m * power).find((candidate) => candidate >= rough);
   const first = Math.floor(low / step);

@@ -1,4 +1,4 @@
-// Whether a fit is well, and when it will end: its line in the list, and its summary.
+// Whether a call is well, and when it will end: its line in the list, and its summary.
 
 import { element } from "./kmeans-dom.js";
 import { NONE, age, counted, coverage, duration, moment, short, shown, whole } from "./kmeans-text.js";
@@ -11,66 +11,71 @@ const HOLDUPS = {
 };
 
 const ENDINGS = {
-  lost: "Its client went away before the fit ended.",
+  lost: "Its client went away before the call ended.",
   unknown: "It was running when it was last heard of.",
 };
 
-const TROUBLES = {
-  lost: (seconds) => `was lost ${age(seconds)} ago`,
-  retired: (seconds) => `retired ${age(seconds)} ago`,
+const PRESENT_TROUBLES = {
   silent: (seconds) => `has been silent for ${age(seconds)}`,
   paused: () => "is paused, as a rule for lack of memory",
   retiring: () => "is retiring",
 };
 
 export const badge = (state) => element("span", { class: `state ${state}` }, state);
+export const condition = (call) => (call.waiting_for ? "waiting" : call.state);
+export const title = ({ name, number }) => `${name[0].toUpperCase()}${name.slice(1).replaceAll("_", " ")} ${number}`;
 
-export const condition = (fit) => (fit.waiting_for ? "waiting" : fit.state);
 const elapsed = ({ state, seconds }) => (state === "running" ? age(seconds) : duration(seconds));
-const problem = (job) => (job ? `${whole(job.n_all)} × ${whole(job.d)}, k = ${whole(job.k)}` : "Reading the points");
+const problem = (job) => `${whole(job.n_all)} × ${whole(job.d)}, k = ${whole(job.k)}`;
+const place = ({ noun, done, total }) => `${noun} ${whole(Math.min(done + 1, total))} of ${whole(total)}`;
+const subject = ({ part, job }) => (part ? place(part) : job && problem(job));
 
-export function listed(fit, isChosen) {
+export function listed(call, isChosen) {
   return element(
     "a",
-    { "data-key": fit.number, href: `#${fit.number}`, "aria-current": isChosen },
-    element("div", { class: "spread" }, element("b", {}, `Fit ${fit.number}`), badge(condition(fit))),
-    element("small", { class: "source" }, fit.source),
-    element("small", {}, problem(fit.job)),
-    element("small", {}, `Started ${moment(fit.started)}`),
-    element("small", {}, `Epoch ${shown(fit.n_iter, whole)}, ${elapsed(fit)}`),
+    { "data-key": call.number, href: `#${call.number}`, "aria-current": isChosen },
+    element("div", { class: "spread" }, element("b", {}, title(call)), badge(condition(call))),
+    element("small", { class: "source" }, call.source),
+    element("small", {}, subject(call)),
+    element("small", {}, `${moment(call.started)}, for ${elapsed(call)}`),
   );
 }
 
-function timeLeft({ state, waiting_for, seconds_left, job }) {
+function timeLeft({ state, waiting_for, seconds_left, left_of, job, part }) {
   if (state !== "running") return [NONE];
   if (waiting_for) return ["unknown", "while it waits"];
-  if (seconds_left == null) return ["unknown", "until an epoch ends"];
-  const notes = [
-    "upper limit at this pace",
-    job.n < job.n_all && "then a pass over all rows",
-    job.k < job.last_k && `then fits up to k = ${whole(job.last_k)}`,
-  ];
-  return [`≤ ${duration(Math.ceil(seconds_left))}`, notes.filter(Boolean).join(", ")];
+  if (seconds_left == null) return ["unknown", "until a step sets the pace"];
+  const time = duration(Math.ceil(seconds_left));
+  if (left_of === "parts") return [`≈ ${time}`, `up to the last ${part.noun}`];
+  const later = part && part.done + 1 < part.total && `then up to ${place({ ...part, done: part.total })}`;
+  const notes = (...all) => [...all, later].filter(Boolean).join(", ");
+  if (left_of === "stage") return [`≈ ${time}`, notes("for this stage")];
+  return [`≤ ${time}`, notes("upper limit at this pace", job.n < job.n_all && "then a pass over all rows")];
 }
 
 function restart({ job, restart, has_model }) {
-  if (!(job?.n_init > 1)) return null;
+  if (job.n_init === 1) return null;
   return has_model ? `best of ${counted(restart, "restart")}` : `restart ${whole(restart)} of ${whole(job.n_init)}`;
 }
 
 // Each is a name, a value and perhaps a note.
-function figures(fit) {
-  const { job } = fit;
-  const ofEpochs = job && coverage(job);
+function figures(call) {
+  const { job } = call;
+  const times = [
+    ["Started", moment(call.started)],
+    ["Elapsed", elapsed(call)],
+    ["Time left", ...timeLeft(call)],
+  ];
+  if (!job) return times;
+  const hasEpoch = call.n_iter != null;
+  const ofInertia = hasEpoch ? coverage(job, call.has_model) : call.inertia != null && "the start's estimate";
   return [
-    ["Started", moment(fit.started)],
-    ["Elapsed", elapsed(fit)],
-    ["Time left", ...timeLeft(fit)],
-    ["Epoch", shown(fit.n_iter, (index) => `${whole(index)} / ${whole(job.max_iter)}`), restart(fit)],
-    ["Inertia", shown(fit.inertia, (inertia) => short(inertia, 6)), job && coverage(job, fit.has_model)],
-    ["Rows changed", shown(fit.n_changed, whole), ofEpochs],
-    ["Rows a second", shown(fit.rows_per_second, short), ofEpochs],
-    ["Last checkpoint", shown(fit.saved, (index) => (index ? `epoch ${whole(index)}` : "seeding"))],
+    ...times,
+    ["Epoch", shown(call.n_iter, (index) => `${whole(index)} / ${whole(job.max_iter)}`), restart(call)],
+    ["Inertia", shown(call.inertia, (inertia) => short(inertia, hasEpoch ? 6 : 3)), ofInertia],
+    ["Rows changed", shown(call.n_changed, whole), hasEpoch && coverage(job)],
+    ["Rows a second", shown(call.rows_per_second, short), hasEpoch && coverage(job)],
+    ["Last checkpoint", shown(call.saved, (index) => (index ? `epoch ${whole(index)}` : "seeding"))],
   ];
 }
 
@@ -79,35 +84,55 @@ function figure([name, value, note]) {
   return element("div", { "data-key": name }, ...parts);
 }
 
-function health(fit) {
+function activity({ stage: { text, done, total }, epochs, restart }) {
+  const newest = epochs.at(-1);
+  if (text === "Epochs") return newest?.restart === restart ? `Epoch ${whole(newest.index)} done` : "In the first epoch";
+  if (total === 100) return `${text} (${done}%)`;
+  return total > 1 ? `${text} (${whole(done)} of ${whole(total)})` : text;
+}
+
+function news(call) {
+  if (call.state === "running") return `${activity(call)}. These figures are ${age(call.age)} old.`;
+  if (call.state in ENDINGS) return `Its last stage: ${activity(call)}. These figures are ${age(call.age)} old.`;
+  const isCutShort = ["failed", "interrupted"].includes(call.state);
+  return `It ended ${age(call.age)} ago.${isCutShort ? ` Its last stage: ${activity(call)}.` : ""}`;
+}
+
+function happening({ state, after, seconds, is_over }) {
+  if (!is_over) return PRESENT_TROUBLES[state](seconds);
+  const when = `${age(after)} into the call`;
+  return state in PRESENT_TROUBLES ? `was ${state} for ${age(seconds)}, from ${when}` : `was ${state} ${when}`;
+}
+
+function health(call) {
   const line = (key, tone, text) => text && element("p", { "data-key": key, class: tone }, text);
-  const trouble = ({ name, state, seconds }) =>
-    element("li", { "data-key": name }, "Worker ", element("b", {}, name), ` ${TROUBLES[state](seconds)}.`);
-  const stage = fit.state === "running" ? `${fit.stage}. ` : "";
+  const trouble = (each) => element("li", {}, "Worker ", element("b", {}, each.name), ` ${happening(each)}.`);
   return element(
     "div",
     { id: "health" },
-    line("error", "failed", fit.error),
-    line("holdup", "waiting", HOLDUPS[fit.waiting_for] ?? ENDINGS[fit.state]),
-    line("age", "", fit.has_model ? `It ended ${age(fit.age)} ago.` : `${stage}These figures are ${age(fit.age)} old.`),
-    fit.troubles.length > 0 && element("ul", { class: "scroll" }, ...fit.troubles.map(trouble)),
+    line("error", "failed", call.error),
+    line("holdup", "waiting", HOLDUPS[call.waiting_for] ?? ENDINGS[call.state]),
+    line("news", "", news(call)),
+    call.troubles.length > 0 && element("ul", { class: "scroll" }, ...call.troubles.map(trouble)),
   );
 }
 
-export function summary(fit) {
-  const { job } = fit;
+export function summary(call) {
+  const { job } = call;
   const facts = [
-    fit.source && `Input: ${fit.source}`,
+    call.source && `Input: ${call.source}`,
+    call.part && job && `newest fit: ${problem(job)}`,
     job?.devices.join(" and "),
     job?.checkpoint && `checkpoints in ${job.checkpoint}`,
-    `id ${fit.id}`,
+    `id ${call.id}`,
   ];
+  const heading = element("h1", {}, [title(call), subject(call)].filter(Boolean).join(": "));
   return element(
     "section",
     {},
-    element("div", { class: "spread" }, element("h1", {}, `Fit ${fit.number}: ${problem(job)}`), badge(condition(fit))),
+    element("div", { class: "spread" }, heading, badge(condition(call))),
     element("p", { class: "note" }, facts.filter(Boolean).join(" · ")),
-    health(fit),
-    element("dl", {}, ...figures(fit).map(figure)),
+    health(call),
+    element("dl", {}, ...figures(call).map(figure)),
   );
 }

@@ -12,6 +12,8 @@ export function short(value, digits = 3) {
   return value.toLocaleString("en", { notation, maximumSignificantDigits: digits });
 }
 
+export const bytes = (count) => (count < 1e9 ? `${short(count / 1e6)} MB` : `${short(count / 1e9)} GB`);
+
 export function duration(seconds) {
   if (seconds === 0) return "0 s";
   if (seconds < 1) return `${short(seconds * 1000)} ms`;

@@ -1,56 +1,62 @@
-// Polls kmeans.json, and draws the list of fits and the one that the reader has chosen.
+// Polls kmeans.json, and draws the list of calls and the one that the reader has chosen.
 
 import { cards } from "./kmeans-cards.js";
 import { element, update } from "./kmeans-dom.js";
-import { condition, listed, summary } from "./kmeans-status.js";
+import { condition, listed, summary, title } from "./kmeans-status.js";
 import { age } from "./kmeans-text.js";
 
 const POLL_MS = 1000;
 const PATIENCE_MS = 5000; // without an answer, before the page says so
 const GIVE_UP_MS = 20000; // on one request
+const READER = Math.random().toString(36).slice(2); // by which a closing scheduler waits for this page
 
-let chosen = location.hash.slice(1); // a fit's number; until there is one, the first that is shown
-let fits = null;
-let fit = null;
-const arrived = { fits: Date.now() }; // when each of those two last did
+let chosen = location.hash.slice(1); // a call's number; until there is one, the first that is shown
+let calls = null;
+let call = null;
+const arrived = { calls: Date.now() }; // when each of those two last did
 let isAnswering = true;
+let isClosed = false; // the scheduler has said that its answer was the last
 
 const secondsSince = (time) => (Date.now() - time) / 1000;
 
-// A fit as it is known when nothing more is heard of it.
+// A call as it is known when nothing more is heard of it.
 function outdated(known) {
   const state = known.state === "running" ? "unknown" : known.state;
-  return { ...known, state, waiting_for: null, troubles: [], age: known.age + secondsSince(arrived.fit) };
+  const troubles = known.troubles?.map((trouble) => ({ ...trouble, is_over: true }));
+  return { ...known, state, waiting_for: null, troubles, age: known.age + secondsSince(arrived.call) };
 }
 
 function details(known) {
   if (known) return [element("article", { "data-key": known.id }, summary(known), ...cards(known))];
-  if (!fits) return [];
-  return [element("section", {}, fits.length ? "Choose a fit from the list." : "No fit has run on this cluster yet.")];
+  if (!calls) return [];
+  return [element("section", {}, calls.length ? "Choose a call from the list." : "Nothing has run on this cluster yet.")];
 }
 
 function draw() {
-  const isGone = fits && chosen && !fits.some(({ number }) => `${number}` === chosen);
-  const known = fit && (isAnswering && !isGone ? fit : outdated(fit));
-  const links = (fits ?? [])
+  const isGone = calls && chosen && !calls.some(({ number }) => `${number}` === chosen);
+  const known = call && (isAnswering && !isGone ? call : outdated(call));
+  const links = (calls ?? [])
     .toSorted((a, b) => b.number - a.number) // by state, they would swap places
     .map((each) => listed(isAnswering ? each : outdated(each), `${each.number}` === chosen));
   const held = [
-    update(document.getElementById("fits"), links),
-    update(document.getElementById("fit"), details(known)),
+    update(document.getElementById("calls"), links),
+    update(document.getElementById("call"), details(known)),
   ];
+  const silence = `The scheduler has not answered for ${age(secondsSince(arrived.calls))}. It is frozen, gone or cut off.`;
   const notices = [
-    !isAnswering && `The scheduler has not answered for ${age(secondsSince(arrived.fits))}. It is frozen, gone or cut off.`,
-    isAnswering && isGone && `The scheduler does not have fit ${chosen}.`,
+    !isAnswering && (isClosed ? "The cluster has been closed. These are its last figures." : silence),
+    isAnswering && isGone && `The scheduler does not have call ${chosen}.`,
     held.includes(true) && "Selected text is not updated.",
   ];
-  document.title = known ? `Fit ${known.number}: ${condition(known)} · k-means` : "k-means";
-  document.getElementById("notice").textContent = notices.filter(Boolean).join(" ");
+  document.title = known ? `${title(known)}: ${condition(known)} · k-means` : "k-means";
+  const notice = document.getElementById("notice");
+  notice.textContent = notices.filter(Boolean).join(" ");
+  notice.className = isClosed ? "" : "failed";
 }
 
 async function fetched(number) {
   const options = { signal: AbortSignal.timeout(GIVE_UP_MS) };
-  const response = await fetch(`kmeans.json?${new URLSearchParams({ fit: number })}`, options);
+  const response = await fetch(`kmeans.json?${new URLSearchParams({ call: number, reader: READER })}`, options);
   if (!response.ok) throw new Error(response.statusText); // such as a proxy's 502
   return response.json();
 }
@@ -63,10 +69,14 @@ async function refresh() {
   if (asked !== chosen) return;
   isAnswering = answer !== null;
   if (answer) {
-    [fits, arrived.fits] = [answer.fits, Date.now()];
-    chosen ||= `${answer.fit?.number ?? ""}`;
-    if (`${answer.fit?.number ?? ""}` === chosen) [fit, arrived.fit] = [answer.fit, Date.now()];
-    else if (`${fit?.number}` !== chosen) fit = null;
+    [calls, arrived.calls] = [answer.calls, Date.now()];
+    isClosed = answer.is_last;
+    if (!chosen && answer.call) {
+      chosen = `${answer.call.number}`;
+      history.replaceState(null, "", `#${chosen}`); // so a reload shows the same
+    }
+    if (`${answer.call?.number ?? ""}` === chosen) [call, arrived.call] = [answer.call, Date.now()];
+    else if (`${call?.number}` !== chosen) call = null;
   }
   draw();
 }
