@@ -96,25 +96,33 @@ class _CellBatch(NamedTuple):
 
 
 class Deal:
-    """The rows of a `runner` in cells of known `sizes`. Make it before the runner's first pass.
+    """The rows of a `runner` in cells of known `sizes`.
 
-    A dealt row takes `row_bytes`; by default, as much as a canonical one.
+    A dealt row takes `row_bytes`; by default, as much as a canonical one. Make the deal before the
+    runner's first pass, or give it the `room` that `wave_bytes` found then.
     """
 
     def __init__(
-        self, runner: PassRunner, dealer: Dealer, sizes: np.ndarray, row_bytes: int | None = None
+        self,
+        runner: PassRunner,
+        dealer: Dealer,
+        sizes: np.ndarray,
+        row_bytes: int | None = None,
+        room: float | None = None,
     ) -> None:
         self.sizes = sizes
         self._runner = runner
-        self._dealer = dealer
+        self.dealer = dealer
         self._name = fresh_name("deal")
         entry_bytes = (row_bytes or runner.row_bytes) + _ENTRY_BYTES
-        self._wave_rows = max(1, int(wave_bytes(runner) // entry_bytes))
+        self._wave_rows = max(1, int((room or wave_bytes(runner)) // entry_bytes))
 
     @classmethod
-    def counted(cls, runner: PassRunner, dealer: Dealer, n_cells: int) -> Deal:
+    def counted(
+        cls, runner: PassRunner, dealer: Dealer, n_cells: int, room: float | None = None
+    ) -> Deal:
         """A deal whose sizes take a pass. The workers remember where the rows go."""
-        deal = cls(runner, dealer, np.zeros(n_cells, np.int64))
+        deal = cls(runner, dealer, np.zeros(n_cells, np.int64), room=room)
         deal.sizes = runner.run("deal", partial(_count, deal._cells(), n_cells))
         return deal
 
@@ -122,6 +130,13 @@ class Deal:
     def most_rows(self) -> int:
         """The rows of the largest cell that is sure to fit, with one on every thread."""
         return self._wave_rows // sum(self._runner.scheduler.threads().values())
+
+    def sizes_by_chunk(self, cells: np.ndarray, chunks: Sequence[int]) -> np.ndarray:
+        """For each of a few `cells`, its rows in each of the `chunks` of the given rows."""
+        if (self.sizes[cells] == sum(chunks)).all():
+            return np.tile(chunks, (len(cells), 1))
+        count = partial(_count_by_chunk, self._cells(), cells, np.cumsum(chunks))
+        return np.asarray(self._runner.run("deal", count))
 
     def each(
         self,
@@ -169,9 +184,9 @@ class Deal:
             _CellBatch(run, wave[run.start : run.stop].tolist(), costs[run.start : run.stop].sum())
             for run in _runs(costs, most_cost, _MOST_CELLS_A_BATCH)
         ]
-        places = np.full(len(self.sizes) + 1, -1, np.int32)  # the last is that of cell -1
+        places = np.full(len(self.sizes) + 1, -1, _index_type(wave))  # the last is for cell -1
         places[wave] = np.arange(len(wave))
-        cut = partial(_cut, self._dealer, self._cells(), places)
+        cut = partial(_cut, self.dealer, self._cells(), places)
 
         if scheduler.client:
             yield from self._on_workers(step, work, cut, batches)
@@ -211,7 +226,7 @@ class Deal:
 
     def _cells(self) -> Callable[[Visit], np.ndarray]:
         lease = outer(self._runner.despite_losses(self._runner.graphs).lease)
-        return partial(_remembered, lease, self._name, self._dealer)
+        return partial(_remembered, lease, self._name, self.dealer)
 
 
 def wave_bytes(runner: PassRunner) -> float:
@@ -258,6 +273,18 @@ def _remembered(lease_name: str, deal: str, dealer: Dealer, visit: Visit) -> np.
 
 def _count(cells_of: Callable[[Visit], np.ndarray], n_cells: int, visit: Visit) -> np.ndarray:
     return np.bincount(cells_of(visit).ravel() + 1, minlength=n_cells + 1)[1:]
+
+
+def _count_by_chunk(
+    cells_of: Callable[[Visit], np.ndarray], cells: np.ndarray, ends: np.ndarray, visit: Visit
+) -> np.ndarray:
+    found = cells_of(visit)
+    numbers = (visit.first_given + np.nonzero(found == cell)[0] for cell in cells)
+    return np.array([np.diff(each.searchsorted(ends), prepend=0) for each in numbers])
+
+
+def _index_type(wave: np.ndarray) -> type:
+    return np.int16 if len(wave) < 2**15 else np.int32  # NumPy sorts short integers by radix
 
 
 def _cut(

@@ -38,6 +38,7 @@ class ReadOptions:
     encoding: str | None = None
     storage_options: Mapping[str, Any] | None = None
     sample_weight: str | None = None
+    by: tuple[str, ...] | None = None  # the columns of the groups' keys
     schema: Schema | None = None
 
     def updated(self, options: Mapping[str, Any]) -> ReadOptions:

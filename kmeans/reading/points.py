@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import dask
 import dask.array as da
@@ -20,6 +20,8 @@ from kmeans.kernels.sparse.rows import SparseRows
 from kmeans.reading import chunks
 from kmeans.reading.options import ReadOptions
 from kmeans.schema import Schema
+
+Extras: TypeAlias = Mapping[str, DeviceArray] | None  # further `(n,)` results, by their names
 
 
 def by_number(row: int) -> str:
@@ -113,6 +115,13 @@ class Points:
         """What `Model.assign` returns."""
         return self.table(*labeller.nearest(self.data, n))
 
+    def mapped(self, step: str, result: Callable[[Points, Any], Any], labeller: Any) -> Any:
+        """``result(points, labeller)``, which a Dask DataFrame takes of each partition.
+
+        The `labeller` has the fields `scheduler` and `locate`. The step "assign" gives a `table`.
+        """
+        return result(self, labeller)
+
     def labels_like(self, labels: DeviceArray) -> Any:
         """`(n,)` labels in the source's form: an array, a Series or a DataArray.
 
@@ -129,27 +138,31 @@ class Points:
         """Two results with a column for each rank, likewise."""
         return self.distances_like(labels), self.distances_like(distances)
 
-    def table(self, labels: DeviceArray, distances: DeviceArray) -> Any:
-        """The table `row`, kept columns and `result_columns`, from two such results.
+    def table(self, labels: DeviceArray, distances: DeviceArray, extras: Extras = None) -> Any:
+        """The table `row`, kept columns and `result_columns`, from such results.
 
         It is a pandas DataFrame, a Dask DataFrame with a partition for each chunk, or a raster's
         Dataset. Where `n` is unknown, the rows are counted now.
         """
         if self.values is not None:
-            return result_table(self._kept, 0, labels, distances)
+            return result_table(self._kept, 0, labels, distances, extras)
         labels, distances = self._aligned(labels), self._aligned(distances)
         sizes = self._sizes if has_unknown_rows(labels) else labels.chunks[0]
         kept = (reader and chunks.delayed("keep", reader) for reader in self.kept_readers())
+        extras = extras or {}
+        further = {name: chunks.blocks_of(self._aligned(it)) for name, it in extras.items()}
         parts = zip(
             kept,
             first_rows(sizes),
             chunks.blocks_of(labels),
             chunks.blocks_of(distances),
+            ({name: blocks[i] for name, blocks in further.items()} for i in range(len(sizes))),
             strict=True,
         )
         build = dask.delayed(result_table, name="kmeans-table")
         empty = (np.empty((0, *each.shape[1:]), each.dtype) for each in (labels, distances))
-        meta = result_table(self._kept, 0, *empty)
+        no_extras = {name: np.empty(0, column.dtype) for name, column in extras.items()}
+        meta = result_table(self._kept, 0, next(empty), next(empty), no_extras)
         return chunks.lazy_frame([build(*part) for part in parts], meta, self._divisions)
 
     def __repr__(self) -> str:
@@ -160,6 +173,10 @@ class Points:
     def kept_readers(self) -> Sequence[Callable[[], Any] | None]:
         """For each chunk, a function that reads its kept columns as a frame, if there are any."""
         return [None] * self.chunked.numblocks[0]
+
+    def lazy_columns(self, names: Sequence[str]) -> Sequence[Any]:
+        """Some kept columns of a lazy table, as delayed frames of consecutive rows."""
+        raise NotImplementedError
 
     @cached_property
     def _sizes(self) -> tuple[int, ...]:
@@ -199,9 +216,11 @@ def _place(
     return f"{place}, {schema.feature_dim or 'column'} {feature!r}"
 
 
-def result_columns(labels: DeviceArray, distances: DeviceArray) -> dict[str, DeviceArray]:
-    """`cluster` and `distance`, then `cluster_2`, `distance_2` and so on for further ranks."""
-    columns = {}
+def result_columns(
+    labels: DeviceArray, distances: DeviceArray, extras: Extras = None
+) -> dict[str, DeviceArray]:
+    """Any `extras`, `cluster` and `distance`, then `cluster_2`, `distance_2` and so on."""
+    columns = {name: to_host(column) for name, column in (extras or {}).items()}
     for rank in range(labels.shape[1]):
         suffix = f"_{rank + 1}" if rank else ""
         columns["cluster" + suffix] = to_host(labels[:, rank])
@@ -218,13 +237,15 @@ def free_names(kept: Container[Any], results: Iterable[str]) -> dict[str, str]:
     return renamed
 
 
-def result_table(kept: Any, first_row: int, labels: DeviceArray, distances: DeviceArray) -> Any:
+def result_table(
+    kept: Any, first_row: int, labels: DeviceArray, distances: DeviceArray, extras: Extras = None
+) -> Any:
     """A frame of consecutive rows: their numbers, their `kept` columns and `result_columns`."""
     import pandas as pd
 
     rows = pd.RangeIndex(first_row, first_row + len(labels))
     table = pd.DataFrame(index=rows) if kept is None else kept.copy(deep=False)
-    results = result_columns(labels, distances)
+    results = result_columns(labels, distances, extras)
     if renamed := free_names(table.columns, results):
         table = table.rename(columns=renamed)
     table.insert(0, "row", rows.to_numpy())

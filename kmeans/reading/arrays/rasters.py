@@ -21,7 +21,7 @@ from kmeans.reading.arrays.markers import NO_PACKING, Markers, RowDecoder
 from kmeans.reading.arrays.netcdf import unwritten_in
 from kmeans.reading.arrays.stored import Index, Stored, chosen_names, lazy_array
 from kmeans.reading.options import ReadOptions, listing
-from kmeans.reading.points import Points, Source, result_columns
+from kmeans.reading.points import Extras, Points, Source, result_columns
 from kmeans.reading.validation import checked_rows
 from kmeans.schema import Schema
 from kmeans.wording import mention
@@ -217,10 +217,12 @@ class RasterPoints(Points):
             "distance"
         )
 
-    def table(self, labels: DeviceArray, distances: DeviceArray) -> xr.Dataset:
+    def table(
+        self, labels: DeviceArray, distances: DeviceArray, extras: Extras = None
+    ) -> xr.Dataset:
         arrays = {
             name: (self.labels_like if name.startswith("cluster") else self._unflattened)(column)
-            for name, column in result_columns(labels, distances).items()
+            for name, column in result_columns(labels, distances, extras).items()
         }
         return xr.Dataset(arrays)
 

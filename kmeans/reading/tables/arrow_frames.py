@@ -16,7 +16,7 @@ from kmeans.kernels.arrays import DeviceArray, to_host
 from kmeans.reading import chunks
 from kmeans.reading.conversion import is_a
 from kmeans.reading.options import ReadOptions
-from kmeans.reading.points import Points, by_number, free_names, result_columns
+from kmeans.reading.points import Extras, Points, by_number, free_names, result_columns
 from kmeans.reading.tables.columns import SAMPLE_ROWS, Found, refuse_repeats
 from kmeans.reading.tables.frames import ObjectTable, cells_of
 from kmeans.reading.tables.matrix import Matrix
@@ -129,8 +129,8 @@ class ArrowFramePoints(Points):
     def distances_like(self, distances: DeviceArray) -> Any:
         return self._frame({str(index): it for index, it in enumerate(to_host(distances).T)})
 
-    def table(self, labels: DeviceArray, distances: DeviceArray) -> Any:
-        results = result_columns(labels, distances)
+    def table(self, labels: DeviceArray, distances: DeviceArray, extras: Extras = None) -> Any:
+        results = result_columns(labels, distances, extras)
         renamed = free_names(self._kept, results)
         kept = {renamed.get(name, name): cells for name, cells in self._kept.items()}
         return self._frame({"row": np.arange(len(labels)), **kept, **results})

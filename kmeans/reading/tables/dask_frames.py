@@ -74,19 +74,28 @@ class DaskFramePoints(Points):
         self.weights = self._lazy_rows(selection.weight)[:, 0] if selection.weight else None
 
     def labels(self, labeller: Labeller) -> dd.Series:
-        return self._mapped("predict", Points.labels, labeller, self._needed)
+        return self.mapped("predict", Points.labels, labeller)
 
     def distances(self, labeller: Labeller) -> dd.DataFrame:
-        return self._mapped("transform", Points.distances, labeller, self._needed)
+        return self.mapped("transform", Points.distances, labeller)
 
     def nearest(self, labeller: Labeller, n: int) -> tuple[dd.DataFrame, dd.DataFrame]:
-        both = self._mapped("nearest", partial(_side_by_side, n), labeller, self._needed)
+        both = self.mapped("nearest", partial(_side_by_side, n), labeller)
         distances = both[list(range(n, 2 * n))].rename(columns={n + i: i for i in range(n)})
         return both[list(range(n))], distances
 
     def assignments(self, labeller: Labeller, n: int = 1) -> dd.DataFrame:
+        return self.mapped("assign", partial(Points.assignments, n=n), labeller)
+
+    def lazy_columns(self, names: Sequence[str]) -> Sequence[Any]:
+        labels = {str(label): label for label in self._whole.columns}
+        return list(self._whole[[labels[name] for name in names]].to_delayed())
+
+    def mapped(self, step: str, result: Callable[[Points, Any], Any], labeller: Any) -> Any:
+        if step != "assign":
+            return self._mapped(step, result, labeller, self._needed)
         # Dask merges the partitions of a narrowed Parquet frame, which `_row_numbers` cannot bear.
-        table = self._mapped("assign", partial(Points.assignments, n=n), labeller, self._whole)
+        table = self._mapped(step, result, labeller, self._whole)
         counts = (table["row"] * 0 + 1).cumsum()
         return table.assign(
             row=dd.map_partitions(_row_numbers, table, counts, meta=meta_of(counts))

@@ -85,8 +85,15 @@ class FilePoints(Points):
     def kept_readers(self) -> Sequence[Callable[[], pd.DataFrame] | None]:
         if not self._types:
             return super().kept_readers()
+        return self._readers(self._types)
+
+    def lazy_columns(self, names: Sequence[str]) -> Sequence[Any]:
+        types = pa.schema(map(self._types.field, names))
+        return [chunks.delayed("keep", reader) for reader in self._readers(types)]
+
+    def _readers(self, types: pa.Schema) -> list[Callable[[], pd.DataFrame]]:
         return [
-            partial(_kept, part, self._types, self._notation, first_row)
+            partial(_kept, part, types, self._notation, first_row)
             for part, first_row in zip(self._parts, first_rows(self._sizes), strict=True)
         ]
 

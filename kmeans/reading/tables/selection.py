@@ -56,18 +56,21 @@ class Table(Columns):
     """Columns, from which the options or a model select the features."""
 
     def select(self, options: ReadOptions) -> Selection:
-        allowed = ["columns", "exclude", "keep", "categorical", "sample_weight"]
+        allowed = ["columns", "exclude", "keep", "categorical", "sample_weight", "by"]
         options.allow_only(allowed, self.name)
         excluded = options.exclude or ()
         kept = () if options.keep in (None, "all") else options.keep or ()
         unasked = (name for name in self.always_kept if name not in excluded)
-        kept = tuple(dict.fromkeys([*unasked, *kept]))
+        keys = options.by or ()
+        require_names(keys, self.names, self.name, "by")
+        kept = tuple(dict.fromkeys([*unasked, *kept, *keys]))
         weight = () if options.sample_weight is None else (options.sample_weight,)
         for option, names in ("exclude", excluded), ("keep", kept), ("sample_weight", weight):
             require_names(names, self.names, self.name, option)
         reasons = {
             **self.aside,
             **dict.fromkeys(kept, "kept"),
+            **dict.fromkeys(keys, "the groups' keys"),
             **dict.fromkeys(weight, "the weights"),
             **dict.fromkeys(excluded, "excluded"),
         }
