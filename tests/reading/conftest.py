@@ -1,9 +1,7 @@
-import os
-
 import pytest
 
 from kmeans.reading import chunks
-from tests import clusters
+from tests import stores
 
 
 @pytest.fixture
@@ -13,16 +11,8 @@ def small_chunks(monkeypatch):
 
 
 @pytest.fixture
-def s3_options(monkeypatch):
-    """The storage options of a mock S3 server on this machine."""
-    for name in list(os.environ):
-        if name.startswith("AWS_") or name.lower().endswith("_proxy"):
-            monkeypatch.delenv(name)
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    port = clusters.free_port()
-    options = {"key": "dummy", "secret": "dummy", "endpoint_url": f"http://127.0.0.1:{port}"}
-    with clusters.process("-m", "moto.server", "-H", "127.0.0.1", "-p", port):
-        clusters.eventually(lambda: clusters.is_listening(port))
+def s3_options():
+    with stores.mock_s3() as options:
         yield options
 
 

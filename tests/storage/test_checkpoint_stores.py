@@ -14,7 +14,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 import kmeans
 from kmeans.storage import model_file
-from tests import ROOT, clusters, reference
+from tests import ROOT, clusters, reference, stores
 from tests.storage.test_checkpoints import crash_after, fit, resume
 
 ALL_EPOCHS = [*range(1, 13)]
@@ -146,18 +146,8 @@ def test_a_hung_store_holds_up_neither_the_exit_nor_ctrl_c(limit, status, undist
 @pytest.fixture(scope="module")
 def s3():
     """Another program's view of the store: it shares no listings with the library's."""
-    endpoint = f"http://127.0.0.1:{(port := clusters.free_port())}"
-    options = {"key": "dummy", "secret": "dummy", "endpoint_url": endpoint}
-    with (
-        pytest.MonkeyPatch.context() as patch,
-        clusters.process("-m", "moto.server", "-H", "127.0.0.1", "-p", port),
-    ):
-        for name in list(os.environ):
-            if name.startswith("AWS_") or name.lower().endswith("_proxy"):
-                patch.delenv(name)
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    with stores.mock_s3() as options, pytest.MonkeyPatch.context() as patch:
         patch.setitem(fsspec.config.conf, "s3", options)
-        clusters.eventually(lambda: clusters.is_listening(port), 120)
         other = fsspec.filesystem("s3", skip_instance_cache=True, use_listings_cache=False)
         other.mkdir("bucket")
         yield other
