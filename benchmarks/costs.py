@@ -1,5 +1,6 @@
 """What the parts cost: starting up, the kernels' rates, Dask, checkpoints and a killed worker."""
 
+import math
 import os
 import statistics
 import subprocess
@@ -7,14 +8,16 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import dask
 import numpy as np
+import pandas as pd
 import psutil
 
 import kmeans
 from benchmarks.contenders import EPOCHS, dask_kmeans
-from benchmarks.measuring import isolated, persisted, table, timed, workers
+from benchmarks.measuring import REPEATS, isolated, persisted, table, timed, workers
 from benchmarks.workloads import WORKLOADS, Generated, start_for
 from kmeans.kernels.devices import kernels_for
 from kmeans.kernels.interface import Block
@@ -23,6 +26,12 @@ FIRST_FIT = """
 import kmeans, numpy
 points = numpy.random.default_rng(0).random((5000, {d}))
 kmeans.fit(points, 15, init=points[:15])
+"""
+SCRIPT = """
+import pandas, sklearn.cluster
+table = pandas.read_csv("table.csv")
+table["cluster"] = sklearn.cluster.KMeans(5, random_state=0).fit_predict(table)
+table.to_csv("labels.csv")
 """
 
 
@@ -50,6 +59,24 @@ def startup(options):
         yield "A warm fit of 5,000 × 2, k=15, from a given start", isolated(_small_fit)
 
     table("Starting up", ["", "seconds"], rows())
+
+
+def command(options):
+    """`kmeans fit` on a small file, beside a scikit-learn script."""
+    fit = "-m", "kmeans", "fit", "table.csv", "-k", "5", "--overwrite"
+    contenders = {"A pandas and scikit-learn script": ("-c", SCRIPT), "`kmeans fit`": fit}
+    contenders["The same, with a dashboard"] = (*fit, "--dashboard-address", "0")
+    best = dict.fromkeys(contenders, math.inf)
+    with tempfile.TemporaryDirectory() as folder:
+        rows = pd.DataFrame(Generated(2000, 6, 5).load(), columns=list("abcdef"))
+        rows.to_csv(Path(folder, "table.csv"), index=False)
+        for name, arguments in REPEATS * list(contenders.items()):
+            line, started = [sys.executable, *arguments], time.perf_counter()
+            subprocess.run(line, cwd=folder, capture_output=True, check=True)
+            best[name] = min(best[name], time.perf_counter() - started)
+    script = next(iter(best.values()))
+    lines = ((name, seconds, seconds / script) for name, seconds in best.items())
+    table("A new process on a CSV file of 2,000 × 6, k=5", ["", "seconds", "ratio"], lines)
 
 
 def _on_every_core(function, points):
