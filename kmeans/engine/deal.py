@@ -123,7 +123,7 @@ class Deal:
     ) -> Deal:
         """A deal whose sizes take a pass. The workers remember where the rows go."""
         deal = cls(runner, dealer, np.zeros(n_cells, np.int64), room=room)
-        deal.sizes = runner.run("deal", partial(_count, deal._cells(), n_cells))
+        deal.sizes = runner.run("deal", partial(_count, deal.cells_of(), n_cells))
         return deal
 
     @property
@@ -135,7 +135,7 @@ class Deal:
         """For each of a few `cells`, its rows in each of the `chunks` of the given rows."""
         if (self.sizes[cells] == sum(chunks)).all():
             return np.tile(chunks, (len(cells), 1))
-        count = partial(_count_by_chunk, self._cells(), cells, np.cumsum(chunks))
+        count = partial(_count_by_chunk, self.cells_of(), cells, np.cumsum(chunks))
         return np.asarray(self._runner.run("deal", count))
 
     def each(
@@ -186,7 +186,7 @@ class Deal:
         ]
         places = np.full(len(self.sizes) + 1, -1, _index_type(wave))  # the last is for cell -1
         places[wave] = np.arange(len(wave))
-        cut = partial(_cut, self.dealer, self._cells(), places)
+        cut = partial(_cut, self.dealer, self.cells_of(), places)
 
         if scheduler.client:
             yield from self._on_workers(step, work, cut, batches)
@@ -224,7 +224,8 @@ class Deal:
             runner.record(Timing("deal", runner.clock() - started, total))
             yield from results
 
-    def _cells(self) -> Callable[[Visit], np.ndarray]:
+    def cells_of(self) -> Callable[[Visit], np.ndarray]:
+        """The dealer's `cells`, for any pass of the runner. The workers remember them."""
         lease = outer(self._runner.despite_losses(self._runner.graphs).lease)
         return partial(_remembered, lease, self._name, self.dealer)
 
