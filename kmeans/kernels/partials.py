@@ -1,4 +1,7 @@
-"""What a pass returns for one block. Partials combine with `+`, in any order, to the same bits."""
+"""What a pass returns for one block. Partials combine with `+`, in any order, to the same bits.
+
+One that is large, and has a part for each cluster, can also `split`, so that workers share its sum.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,8 @@ import itertools
 import math
 import operator
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -68,12 +72,26 @@ class Changes:
             merged(self.sums, other.sums),
         )
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def split(self, are_leaving: Callable[[np.ndarray], np.ndarray]) -> tuple[Changes, Changes]:
+        """Two parts that add up to this. The second has the clusters that `are_leaving` marks."""
+
+        def part(n_changed: int, rows: np.ndarray) -> Changes:
+            arrays = self.clusters, self.counts, self.weights, self.sums
+            return Changes(n_changed, *(finished(array[rows]) for array in arrays))
+
+        marks = are_leaving(self.clusters)
+        return part(self.n_changed, np.flatnonzero(~marks)), part(0, np.flatnonzero(marks))
+
+    def narrowed(self) -> tuple[Any, ...]:
+        """Like `__reduce__`, but the sums stay on their device."""
         if isinstance(self.sums, SparseSums):
             return Changes, tuple(vars(self).values())
         # Sending these is a good part of an epoch on a cluster, and most limbs are far from full.
         limbs = [_narrowed(self.sums[:, limb]) for limb in range(self.sums.shape[1])]
         return _widened, (self.n_changed, self.clusters, self.counts, self.weights, limbs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return replace(self, sums=to_host(self.sums)).narrowed()  # the client may have no GPU
 
 
 class QueuedChanges(ABC):
@@ -106,15 +124,21 @@ def _add_rows(rows: np.ndarray, places: np.ndarray, width: int, out: np.ndarray)
             target[j] += source[j]
 
 
-def _narrowed(limb: DeviceArray) -> np.ndarray:
+def _narrowed(limb: DeviceArray) -> DeviceArray:
     largest = max(int(limb.max()), -int(limb.min())) if limb.size else 0
-    return to_host(limb.astype(np.min_scalar_type(-largest - 1), order="C", copy=False))
+    return limb.astype(np.min_scalar_type(-largest - 1), order="C", copy=False)
 
 
 def _widened(*fields: Any) -> Changes:
     n_changed, clusters, counts, weights, limbs = fields
-    sums = np.stack(limbs, axis=1, dtype=np.int64) if len(limbs) > 1 else limbs[0][:, np.newaxis]
-    return Changes(n_changed, clusters, counts, weights, sums.astype(np.int64, copy=False))
+    shape = len(clusters), len(limbs), limbs[0].shape[1]
+    if is_cupy(limbs[0]):
+        sums = np.empty_like(limbs[0], np.int64, shape=shape)
+    else:
+        sums = aligned_empty(shape, np.int64)
+    for place, limb in enumerate(limbs):
+        sums[:, place] = limb
+    return Changes(n_changed, clusters, counts, weights, finished(sums))
 
 
 @dataclass(frozen=True)

@@ -265,5 +265,5 @@ def test_the_profile_spans_and_task_names(client):
 
     assert client.run_on_scheduler(tasks_by_span) >= {
         (("kmeans", "seed"), "kmeans-seed"),
-        (("kmeans", "epochs"), "kmeans-assign"),
+        (("kmeans", "epochs"), "kmeans-assign-reduce-update"),
     }

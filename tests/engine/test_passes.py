@@ -143,12 +143,12 @@ def test_an_epoch_on_two_workers_of_eight_threads_is_a_map_a_reduction_and_an_up
         points = held(client, POINTS)
         model, done = tasks_of(client, lambda: kmeans.fit(points, **OPTIONS, client=client))
     assert reference.bits(model) == on_threads
-    assert len(done) <= 6 * model.n_iter
+    assert len(done) <= 7 * model.n_iter
     assert {load.blocks for load in model.profile.workers.values()} == {
         8 * 23
     }  # with 3 other passes
     shapes_of_tasks = Counter((kind, *(source for source, _ in inputs)) for kind, _, inputs in done)
-    assert shapes_of_tasks["kmeans-reduce", "kmeans-assign", "kmeans-assign"] == 20
+    assert shapes_of_tasks["kmeans-reduce", "kmeans-assign"] == 2 * 20
     assert shapes_of_tasks["kmeans-update", "kmeans-reduce"] == 2 * 22
 
 
@@ -162,16 +162,13 @@ def test_short_epochs_share_a_task(n_workers, on_threads):
             patch.setattr(replicas, "SLICE_SECONDS", 1e9)
             model, done = tasks_of(client, lambda: kmeans.fit(POINTS, **OPTIONS, client=client))
         assert reference.bits(model) == on_threads
-    first_epoch = (
-        {"kmeans-assign": 2, "kmeans-reduce": 1, "kmeans-update": 2} if n_workers > 1 else {}
-    )
     fused = {"kmeans-scan": n_workers, "kmeans-assign-reduce-update": n_workers}
-    assert Counter(kind for kind, _, _ in done) == first_epoch | fused
+    assert Counter(kind for kind, _, _ in done) == fused
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("persist", [True, False])
-def test_none_of_32_workers_receives_more_than_four_partial_sums(persist):
+def test_none_of_32_workers_receives_more_than_four_partial_scans(persist):
     points = shapes.FULL.points(64 * 256)
     lazy, options = da.from_array(points, (256, -1)) + 0, {"init": points[:5], "max_iter": 1}
     with clusters.in_this_process(32, 1) as client:
@@ -186,9 +183,8 @@ def test_none_of_32_workers_receives_more_than_four_partial_sums(persist):
         for _, source in inputs
         if kind == "kmeans-reduce" and source != worker
     )
-    n_passes = 4  # the scan, the epoch, the variance and the score
-    assert sum(received.values()) == 31 * n_passes
-    assert max(received.values()) == FAN_IN * n_passes
+    assert sum(received.values()) == 31  # of the scan; the replicas' passes have no tree
+    assert max(received.values()) == FAN_IN
 
 
 def test_persisted_chunks_are_shared_among_threads_without_a_copy():

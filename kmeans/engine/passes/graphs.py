@@ -7,11 +7,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
-from dask.task_spec import DataNode, List, Task, TaskRef
+from dask.task_spec import DataNode, List, Task
 from toolz import groupby
 
 from kmeans.engine.arrays import fresh_name
@@ -76,18 +75,17 @@ class PassGraphs:
     def round(self, step: str, request: RoundRequest) -> Graph:
         """Map the replicas' pass over the blocks, reduce, and update every replica."""
         mapping = self._map_workers if step == SWAP else self.map_blocks
-        graph = mapping(step, replicas.map_share, request).reduced(self._name("reduce"))
-        total, request = TaskRef(*graph.keys), replace(request, algorithm=None)
-        name = self._name("update")
-        updates = [graph.add(name, worker, replicas.update, request, total) for worker in self.team]
-        return graph._replace(keys=updates)
+        graph, request = mapping(step, replicas.map_share, request), request.bare()
+        graph = graph.reduced(self._name("sum"), len(self.team))  # within each worker
+        if len(self.team) > 1:
+            graph = graph.followed_by(self._name("reduce"), replicas.reduce, request)
+        return graph.followed_by(self._name("update"), replicas.update, request)
 
     def fused_rounds(self, step: str, request: RoundRequest) -> Graph:
         """Several rounds as one task a worker. Unless they only swap, each must have one share."""
-        rounds = partial(replicas.fused_rounds, self.team)
         if step == SWAP:
-            return self._map_workers(step, rounds, request)
-        return self.map_blocks("assign-reduce-update", rounds, request)
+            return self._map_workers(step, replicas.fused_rounds, request)
+        return self.map_blocks("assign-reduce-update", replicas.fused_rounds, request)
 
     def _map_workers(self, step: str, kernel: Callable[..., Any], argument: object) -> Graph:
         """Like `map_blocks`, for a step that reads no block."""
@@ -102,6 +100,9 @@ class PassGraphs:
         upstream: dict[Any, Any],
     ) -> Graph:
         graph, name = Graph(dict(upstream), [], {}), self._name(step)
-        node = self.scheduler.argument(argument, [owner for owner, _ in shares])
-        graph.keys.extend(graph.add(name, owner, kernel, share, node) for owner, share in shares)
+        owners = [owner for owner, _ in shares]
+        nodes = graph.passed_on(
+            self._name("centroids"), self.scheduler.argument(argument, owners), owners
+        )
+        graph.keys.extend(graph.add(name, w, kernel, share, nodes[w]) for w, share in shares)
         return graph

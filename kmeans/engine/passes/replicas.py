@@ -1,9 +1,9 @@
 """A replica: one worker's own copy of a running algorithm, with its centroids and totals.
 
 The algorithm runs in a thread, which pauses whenever it asks for a pass over the points. Tasks then
-take it through a round: each worker visits its share, the results are reduced, and `update` gives
-the total to every replica. Totals are exact, so all replicas reach the same bits and ask for the
-same next pass, and no centroid ever has to be sent. An algorithm must hold no lock across a pass.
+take it through a round: each worker visits its share, the workers exchange their results, and each
+gives the total to its replica. Totals are exact, so all replicas reach the same bits and ask for
+the same next pass, and no centroid is ever sent. An algorithm must hold no lock across a pass.
 """
 
 from __future__ import annotations
@@ -12,12 +12,13 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from queue import SimpleQueue
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeGuard
 
-from kmeans.engine.passes import exchange
+from kmeans.engine.passes.exchange import Contribution, all_reduce, swapping
 from kmeans.engine.passes.shares import PartialResult, Share, this_worker
 from kmeans.engine.passes.team import SWAP, EmptyShare, Member, Team
 from kmeans.engine.passes.visits import Operation, Visit
@@ -48,13 +49,18 @@ class RoundRequest:
 
     lease: str
     name: str
-    lead: str  # the worker whose answer carries the events
+    lead: str  # the worker whose answer carries the states
     algorithm: Callable[[Replica], Iterator[Any]] | None  # only in the first request
     n_earlier: int = 0  # the states that earlier replicas yielded
     brief: Callable[[Any], Any] | None = None  # what the client gets of a state, if not all
     most_states: float = 1  # that one task may yield
-    members: Mapping[str, Member] = field(default_factory=dict)  # the workers that have replicas
+    members: Mapping[str, Member] = field(default_factory=dict)  # all; only in the first request
+    on_gpus: bool = False  # whether every member is known to use one
     number: int = 0  # counted from 1
+
+    def bare(self) -> RoundRequest:
+        """This without what only makes a replica."""
+        return replace(self, algorithm=None, members={})
 
 
 @dataclass(frozen=True)
@@ -64,6 +70,25 @@ class RoundResult:
     events: list[Event]  # the passes' timings and the numbered states, in their order
     next_step: str | None  # None when the algorithm has ended
 
+    @classmethod
+    def of_all(cls, results: Sequence[RoundResult]) -> RoundResult:
+        """The first of the `results`, which is the lead's, with every worker's work in each pass.
+
+        Only the client needs that, so what workers send each other does not grow with their number.
+        """
+        lead, passes = results[0], zip(*(each.passes for each in results), strict=True)
+        works = (combine(*(timing.work for timing in timings)) for timings in passes)
+        events = [replace(e, work=next(works)) if _is_pass(e) else e for e in lead.events]
+        return replace(lead, events=events)
+
+    @property
+    def passes(self) -> list[Timing]:
+        return list(filter(_is_pass, self.events))
+
+
+def _is_pass(event: Event) -> TypeGuard[Timing]:
+    return isinstance(event, Timing) and bool(event.work.loads)
+
 
 class Replica:
     """An algorithm in a thread of its own, which runs only while a task waits for it."""
@@ -72,20 +97,21 @@ class Replica:
         if request.algorithm is None:
             raise BlocksLostError("a worker has lost its centroids")
         self.lease = lease
-        self.request = replace(request, algorithm=None, number=0)
+        self.request = replace(request.bare(), number=0)
+        self._members = request.members
         self._worker = this_worker()
         self.step: str | None = "assign"  # the pass that it waits for
         self.operation: Operation = lambda visit: None  # that pass's
         self.latest = NumberedState(request.n_earlier, None)
         self.delivered = self.latest  # the latest that the client is known to have
         self._error: Exception | None = None
+        self._has_exchanged = False  # in the present round
         self._events: list[Event] = []
         self._idle_seconds = 0.0
         self._idle_since = math.inf
         self._totals: SimpleQueue[PartialResult | None] = SimpleQueue()
         self._pauses: SimpleQueue[BaseException | None] = SimpleQueue()
         lease.on_end.append(partial(self._totals.put, None))
-        exchange.listen()
         states = request.algorithm(self)
         threading.Thread(target=self._main, args=(states,), name="kmeans", daemon=True).start()
         self._wait()
@@ -98,6 +124,7 @@ class Replica:
         replica = lease.get_or_make(REPLICAS, name, partial(cls, lease, request))
         if replica.request.number != request.number - 1:  # Dask has run a task again
             raise replica._error or BlocksLostError("a worker's centroids are out of step")
+        replica.request = replace(replica.request, on_gpus=request.on_gpus)
         replica._idle_seconds += max(time.perf_counter() - replica._idle_since, 0)
         replica._idle_since = math.inf
         return replica
@@ -117,16 +144,31 @@ class Replica:
 
     def team(self, kernels: Kernels) -> Team:
         """This replica's place among all, for work that needs none of the points."""
-        members = self.request.members
+        members = self._members
         threads = Threads(members[self._worker].n_threads, self.lease.raise_if_ended)
         capacities = [member.n_rows for member in members.values()]
         return Team(kernels, threads, list(members).index(self._worker), capacities, self._swap)
 
-    def _swap(self, own: list[Any]) -> list[Any]:
+    def _swap(self, own: Any) -> Any:
         self.step = SWAP
         self.operation = lambda visit: own
-        parts: list[Any] = self.pause().value
-        return parts
+        return self.pause().value
+
+    def exchange(self, own: Contribution) -> Contribution:
+        """The sum of all the replicas' contributions to the present round."""
+        if self._has_exchanged:  # Dask has run a task again
+            raise self._error or BlocksLostError("a worker's sums are out of step")
+        self._has_exchanged = True
+        if self.is_alone:
+            return own
+        request, team = self.request, list(self._members)
+        swap = swapping(request.lease, request.name, team, request.on_gpus)
+        with self._remembering_errors():
+            return all_reduce(own, team.index(self._worker), len(team), swap, self.step != SWAP)
+
+    @property
+    def is_alone(self) -> bool:
+        return len(self._members) < 2
 
     def record(self, timing: Timing) -> None:
         self._events.append(timing)
@@ -142,20 +184,27 @@ class Replica:
 
     def obey(self, request: RoundRequest, totals: Iterable[PartialResult | None]) -> RoundResult:
         """Resume the algorithm with each of the `totals` in turn."""
-        self.request = replace(request, algorithm=None)
+        self.request = request.bare()
         self.delivered = self.latest
-        try:
+        with self._remembering_errors():
             for total in totals:
+                self._has_exchanged = False
                 self._totals.put(total)
                 self._wait()
-        except Exception as error:
-            self._error = error  # for a task that Dask retries
-            raise
         events, self._events = self._events, []
         self._idle_since = time.perf_counter()
         if self.step is None:
             self.lease[REPLICAS].pop((request.name, self._worker), None)
-        return RoundResult(events if self._worker == request.lead else [], self.step)
+        result = RoundResult(events, self.step)
+        return result if self._worker == request.lead else RoundResult(result.passes, self.step)
+
+    @contextmanager
+    def _remembering_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._error = error  # for a task that Dask retries
+            raise
 
     def _main(self, states: Iterator[Any]) -> None:
         try:
@@ -187,17 +236,30 @@ def _finishing(operation: Operation, visit: Visit) -> Any:
     return fetched(operation(visit))
 
 
+def reduce(request: RoundRequest, own: PartialResult) -> PartialResult:
+    """A round's reduction: the total of all the workers' results, with this worker's own work."""
+    replica = Replica.awaiting(request)
+    _give_up_thread()
+    return PartialResult(replica.exchange(Contribution(own.value)).value, own.work)
+
+
+def _give_up_thread() -> None:
+    """Two fits whose waiting tasks held each other's threads would wait for ever."""
+    from distributed import secede  # a fit on threads never has to import it
+
+    secede()
+
+
 def update(request: RoundRequest, total: PartialResult | None) -> RoundResult:
     """A round's end: this worker's replica takes the `total`, and moves its centroids."""
     return Replica.awaiting(request).obey(request, [total])
 
 
-def fused_rounds(
-    team: Sequence[str], share: Share | EmptyShare, request: RoundRequest
-) -> RoundResult:
-    """Many short rounds in one task a worker, which swap their results without the scheduler."""
+def fused_rounds(share: Share | EmptyShare, request: RoundRequest) -> RoundResult:
+    """Many short rounds in one task a worker, with no trip through the scheduler between them."""
     replica, deadline = Replica.awaiting(request), time.monotonic() + SLICE_SECONDS
-    swap = exchange.swapping(request.lease, f"{request.name}-{request.number}", team)
+    if not replica.is_alone:
+        _give_up_thread()
 
     def totals() -> Iterator[PartialResult]:
         last = replica.latest.number + request.most_states
@@ -206,11 +268,11 @@ def fused_rounds(
             needs_rows, has_rows = replica.step != SWAP, not isinstance(share, EmptyShare)
             if needs_rows != has_rows:
                 break
-            operation = partial(_finishing, replica.operation) if team[1:] else replica.operation
-            own = share.visit(operation), time.monotonic() > deadline
-            reports, lateness = zip(*swap(own), strict=True)
-            is_late = any(lateness)  # all must stop after the same round
-            yield combine(*reports)
+            operation = replica.operation
+            own = share.visit(operation if replica.is_alone else partial(_finishing, operation))
+            total = replica.exchange(Contribution(own.value, time.monotonic() > deadline))
+            is_late = total.is_late  # all must stop after the same round
+            yield PartialResult(total.value, own.work)
 
     return replica.obey(request, totals())
 

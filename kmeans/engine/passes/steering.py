@@ -7,14 +7,15 @@ a whole state now and then. States that are reached a second time are not told a
 
 from __future__ import annotations
 
-import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import dask
+from dask.typing import Key
+from dask.utils import key_split
 
 from kmeans.engine.arrays import fresh_name
 from kmeans.engine.passes.graphs import PassGraphs
@@ -31,7 +32,6 @@ from kmeans.engine.schedulers.graph import Graph
 from kmeans.engine.schedulers.interface import setting_in_seconds
 from kmeans.engine.timing import Timing
 
-MOST_FUSED = 8  # workers; each of them receives every other's sums
 FETCH_SECONDS = 10.0  # between two whole states, or longer where they take long to fetch
 _FETCH_SHARE = 0.02
 
@@ -59,9 +59,7 @@ class Steering:
         self._whole = NumberedState(0, state)  # the newest that the client has all of
         self._n_told = 0  # the states that have been passed on
         self._next_fetch = time.monotonic() + FETCH_SECONDS
-        self._events: list[
-            Timing | Any
-        ] = []  # the timings and states that are still to be passed on
+        self._events: list[Timing | Any] = []  # the timings and states still to be passed on
         self._graphs: PassGraphs | None = None  # those of the replicas' placement
         self._waiting: Callable[[], list[RoundResult]] | None = None  # for the last request
         self._next_step: str | None = "assign"
@@ -86,7 +84,7 @@ class Steering:
                     self._fetch()
             waiting = self._waiting or self._send_request()
             self._waiting = None
-            self._take(waiting()[0])
+            self._take(RoundResult.of_all(waiting()))
         is_free = self._ahead and self._next_step and not self._is_fetch_due()
         if is_free and self._runner.stands(self._graphs):
             self._waiting = self._send_request()  # the workers go on while the client reads
@@ -97,7 +95,7 @@ class Steering:
         self._graphs = None  # placing ends the old replicas, even if it then fails
         self._graphs = graphs = self._runner.graphs()
         self._next_step = "assign"
-        self._epoch_seconds = math.inf
+        self._epoch_seconds = 0.0  # if the first is long, its task ends with it
         threads = graphs.scheduler.threads()
         self._request = RoundRequest(
             lease=graphs.lease,
@@ -114,13 +112,15 @@ class Steering:
         """Request one round as a graph or, if the scheduler would outweigh it, many in one task."""
         assert self._graphs is not None
         graphs, step, size = self._graphs, str(self._next_step), len(self._graphs.team)
-        request = replace(self._request, number=self._request.number + 1)
-        self._request = replace(request, algorithm=None)
+        on_gpus = all(self._runner.devices.get(w, "").startswith("gpu") for w in graphs.team)
+        request = replace(self._request, number=self._request.number + 1, on_gpus=on_gpus)
+        self._request = request.bare()
+        if size > 1 and (resources := dask.get_annotations().get("resources")):
+            # Two fits' waiting tasks would each hold a resource that the other's fellow task needs.
+            with dask.annotate(resources=partial(_unless_waiting, resources)):
+                return graphs.scheduler.start(graphs.round(step, request))
         pays = size == 1 or step == SWAP or self._epoch_seconds < self._fuse_below
-        is_short = self._fuse_below > 0 and pays
-        # Two fits' tasks would each hold a resource that the other's fellow task waits for.
-        may_swap = size <= (1 if dask.get_annotations().get("resources") else MOST_FUSED)
-        is_fused = is_short and may_swap and (step == SWAP or len(graphs.shares) == size)
+        is_fused = self._fuse_below > 0 and pays and (step == SWAP or len(graphs.shares) == size)
         build = graphs.fused_rounds if is_fused else graphs.round
         return graphs.scheduler.start(build(step, request))
 
@@ -151,3 +151,7 @@ class Steering:
                     break
         now = time.monotonic()
         self._next_fetch = now + max(FETCH_SECONDS, (now - began) / _FETCH_SHARE)
+
+
+def _unless_waiting(resources: Mapping[str, float], key: Key) -> Mapping[str, float]:
+    return {} if key_split(key) == "kmeans-reduce" else resources

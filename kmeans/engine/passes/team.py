@@ -11,8 +11,9 @@ import numpy as np
 from kmeans.engine.passes.shares import PartialResult
 from kmeans.engine.schedulers.threads import Threads
 from kmeans.engine.timing import Work
-from kmeans.kernels.arrays import DeviceArray
+from kmeans.kernels.arrays import DeviceArray, finished
 from kmeans.kernels.interface import Kernels
+from kmeans.kernels.partials import joined
 
 SWAP = "refine"  # the name of a round, and of its tasks, in which no block is visited
 
@@ -35,6 +36,23 @@ class EmptyShare:
 
 
 @dataclass(frozen=True)
+class FoundRows:
+    """The arrays for some stretches of rows. Neighbours are joined, so a message has few arrays."""
+
+    arrays: dict[range, Sequence[DeviceArray]]
+
+    def __add__(self, other: FoundRows) -> FoundRows:
+        both, total = self.arrays | other.arrays, list[tuple[range, Sequence[DeviceArray]]]()
+        for rows in sorted(both, key=lambda rows: rows.start):
+            if total and total[-1][0].stop == rows.start:
+                before, arrays = total[-1]
+                total[-1] = range(before.start, rows.stop), list(map(joined, arrays, both[rows]))
+            else:
+                total.append((rows, both[rows]))
+        return FoundRows(dict(total))
+
+
+@dataclass(frozen=True)
 class Team:
     """One worker's place among those that run the same algorithm."""
 
@@ -42,7 +60,7 @@ class Team:
     threads: Threads
     place: int = 0
     capacities: Sequence[int] = (1,)  # of every member
-    swap: Callable[[list[Any]], list[Any]] = lambda own: own  # joins all the members' lists
+    swap: Callable[[Any], Any] = lambda own: own  # adds up all the members' values
 
     def mapped(
         self, function: Callable[[slice], Sequence[DeviceArray]], n: int, work: int
@@ -53,9 +71,8 @@ class Team:
         before, total = sum(self.capacities[: self.place]), sum(self.capacities)
         own = range(n * before // total, n * (before + self.capacities[self.place]) // total)
         parts = self._on_threads(function, own, work * len(own) // n)
-        numbered = [((self.place, i), self.kernels.read(part)) for i, part in enumerate(parts)]
-        parts = [part for _, part in sorted(self.swap(numbered), key=lambda each: each[0])]
-        return [self.kernels.adopt(np.concatenate(arrays)) for arrays in zip(*parts, strict=True)]
+        found = FoundRows({own: list(map(finished, self._joined(parts)))} if own else {})
+        return list(map(self.kernels.adopt, self.swap(found).arrays[range(n)]))
 
     def _on_threads(
         self, function: Callable[[slice], Sequence[DeviceArray]], rows: range, work: int

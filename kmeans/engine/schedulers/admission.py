@@ -12,18 +12,20 @@ from weakref import WeakKeyDictionary
 
 from distributed import Client
 
+from kmeans.engine.schedulers import messages
 from kmeans.engine.schedulers.roster import Roster
 
 logger = logging.getLogger("kmeans")
 
 # A check that runs on a worker. It returns why that cannot do the job, or None.
-Step = Callable[[], str | None]
+Step = Callable[..., str | None]
 Broadcast = Callable[[Callable[[], Any], Collection[str]], dict[str, Any]]
 Life = tuple[str, str]  # a worker's address, and its folder, which is new after a restart
 
 _TRIES = 3
 
 _checked: WeakKeyDictionary[Client, set[Life]] = WeakKeyDictionary()  # those of our version
+_listening: WeakKeyDictionary[Client, set[Life]] = WeakKeyDictionary()
 
 
 class Admission:
@@ -32,7 +34,7 @@ class Admission:
     def __init__(self, client: Client, roster: Roster) -> None:
         self._roster = roster
         self._checked = _checked.setdefault(client, set())
-        self._steps: dict[Step, set[Life]] = {}
+        self._steps: dict[Step, set[Life]] = {messages.listen: _listening.setdefault(client, set())}
         self._lives: dict[str, Life] = {}
         self._unanswered: Counter[str] = Counter()
         self._has_begun = False

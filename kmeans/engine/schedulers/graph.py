@@ -9,9 +9,9 @@ from contextlib import suppress
 from functools import reduce
 from typing import Any, NamedTuple
 
-from dask.task_spec import Task, TaskRef
+from dask.task_spec import Alias, Task, TaskRef
 from dask.typing import Key
-from toolz import groupby, partition_all
+from toolz import groupby, identity, partition_all, unique
 
 from kmeans.engine.arrays import fresh_key, fresh_name
 
@@ -40,6 +40,24 @@ class Graph(NamedTuple):
         self.tasks[key] = Task(key, unless_cancelled, function, *args)
         self.pins[key] = worker
         return key
+
+    def followed_by(self, name: str, function: Callable[..., Any], *args: Any) -> Graph:
+        """This graph with ``function(*args, result)`` for each result, where that is."""
+        keys = [self.add(name, self.pins[key], function, *args, TaskRef(key)) for key in self.keys]
+        return self._replace(keys=keys)
+
+    def passed_on(self, name: str, argument: Any, workers: Sequence[str]) -> dict[str, Any]:
+        """Each worker's node for an `argument`. One that the first holds goes down a tree.
+
+        Worker i hands it to workers 4i + 1 to 4i + 4, so none sends more as the cluster grows.
+        """
+        workers = list(unique(workers))
+        nodes = [argument] * len(workers)
+        for i in range(1, len(workers)) if isinstance(argument, Alias) else ():
+            nodes[i] = nodes[(i - 1) // FAN_IN]
+            if FAN_IN * i + 1 < len(workers):
+                nodes[i] = TaskRef(self.add(name, workers[i], identity, nodes[i]))
+        return dict(zip(workers, nodes, strict=True))
 
     def summed(self, keys: Sequence[Key], name: str) -> Key:
         """Add a tree that combines `keys` in order, where they are, and return its root."""

@@ -9,6 +9,8 @@ from collections.abc import Iterable
 from distributed import Worker
 from distributed.comm import connect
 
+from kmeans.engine.schedulers import messages
+
 CHECK_SECONDS = 20.0  # of one wait, before the first check and between two
 
 
@@ -22,7 +24,7 @@ async def unreachable_peers(dask_worker: Worker) -> list[str]:
             return False
         return True
 
-    peers = list(dask_worker.state.in_flight_workers)
+    peers = list({*dask_worker.state.in_flight_workers, *messages.awaited_by(dask_worker)})
     reached = await asyncio.gather(*map(is_reached, peers))
     return [peer for peer, is_there in zip(peers, reached, strict=True) if not is_there]
 

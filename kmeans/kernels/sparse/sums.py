@@ -56,6 +56,14 @@ class SparseSums:
         _move(rows.stored, weights, grid.rounders, *lists, np.full(d, -1), out)
         return cls(out.trimmed(), d)
 
+    def __getitem__(self, places: np.ndarray) -> SparseSums:
+        """The sums at these `places`."""
+        starts, columns, limbs = self.entries
+        lengths = np.diff(starts)[places]
+        new_starts = np.concatenate([[0], np.cumsum(lengths)])
+        picks = np.repeat(starts[places] - new_starts[:-1], lengths) + np.arange(new_starts[-1])
+        return SparseSums(Entries(new_starts, columns[picks], limbs[picks]), self.d)
+
     def merged(
         self, other: SparseSums, places: tuple[np.ndarray, np.ndarray], m: int
     ) -> SparseSums:
