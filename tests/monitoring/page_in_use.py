@@ -278,7 +278,7 @@ def test_below_a_path(added, prefix):
         with browser.opened(f"{origin}{added}/kmeans/") as tab:
             expect(tab.locator("h1")).to_have_text("Fit 1: 100 × 2, k = 3")
             expect(tab.locator("body")).to_have_css("display", "grid")
-            assert (tab.url, tab.console) == (f"{base}/kmeans", [])
+            assert (tab.url, tab.console) == (f"{base}/kmeans#1", [])
 
             tab.get_by_role("link", name="Metrics").click()
             expect(tab.locator("body")).to_contain_text("dask_kmeans_inertia{")
@@ -286,4 +286,4 @@ def test_below_a_path(added, prefix):
             tab.get_by_role("link", name="Dask dashboard").click()
             tab.get_by_role("link", name="Kmeans").click()
             expect(tab.locator("h1")).to_have_text("Fit 1: 100 × 2, k = 3")
-            assert tab.url == f"{base}/kmeans"
+            assert tab.url == f"{base}/kmeans#1"

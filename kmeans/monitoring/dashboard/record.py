@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import heapq
 import math
-import re
 import time
 import uuid
 from collections.abc import Collection
@@ -18,14 +17,12 @@ from kmeans.monitoring.dashboard.fit_record import Curve, FitRecord
 from kmeans.monitoring.dashboard.forecast import Countdown
 from kmeans.monitoring.listener import FitInfo, FitResult, Listener
 from kmeans.monitoring.profile import Profile
+from kmeans.wording import without_credentials
 
 MAX_WORKERS = 200
 MAX_STAGES = 20
 MAX_TEXT = 400
 _LEAST_PARTS = 10  # that must be done before their pace says more than the present fit's
-
-# A URL's user and password, and its query. Other libraries' errors quote them, too.
-_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@|\?[\w-]+=[^\s'\"]*")
 
 
 class Record(Listener):
@@ -167,7 +164,7 @@ def plain(value: Any) -> Any:
     if isinstance(value, list):
         return list(map(plain, value))
     if isinstance(value, str):
-        value = _CREDENTIALS.sub("", value)
+        value = without_credentials(value)
         return value if len(value) <= MAX_TEXT else value[: MAX_TEXT - 1] + "…"
     value = value.item() if isinstance(value, np.generic) else value
     return None if isinstance(value, float) and not math.isfinite(value) else value

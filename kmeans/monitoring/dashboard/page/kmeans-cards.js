@@ -3,7 +3,7 @@
 import { bars, curve } from "./kmeans-charts.js";
 import { element, shape } from "./kmeans-dom.js";
 import { badge } from "./kmeans-status.js";
-import { NONE, bytes, counted, coverage, duration, short, shown, whole } from "./kmeans-text.js";
+import { bytes, counted, coverage, duration, short, shown, whole } from "./kmeans-text.js";
 
 const total = (numbers) => numbers.reduce((sum, number) => sum + number, 0);
 const percent = (value) => `${Math.round(value)}%`;
@@ -59,15 +59,16 @@ function timeCard({ epochs, job }) {
   const seen = new Set(epochs.flatMap((epoch) => Object.keys(epoch.phases)));
   seen.delete("checkpoint"); // it is written beside an epoch, and adds nothing to its length
   const phases = [...seen];
-  const isDelayed = epochs.some((epoch) => epoch.delay);
-  const series = [...phases.map((_, i) => `series-${i % 4}`), "rest", "series-4"];
-  const names = [...phases, "other", ...(isDelayed ? ["held up"] : [])];
+  // A delay comes first, where it shows in a bar that is cut off.
+  const delay = (entry) => (epochs.some((epoch) => epoch.delay) ? [entry] : []);
+  const series = [...delay("series-4"), ...phases.map((_, i) => `series-${i % 4}`), "rest"];
+  const names = [...delay("held up"), ...phases, "other"];
   const lengths = epochs.map((epoch) => epoch.seconds + epoch.delay);
   const [high, longest] = [longestUsual(lengths), Math.max(...lengths)];
   const [factor, unit] = high < 1 ? [1000, " ms"] : [1, " s"];
   const points = epochs.map((epoch) => {
-    const times = phases.map((phase) => epoch.phases[phase] ?? 0);
-    times.push(Math.max(epoch.seconds - total(times), 0), ...(isDelayed ? [epoch.delay] : []));
+    const known = phases.map((phase) => epoch.phases[phase] ?? 0);
+    const times = [...delay(epoch.delay), ...known, Math.max(epoch.seconds - total(known), 0)];
     const tip = times.map((time, i) => `${names[i]} ${duration(time)}`).join(", ");
     return { ...atEpoch(epoch, job, tip), parts: times.map((time, i) => [series[i], time * factor]) };
   });
@@ -105,15 +106,17 @@ const COLUMNS = [
   ["CPU", "cpu", percent],
   ["GPU", "gpu", percent],
   ["Memory", "memory", bytes],
-  ["Blocks", "blocks", (blocks) => (blocks ? whole(blocks) : NONE)],
-  ["Rows", "rows", (rows) => (rows ? whole(rows) : NONE)],
+  ["Blocks", "blocks", whole],
+  ["Rows", "rows", whole],
   ["Busy", "seconds", duration],
 ];
 
 function workersCard({ workers, n_workers, troubles }) {
   const lasting = troubles.filter(({ state, is_over }) => !is_over || ["lost", "retired"].includes(state));
   const states = new Map(lasting.map(({ address, state }) => [address, badge(state)]));
-  const columns = COLUMNS.filter(([, field]) => workers.some((worker) => worker[field] != null));
+  const hasRows = workers.some((worker) => worker.rows); // work on a sample visits no block
+  const isKnown = (field) => (["blocks", "rows"].includes(field) ? hasRows : workers.some((worker) => worker[field] != null));
+  const columns = COLUMNS.filter(([, field]) => isKnown(field));
   const longest = Math.max(...workers.map((worker) => worker.seconds)) || 1;
   const rows = workers
     .toSorted((a, b) => a.name.localeCompare(b.name, "en", { numeric: true })) // by time, they would swap places
