@@ -7,10 +7,14 @@ distributed is imported only where it is needed, since a fit on threads does wit
 from __future__ import annotations
 
 import os
+import runpy
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import dask
@@ -22,6 +26,15 @@ from dask.typing import Key
 
 if TYPE_CHECKING:
     from distributed import Client, Scheduler, Worker
+
+
+@cache
+def memory_limit() -> int:
+    """This machine's or container's memory in bytes, without the import of all of distributed."""
+    package = find_spec("distributed")
+    assert package is not None
+    module = Path(str(package.origin)).with_name("system.py")
+    return int(runpy.run_path(str(module))["MEMORY_LIMIT"])
 
 
 def meta_of(collection: Any) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from dask.task_spec import Task
-from distributed import span
+from distributed import span, system
 from tornado.web import RedirectHandler
 
 from kmeans import dask_internals as internals
@@ -22,6 +22,10 @@ from tests import ROOT, clusters
 def own_client():
     with clusters.in_this_process(1, 1) as client:
         yield client
+
+
+def test_memory_limit():
+    assert internals.memory_limit() == system.MEMORY_LIMIT
 
 
 def test_meta():

@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Sequence
 
 import kmeans
-from kmeans.command import demo, doctor, fit, messages, predict, sweep, update, warm
+from kmeans.command import demo, doctor, fit, messages, predict, startup, sweep, update, warm
 from kmeans.wording import without_credentials
 
 _COMMANDS = {
@@ -33,6 +33,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         )
     options = parser.parse_args(arguments)
     try:
+        if arguments is None and hasattr(options, "inputs"):
+            startup.import_libraries()
         return int(_COMMANDS[options.command].run(options))
     except Exception as error:
         if getattr(options, "traceback", False):

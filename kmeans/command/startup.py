@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import atexit
+import gc
 import io
 import json
 import signal
@@ -10,6 +12,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import kmeans
@@ -28,6 +31,21 @@ _LONG_WORK = 2**38  # multiply-adds of unpruned passes
 _LONG_BYTES = 2**28
 _PASSES_OF_A_FIT = 30
 _MODEL = "model.npz"
+
+
+def import_libraries() -> None:
+    """Import what every job needs, in a process that is the command's own.
+
+    The collector would search the libraries' objects again and again, and at the exit, in vain.
+    That takes longer than a small job.
+    """
+    gc.disable()
+    try:
+        import_module("kmeans.command.labelling")
+    finally:
+        gc.freeze()
+        gc.enable()
+    atexit.register(gc.freeze)
 
 
 class CommandWorkspace:

@@ -12,6 +12,7 @@ import dask.array as da
 import numpy as np
 from dask.utils import format_bytes
 
+from kmeans.dask_internals import memory_limit
 from kmeans.engine.schedulers.interface import Scheduler
 from kmeans.engine.schedulers.recovery import compute
 from kmeans.kernels import gpu
@@ -292,10 +293,8 @@ def device(given: Any, scheduler: Scheduler) -> None:
 
 def room_for_centroids(k: int, d: int, dtype: np.dtype, scheduler: Scheduler) -> None:
     """Refuse sparse rows whose centroids, which are dense, would not fit in every process."""
-    from distributed.system import MEMORY_LIMIT
-
     limits = [memory.limit for memory in scheduler.memory().values()] if scheduler.client else []
-    room, needed = min([MEMORY_LIMIT, *limits]), k * d * (8 + _CENTROID_COPIES * dtype.itemsize)
+    room, needed = min([memory_limit(), *limits]), k * d * (8 + _CENTROID_COPIES * dtype.itemsize)
     if needed > room:
         raise MemoryError(
             f"Centroids are dense: k={k:,} of {d:,} features take "

@@ -29,7 +29,7 @@ Outcome = TypeVar("Outcome")
 
 _REQUESTS_AT_ONCE = 16
 _READ_AHEAD_BYTES = 2**20
-_ERRNOS = {FileNotFoundError: errno.ENOENT, PermissionError: errno.EACCES}
+_ERRNOS: dict[type, int] = {FileNotFoundError: errno.ENOENT, PermissionError: errno.EACCES}
 
 
 def is_remote(given: PathOrUrl) -> bool:

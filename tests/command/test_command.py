@@ -4,6 +4,7 @@ import csv
 import errno
 import inspect
 import json
+import logging
 import os
 import pty
 import signal
@@ -428,6 +429,60 @@ def test_every_keyword_is_a_flag():
     assert keywords(kmeans.read) == set(flags.READING)
     assert keywords(kmeans.fit) == {*flags.FITTING, *flags.RUNNING}
     assert keywords(kmeans.sweep) == keywords(kmeans.fit) - set(sweep._NOT_FOR_A_SWEEP)
+
+
+def test_a_short_job_needs_no_cluster_and_gives_the_same_bits(command):
+    command("fit", "points.npy", "-k", 3, "--out", "cluster")
+    arguments = sys.executable, "-X", "importtime", "-m", "kmeans", "fit", "points.npy", "-k", "3"
+    run = subprocess.run(arguments, capture_output=True, text=True, check=True)
+    loaded = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
+    assert "numba" in loaded
+    assert not loaded & {"distributed", "sklearn", "xarray", "dask.dataframe"}
+    for name in "centroids.npy", "labels/part-00000.parquet":
+        assert Path("kmeans-out", name).read_bytes() == Path("cluster", name).read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("line", "is_long"),
+    [
+        ("fit points.npy -k 3", False),
+        ("fit points.npy -k 3 --memory-limit 1GB", True),
+        ("fit points.npy -k 3 --n-init 1000000", True),
+        ("fit vectors.npy -k 3", False),
+        ("fit vectors.npy -k 5000", True),
+        ("sweep vectors.npy -k 2:100", True),
+        ("predict model.npz vectors.npy", False),
+        ("predict model.npz many.npy", True),
+    ],
+)
+def test_a_cluster_is_started_for_a_long_job_or_on_request(offline, monkeypatch, line, is_long):
+    def connect(*arguments, **keywords):
+        raise RuntimeError("a cluster was started")
+
+    for name, n in ("vectors.npy", 5000), ("many.npy", 200_000):
+        np.lib.format.open_memmap(name, "w+", "f4", (n, 512))[:3] = np.eye(3, 512)  # with holes
+    kmeans.Model.from_centroids(np.eye(3, 512)).save("model.npz")
+    monkeypatch.setattr(connection, "connect", connect)
+    result = offline(*line.split())
+    assert ("a cluster was started" in result.err, result.status) == (is_long, is_long)
+
+
+@pytest.mark.parametrize(
+    ("flags", "without"), [([], ""), (["--no-resume"], " without --no-resume")]
+)
+def test_after_ctrl_c_it_says_how_to_resume(offline, monkeypatch, flags, without):
+    def interrupt(self, epoch, *more):
+        if epoch.index == 2:
+            raise KeyboardInterrupt
+
+    fit = "fit", "points.npy", "-k", 9, "--init", "random", "--tol", 0, "--checkpoint", "saved"
+    with monkeypatch.context() as patch:
+        patch.setattr("kmeans.monitoring.progress.Log.epoch", interrupt)
+        patch.setattr(logging.getLogger("asyncio"), "disabled", False)
+        result = offline(*fit, *flags)
+    assert result.status == 1
+    assert f"The checkpoint is in saved: the same command{without} resumes" in result.err
+    assert "Resuming from saved/epoch-000002" in offline(*fit).err
 
 
 def test_help_loads_no_heavy_library():

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import logging
+import sys
 from collections.abc import Callable, Sized
 from functools import partial
 from typing import Any
 
 import dask
+import dask.threaded
 from dask.task_spec import List, Task, TaskRef
 
 from kmeans.dask_internals import is_inherited, nested_like
@@ -44,6 +46,9 @@ def despite_losses(scheduler: Scheduler, attempt: Callable[[], Result], done: Si
 
 def compute(*collections: Any, on: Scheduler | None = None) -> tuple[Any, ...]:
     """`dask.compute` that survives lost workers. It runs `on` Dask's choice by default."""
+    if "distributed" not in sys.modules and not dask.config.get("scheduler", None):
+        # Unless it is given a function, Dask takes the time to import that, and look for a client.
+        return tuple(dask.compute(*collections, scheduler=dask.threaded.get))
     client: Any = on.client if on else getattr(dask.base.get_scheduler(), "__self__", None)
     get: Any = "threads" if on else None
     if hasattr(client, "scheduler_info"):

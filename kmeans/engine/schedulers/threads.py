@@ -14,7 +14,7 @@ import psutil
 from dask.system import CPU_COUNT
 from dask.task_spec import DataNode
 
-from kmeans.dask_internals import thread_pool
+from kmeans.dask_internals import memory_limit, thread_pool
 from kmeans.engine.arrays import is_computed
 from kmeans.engine.schedulers import leases
 from kmeans.engine.schedulers.graph import Graph
@@ -52,9 +52,7 @@ class Threads(Scheduler):
         return {THIS_PROCESS: self._n_threads}
 
     def memory(self) -> dict[str, Memory]:
-        from distributed.system import MEMORY_LIMIT  # it knows of containers' limits
-
-        allowed = MEMORY_LIMIT - psutil.Process().memory_info().rss
+        allowed = memory_limit() - psutil.Process().memory_info().rss
         spare = 0.7 * min(allowed, psutil.virtual_memory().available)
         return {THIS_PROCESS: Memory(spare, math.inf)}
 
