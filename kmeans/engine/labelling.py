@@ -25,7 +25,7 @@ from kmeans.engine.passes.runner import PassRunner
 from kmeans.engine.passes.visits import Visit
 from kmeans.engine.placement import budget, layout
 from kmeans.engine.schedulers.interface import Scheduler
-from kmeans.kernels.arrays import DeviceArray, is_cupy, rounded, to_host, working_dtype
+from kmeans.kernels.arrays import DeviceArray, finished, is_cupy, rounded, to_host, working_dtype
 from kmeans.kernels.devices import Device, kernels_for, sharing_memory
 from kmeans.kernels.interface import Block, Kernels
 from kmeans.kernels.passes import BlockPasses
@@ -92,6 +92,7 @@ class Labeller:
             if isinstance(result, Defect):
                 raise result.error(self.locate)
             results[first_row : first_row + len(result)] = _like(results, result)
+            finished(results)  # before another stream can reuse the memory of `result`
         return results
 
 
