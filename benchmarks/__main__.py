@@ -16,6 +16,7 @@ from benchmarks import (
     race,
     scale,
     serving,
+    small,
     sparse,
     suggestions,
 )
@@ -25,7 +26,7 @@ from kmeans.kernels.devices import kernels_for
 
 MAIN = (race.race, peers.fit, peers.cluster, scale.memory, costs.startup)
 OTHERS = (peers.shapes, peers.predict, costs.rates, costs.scheduling, costs.survival, scale.growth)
-USES = (inputs.inputs, race.reads, sparse.sparse, serving.serving, costs.command)
+USES = (inputs.inputs, race.reads, sparse.sparse, serving.serving, small.small, costs.command)
 ENGINE = (on_workers.overhead, on_workers.seeding)
 LARGE_K = (large_k.nearest, large_k.huge, large_k.million, large_k.cap, large_k.recall)
 QUALITY = (quality.optima, quality.sweep, suggestions.suggestions)

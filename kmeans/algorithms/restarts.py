@@ -15,7 +15,8 @@ from kmeans.algorithms.settings import Settings
 from kmeans.engine.points import PointSet
 from kmeans.kernels.exact.randomness import Stream
 
-_LARGE_FIT = 2**30  # an epoch's work, from which tol="auto" weighs what an epoch saves
+_SMALL_FIT = 2**26  # an epoch's work, up to which tol="auto" is the usual one
+_LARGE_FIT = 2**30  # and from which tol="auto" asks the most of it
 _LEAST_GAIN = 0.0025  # the share of the inertia that it must save, at an effort of 1
 
 
@@ -72,9 +73,11 @@ def restarts(
 
 
 def _least_gain(points: PointSet, settings: Settings) -> float:
-    if not settings.stops_early or epoch_work(points, settings.k) < _LARGE_FIT:
+    work = epoch_work(points, settings.k)
+    if not settings.stops_early or work <= _SMALL_FIT:
         return 0.0
-    return _LEAST_GAIN / max(settings.effort * settings.effort, _LEAST_GAIN)
+    share = min(work / _LARGE_FIT, 1.0)  # a cheaper epoch need save less
+    return share * _LEAST_GAIN / max(settings.effort * settings.effort, _LEAST_GAIN)
 
 
 def _epochs(

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from operator import methodcaller
 from typing import Any, Protocol
 
 import numpy as np
@@ -170,8 +171,8 @@ class PointSet:
     def deal(self, centres: np.ndarray, least: np.ndarray, stream: Stream) -> CellSamples:
         return self._pass("seed", BlockPasses.deal, centres, least, stream)
 
-    def errors(self, centroids: np.ndarray, neighbours: np.ndarray | None) -> RowErrors:
-        return self._pass("errors", BlockPasses.errors, centroids, neighbours)
+    def errors(self, centroids: np.ndarray, with_costs: bool = False) -> RowErrors:
+        return self._pass("errors", BlockPasses.errors, centroids, with_costs)
 
     def dispersion(self, centroids: np.ndarray, means: np.ndarray) -> Cover:
         grids = self.arithmetic.distance_grid(self.n, self.d), self.arithmetic.weight_grid
@@ -185,7 +186,13 @@ class PointSet:
         self, candidates: np.ndarray | None, size: int, stream: Stream, floor: float = 0.0
     ) -> HeldSample:
         """Like `draw`, but the rows go to one worker and stay there."""
-        return HeldSample(partial(self._drawing, candidates, size + 1, stream, floor), size)
+        draw = partial(self._drawing, candidates, size + 1, stream, floor)
+        return HeldSample(draw, partial(Sample.of, size=size))
+
+    def whole(self, stream: Stream) -> HeldSample:
+        """All the rows of positive weight, as such a sample."""
+        take = partial(self._operation, BlockPasses.take, 0.0, stream)
+        return HeldSample(take, methodcaller("sample", 0))
 
     def on_sample(
         self,

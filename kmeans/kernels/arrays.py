@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import sys
 from functools import cache
@@ -43,6 +44,7 @@ def storage_dtype(dtype: np.dtype) -> np.dtype:
     return native if native.name in STORAGE_TYPES else np.dtype(np.float64)
 
 
+@cache
 def working_dtype(dtype: np.dtype) -> np.dtype:
     """The dtype of the centroids for rows of `dtype`."""
     fits_float32 = dtype.itemsize <= (4 if dtype.kind == "f" else 2)
@@ -66,7 +68,8 @@ def rounded(sizes: DeviceArray, dtype: np.dtype) -> DeviceArray:
 
 def is_cupy(array: object) -> bool:
     """Whether `array` lives on a GPU. Asking does not import CuPy."""
-    return type(array).__module__.partition(".")[0] == "cupy"
+    kind = type(array)
+    return kind is not np.ndarray and kind.__module__.partition(".")[0] == "cupy"
 
 
 def to_host(array: DeviceArray) -> np.ndarray:
@@ -107,8 +110,8 @@ def aligned_empty(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray
     n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
     step = _HUGE_PAGE if n_bytes > _HUGE_PAGE // 4 else 64
     memory = np.empty((math.ceil(n_bytes / step) + 1) * step, np.uint8)
-    skipped = -memory.ctypes.data % step
-    return memory[skipped : skipped + n_bytes].view(dtype).reshape(shape)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory))  # `memory.ctypes` is slower
+    return np.ndarray(shape, dtype, memory, -address % step)
 
 
 def aligned_copy(array: np.ndarray, dtype: Any = None) -> np.ndarray:

@@ -66,16 +66,18 @@ def called(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def when_compiling(tell: Callable[[], None]) -> AbstractContextManager[Any]:
     """Call `tell` once, if this process has to compile a kernel within the context."""
+    return cast(AbstractContextManager[Any], event.install_listener("numba:compile", _Notice(tell)))
 
-    class Notice(event.Listener):
-        told = False
 
-        def on_start(self, started: Any) -> None:
-            if not self.told and started.data["dispatcher"].__module__.startswith("kmeans."):
-                self.told = True
-                tell()
+class _Notice(event.Listener):
+    def __init__(self, tell: Callable[[], None]) -> None:
+        self._tell = tell
+        self._has_told = False
 
-        def on_end(self, ended: Any) -> None:
-            """The start was the news."""
+    def on_start(self, started: Any) -> None:
+        if not self._has_told and started.data["dispatcher"].__module__.startswith("kmeans."):
+            self._has_told = True
+            self._tell()
 
-    return cast(AbstractContextManager[Any], event.install_listener("numba:compile", Notice()))
+    def on_end(self, ended: Any) -> None:
+        """The start was the news."""

@@ -176,14 +176,15 @@ class BlockPasses:
         sums = self._sums(lengths, labels, len(centroids), grid, weight_grid)
         return Cover(sums, self.kernels.total(self._weighted(squares)))
 
-    def errors(self, centroids: np.ndarray, neighbours: np.ndarray | None) -> RowErrors:
-        """Each row's error, and its cost of moving to one of its centroid's `neighbours`."""
-        xp, labels = self.kernels.xp, self.labels(centroids)
-        own = second = self.kernels.distances(self.block, centroids, labels)
-        for rank, column in enumerate(() if neighbours is None else neighbours.T):
-            others = xp.asarray(np.ascontiguousarray(column))[labels]
-            distances = self.kernels.distances(self.block, centroids, others)
-            second = xp.where(distances < second, distances, second) if rank else distances
+    def errors(self, centroids: np.ndarray, with_costs: bool) -> RowErrors:
+        """Each row's error, and perhaps its cost of moving to the second nearest centroid."""
+        if with_costs:
+            ranks, squares = self.kernels.nearest(self.block, centroids, 2)
+            labels = self.kernels.xp.ascontiguousarray(ranks[:, 0])
+            own, second = squares[:, 0], squares[:, 1]
+        else:
+            labels = self.labels(centroids)
+            own = second = self.kernels.distances(self.block, centroids, labels)
         return RowErrors(labels, self._weighted(own), finished(self._weighted(second - own)))
 
     def labels(self, centroids: np.ndarray) -> DeviceArray:

@@ -34,8 +34,8 @@ class GreedyPlan:
 
 def drawn(masses: np.ndarray, uniform: np.ndarray) -> np.ndarray:
     """Positions in proportion to `masses`. A running sum has one order, so all machines agree."""
-    running = np.cumsum(masses)
-    return np.searchsorted(running, np.maximum(uniform * running[-1], math.ulp(0.0)))
+    running = masses.cumsum()
+    return running.searchsorted(np.maximum(uniform * running[-1], math.ulp(0.0)))
 
 
 class Choice(Protocol):

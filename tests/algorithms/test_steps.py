@@ -278,7 +278,7 @@ def test_auto_stops_only_large_fits_from_the_default_start():
     assert early.n_iter <= 2 < late.n_iter
     assert early.inertia < 1.005 * late.inertia
     assert np.array_equal(early.counts, np.bincount(reference.labels(points, early.centroids)))
-    for rows, options in (points[:3000], {}), (points, {"init": "random", "max_iter": 9}):
+    for rows, options in (points[:1200], {}), (points, {"init": "random", "max_iter": 9}):
         fits = (kmeans.fit(rows, 128, tol=tol, **options) for tol in ("auto", 1e-4))
         assert reference.bits(next(fits)) == reference.bits(next(fits))
 

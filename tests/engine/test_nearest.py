@@ -58,6 +58,27 @@ def test_every_screen_ranks_ties_and_tight_clusters(d, k, n, far):
     assert_ranked(values[k:].astype(np.float32), values[:k].astype(np.float32), n)
 
 
+@given(st.data(), strategies.points(300))
+def test_two_ranks_in_lanes_are_those_of_all_canonical_distances(data, points):
+    rng, rows = np.random.default_rng(len(points)), kernels.adopt(points)
+    centroids = rows[rng.integers(len(rows), size=data.draw(st.integers(3, 100)))]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ranking, "_LEAST_IN_LANES", 0)
+        assert_ranked(
+            rows, centroids.astype(working_dtype(rows.dtype)), data.draw(st.integers(1, 2))
+        )
+
+
+@pytest.mark.parametrize(("d", "k"), [(1, 40), (8, 256), (13, 100), (300, 9)])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("noise", [0, 1e-7, 1])
+def test_lanes_rank_ties_and_near_ties(d, k, dtype, noise):
+    rng = np.random.default_rng(0)
+    values = rng.integers(3, size=(1001 + k, d)) + noise * rng.normal(size=(1001 + k, d))
+    for n in (1, 2):
+        assert_ranked(values[k:].astype(dtype), values[:k].astype(dtype), n)
+
+
 def test_a_kept_packing_serves_rows_of_any_size():
     centroids = reference.blobs(200, 64, 9)
     centroids.flags.writeable = False

@@ -214,7 +214,7 @@ def test_bounds_hold_the_true_distances_between_them(search, d, k):
     for step in (0, 0.3, 1e-3, 0):
         centroids = centroids + np.float32(step) * rng.standard_normal((k, d), np.float32)
         hint = kernels.assign(block, centroids, hint)
-        true = np.sqrt(kernels.all_distances(block, centroids)) * hint.scale
+        true = np.sqrt(kernels.all_distances(block, centroids)) * hint.frame.scale
         own = np.arange(len(points)), hint.labels
         nearest, true[own] = true[own], np.inf
         if search is FullSearch:

@@ -153,7 +153,7 @@ def test_refinement_resumes_in_its_middle(tmp_path, monkeypatch):
             raise Crash
         return refine(sample, points, state, *args)
 
-    options = {"init": "auto", "effort": 0.2}
+    options = {"init": "auto", "effort": 1.5}
     expected = reference.bits(fit(**options))
     monkeypatch.setattr(seeding, "refine", counted)
     with pytest.raises(Crash):

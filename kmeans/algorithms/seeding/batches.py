@@ -27,6 +27,7 @@ class Batches:
         self._stride = next(s for s in itertools.count(int(n * _GOLDEN)) if math.gcd(s, n) == 1)
         self._first = int(stream.uniform(0, 1)[0] * n)
         self._cycle, self._rows = -1, np.empty(0, np.int32)
+        self._offsets = np.empty(0, np.int64)  # of a batch's places in the cycle, from its first
 
     def at(self, position: int, size: int) -> tuple[np.ndarray, np.ndarray]:
         """The numbers of `size` rows, and weights with which they stand for all."""
@@ -39,8 +40,11 @@ class Batches:
             ends = np.minimum(self._ends + shift, n).astype(np.int64)
             self._rows = np.arange(n, dtype=np.int32).repeat(np.diff(ends, prepend=0))
         first = (self._first + position * self._stride) % n
-        numbers = np.sort(self._rows[(first + np.arange(size) * self._stride) % n])
-        return numbers, self._scaled[numbers] / size
+        if len(self._offsets) != size:  # dividing is slow, and most batches have one size
+            self._offsets = np.arange(size) * self._stride % n
+        numbers = self._rows.take(self._offsets + (first - n))  # a negative index wraps round
+        numbers.sort()
+        return numbers, self._scaled.take(numbers) / size
 
 
 def importances(weights: np.ndarray, cells: np.ndarray, squares: np.ndarray, k: int) -> np.ndarray:

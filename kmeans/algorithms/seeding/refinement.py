@@ -14,29 +14,29 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from kmeans.algorithms.lloyd import State, Update, lloyd
 from kmeans.algorithms.neighbours import nearest_others
-from kmeans.algorithms.totals import Totals
+from kmeans.algorithms.totals import Spread, Totals
 from kmeans.engine.points import PointSet
 from kmeans.kernels.arrays import is_cupy
 from kmeans.kernels.devices import kernels_for
-from kmeans.kernels.exact.integer_sums import as_float
 from kmeans.kernels.exact.randomness import Stream
-from kmeans.kernels.interface import pass_work
-from kmeans.kernels.partials import Sample
+from kmeans.kernels.interface import Kernels, pass_work
+from kmeans.kernels.partials import RowErrors, Sample
 from kmeans.kernels.sparse.rows import dense
 
-DEPTH = 5  # the least number of centroids in the first breath
+DEPTH = 5  # the centroids in the first breath, unless they are very many or few
 _PAYS = 1e-4  # the share of the inertia that a breath must save
+_SAME = 1e-3  # the share by which inertias at one optimum differ, as settling stops early
 _SETTLED = 3e-4  # an epoch that saves a smaller share ends the settling
-_DWINDLED = 0.1  # as does one that adds a smaller share to the gain: the next breath gains more
+_DWINDLED = 0.1  # as does one that saves less of the gap to the best: a new breath gains more
 _MAX_EPOCHS = 20
 _CENTROID_VALUE_COST = 512  # in a pass's multiply-adds
 _MOMENTUM = 0.8  # of a mean's last step, by which its centroid is put ahead of it
-_NEIGHBOURS = 6  # of a centroid, among which its rows' second-nearest is sought
 _OFFSET = 0.05  # of the way from a centroid to one of its rows, where a new one is put
 
 
@@ -51,9 +51,9 @@ class Refinement:
     work: int = 0
 
     @classmethod
-    def of(cls, centroids: np.ndarray, n: int) -> Refinement:
+    def of(cls, centroids: np.ndarray, n: int, least: int = DEPTH) -> Refinement:
         k = len(centroids)
-        return cls(centroids, depth=min(max(DEPTH, k // 5), k - 1, n - k))
+        return cls(centroids, depth=min(max(least, k // 5), k - 1, n - k))
 
 
 def epoch_work(points: PointSet, k: int) -> int:
@@ -68,31 +68,50 @@ def refine(
     state: Refinement,
     stream: Stream,
     until_work: float,
+    is_brief: bool = False,
 ) -> Refinement:
-    """Breathe until the work is spent, or no breath pays. `points` are the `sample`'s."""
+    """Breathe until the work is spent, or no breath pays. `points` are the `sample`'s.
+
+    If it `is_brief`, a breath that only finds its way back to the same optimum is the last.
+    """
+    best, spread = None, None
     if state.inertia < math.inf:  # an earlier release may have measured it on another sample
-        state = replace(state, inertia=_inertia(points, state.centroids))
+        best = Errors.of(points, state.centroids)
+        state = replace(state, inertia=best.inertia)
     while state.depth and state.work < until_work:
-        breath = Breath(sample, points, stream.later(state.breaths))
+        breath = Breath(sample, points, stream.later(state.breaths), spread)
         centroids = state.centroids
-        if state.inertia < math.inf:
-            centroids = breath.settled(breath.inhale(centroids, state.depth), state.inertia)
+        if best:
+            centroids = breath.settled(breath.inhale(centroids, state.depth, best), state.inertia)
             centroids = breath.exhale(centroids, len(state.centroids))
         centroids = breath.settled(centroids, state.inertia)
-        inertia = _inertia(points, centroids)
+        errors, spread = Errors.of(points, centroids), breath.spread
+        inertia = errors.inertia
 
         depth = state.depth
         if not inertia < state.inertia * (1 - _PAYS):
             depth = depth - 1 if depth <= DEPTH else max(depth // 2, DEPTH)
+            if is_brief and inertia < state.inertia * (1 + _SAME):
+                depth = 0
         if inertia < state.inertia:
-            state = replace(state, centroids=centroids, inertia=inertia)
+            state, best = replace(state, centroids=centroids, inertia=inertia), errors
         work = state.work + breath.epochs * epoch_work(points, len(centroids))
         state = replace(state, depth=depth if inertia else 0, breaths=state.breaths + 1, work=work)
     return state
 
 
-def _inertia(points: PointSet, centroids: np.ndarray) -> float:
-    return as_float(points.score(centroids).inertia)
+class Errors(NamedTuple):
+    """The weighted squared distances from a sample's rows to their nearest centroids."""
+
+    rows: RowErrors
+    clusters: np.ndarray
+    inertia: float
+
+    @classmethod
+    def of(cls, points: PointSet, centroids: np.ndarray) -> Errors:
+        rows = points.errors(centroids)
+        clusters = points.kernels.samples.sums(rows.labels, rows.errors, len(centroids))
+        return cls(rows, clusters, math.fsum(clusters.tolist()))
 
 
 @dataclass
@@ -106,25 +125,31 @@ class Momentum:
     best: np.ndarray
     to_beat: float
     lowest: float = math.inf  # the inertia of `best`
+    spread: Spread | None = None
+    kernels: Kernels | None = None  # of the device that has the totals
 
     def __call__(self, totals: Totals, old: np.ndarray) -> Update:
         best, lowest, values = self.best, self.lowest, totals.resident_means
-        kernels = kernels_for("gpu" if is_cupy(values) else "cpu")
+        kernels = self.kernels = self.kernels or kernels_for("gpu" if is_cupy(values) else "cpu")
         # Centroids are kept to the range of the rows, so that none overflows.
         reach = None if self.points.on_sphere else self.points.arithmetic.magnitude
-        samples, is_full = kernels.samples, kernels.adopt(totals.weights)[:, np.newaxis] > 0
+        samples = kernels.samples
         before = samples.exact(best)
-        means = samples.placed(kernels.xp.where(is_full, values, before), best, reach)
-        inertia = totals.inertia(means)
+        if np.count_nonzero(totals.weights) < len(best):
+            is_full = kernels.adopt(totals.weights)[:, np.newaxis] > 0
+            values = kernels.xp.where(is_full, values, before)
+        means = samples.placed(values, best, reach)
+        inertia, self.spread = totals.inertia(means), totals.spread
         if self.to_beat == math.inf:
             self.to_beat = inertia
         if inertia < lowest:
             self.best, self.lowest = means, inertia
-        if lowest - inertia <= max(_SETTLED * inertia, _DWINDLED * (self.to_beat - inertia)):
+        if lowest - inertia <= max(_SETTLED * inertia, _DWINDLED * abs(self.to_beat - inertia)):
             return Update(self.best, inertia, converged=True)
+        if lowest == math.inf:
+            return Update(means, inertia)
         after = samples.exact(means)
-        step = 0.0 if lowest == math.inf else after - before
-        return Update(samples.placed(after + _MOMENTUM * step, means, reach), inertia)
+        return Update(samples.placed(after + _MOMENTUM * (after - before), means, reach), inertia)
 
 
 @dataclass
@@ -134,18 +159,20 @@ class Breath:
     sample: Sample
     points: PointSet  # the sample's
     stream: Stream
+    spread: Spread | None = None  # the sample's, once an epoch has measured it
     epochs: int = 0
 
     def settled(self, centroids: np.ndarray, to_beat: float = math.inf) -> np.ndarray:
         """The best centroids that a few epochs find."""
         momentum = Momentum(self.points, centroids, to_beat)
-        self.epochs += sum(1 for _ in lloyd(self.points, State(centroids), _MAX_EPOCHS, momentum))
+        start = State(centroids, spread=self.spread)
+        self.epochs += sum(1 for _ in lloyd(self.points, start, _MAX_EPOCHS, momentum))
+        self.spread = momentum.spread
         return np.asarray(momentum.best)
 
-    def inhale(self, centroids: np.ndarray, count: int) -> np.ndarray:
+    def inhale(self, centroids: np.ndarray, count: int, known: Errors | None = None) -> np.ndarray:
         """Split the clusters of most error, each towards one of its rows drawn by error."""
-        kernels, rows = self.points.kernels, self.points.errors(centroids, None)
-        errors = kernels.samples.sums(rows.labels, rows.errors, len(centroids))
+        kernels, (rows, errors, _) = self.points.kernels, known or Errors.of(self.points, centroids)
         worst = np.argsort(-errors, kind="stable")[:count]
         worst = worst[errors[worst] > 0]
         priorities = rows.errors / self.stream.uniform(0, self.points.n, kernels.xp)
@@ -159,8 +186,8 @@ class Breath:
     def exhale(self, centroids: np.ndarray, k: int) -> np.ndarray:
         """Keep the k centroids whose loss would cost most."""
         kernels = self.points.kernels
-        neighbours = nearest_others(kernels, centroids, min(_NEIGHBOURS, len(centroids) - 1))
-        rows = self.points.errors(centroids, neighbours)
+        neighbours = nearest_others(kernels, centroids, 1)
+        rows = self.points.errors(centroids, with_costs=True)
         costs = kernels.samples.sums(rows.labels, rows.costs, len(centroids))
         # Each of two close centroids is cheap to lose, but only while the other stays.
         removed: list[int] = []

@@ -14,6 +14,7 @@ _GROWTH, _GROWING_RATE = 1.5, 0.25
 _PASSES, _CHEAP_PASSES = 3.0, 5.5  # over the sample; those in cells or of sparse rows are cheap
 _FEW_ROWS = 32  # for each cluster; on fewer, further passes only fit their noise
 _LEAST_WORK = 2**31  # multiply-adds, which allow a small job more passes
+_AMPLE_DRAWS = 400  # rows for each cluster, from which it needs no such extra passes
 _MOST_DRAWS = 3000  # rows for each cluster; more teach it next to nothing
 _LEAST_ROUNDS = 6
 _LEAST_DRAWS, _LEAST_BATCH = 4, 256  # rows in a step, for each cluster and in all
@@ -59,7 +60,8 @@ class Schedule:
         """Grow from one cluster to k, and then let those settle."""
         are_cheap = self.n_probes or self.width < self.d
         passes = _CHEAP_PASSES if are_cheap and self.n >= _FEW_ROWS * self.k else _PASSES
-        passes = max(passes, _LEAST_WORK / pass_work(self.n, self.k, self.width))
+        affordable = _LEAST_WORK / pass_work(self.n, self.k, self.width)
+        passes = max(passes, min(affordable, _AMPLE_DRAWS * self.k / self.n))
         draws = self.effort * min(passes * self.n / self.k, _MOST_DRAWS)
         rows_each = min(math.sqrt(draws / _STEPS_A_DRAW), _MOST_DRAWN * self.n / self.k)
         rows_each = max(rows_each, _LEAST_DRAWS)  # for each cluster, in a step

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import dask.array as da
 import numpy as np
-from dask.array.utils import meta_from_array
 
+from kmeans.dask_internals import meta_of
 from kmeans.engine.arrays import is_computed
 from kmeans.kernels.arrays import DeviceArray, is_cupy
 from kmeans.kernels.cpu.fingerprint import fingerprint
@@ -32,7 +32,7 @@ class Probe(NamedTuple):
 def stride_for(sources: Sequence[DeviceArray | da.Array]) -> int:
     """Every so many rows are hashed; 0 for none."""
     is_lazy = [isinstance(source, da.Array) for source in sources]
-    if is_cupy(meta_from_array(sources[0])) or all(map(is_computed, sources)):
+    if is_cupy(meta_of(sources[0])) or all(map(is_computed, sources)):
         # Dask may compute persisted rows again. If they then differ, a few of them show it.
         few = len(sources[0]) // _FEW_ROWS + 1 if any(is_lazy) else 0
         return 1 if any(map(_mapped_file, sources)) else few

@@ -19,21 +19,21 @@ import dask.array as da
 from kmeans.engine.arrays import bytes_of_a_row, first_rows, fresh_name, sparse_meta, width_of
 from kmeans.engine.passes import probes
 from kmeans.engine.passes.graphs import PassGraphs
-from kmeans.engine.passes.hints import keep_hints
+from kmeans.engine.passes.hints import Hints, keep_hints
 from kmeans.engine.passes.shares import Share
 from kmeans.engine.passes.team import Team
 from kmeans.engine.passes.uploads import uploading
 from kmeans.engine.passes.visits import Operation, PassOptions, Visit
 from kmeans.engine.placement.placement import PlacedBlocks, Placement
-from kmeans.engine.placement.plan import Needs, Persist
+from kmeans.engine.placement.plan import Needs, Persist, is_one_small_block
 from kmeans.engine.schedulers import leases
 from kmeans.engine.schedulers.graph import FAN_IN, combine
-from kmeans.engine.schedulers.interface import BlocksLostError, Result, Scheduler
+from kmeans.engine.schedulers.interface import THIS_PROCESS, BlocksLostError, Result, Scheduler
 from kmeans.engine.schedulers.recovery import despite_losses
 from kmeans.engine.schedulers.threads import Threads
 from kmeans.engine.timing import Load, Timing, Work
 from kmeans.kernels.arrays import DeviceArray
-from kmeans.kernels.devices import Device, in_stream_order, this_card
+from kmeans.kernels.devices import Device, in_stream_order, kernels_for, this_card
 from kmeans.kernels.interface import Kernels, pass_work
 from kmeans.kernels.preparers import Conversion
 
@@ -48,6 +48,7 @@ class PassRunner:
     """Passes over 2-D `sources` with the same, known rows: the points, and perhaps weights.
 
     The first pass places the rows. They stay on the workers until the runner is closed.
+    One small block in this process needs no placement: the calling thread visits it.
     """
 
     clock = staticmethod(time.perf_counter)
@@ -75,7 +76,8 @@ class PassRunner:
         self.needs = Needs(k, persist, least_work, may_be_large=device != "cpu" and not is_sent)
 
         self._placement = Placement(sources, self.scheduler)
-        self._lease = fresh_name("lease")
+        self._lease = ""
+        self._lone = self._lone_visit()
         self._leasing = ExitStack()
         self._graphs: PassGraphs | None = None
         self._n_kept: Mapping[range, int] | None = None  # of each block, if rows are left out
@@ -87,7 +89,7 @@ class PassRunner:
 
     def __exit__(self, *error: object) -> None:
         """Free all that the workers hold, and stop their running tasks."""
-        self._graphs = None
+        self._graphs = self._lone = None
         self.on_timing = lambda timing: None  # its owner has this runner: a cycle keeps the rows
         self.scheduler.close()
         self._placement.close()
@@ -110,9 +112,12 @@ class PassRunner:
         """Change the `Needs`, from the next pass on."""
         self.needs = replace(self.needs, **needs)
         self._graphs = None
+        self._lone = self._lone_visit()
 
     def run(self, step: str, operation: Operation, most: int = FAN_IN) -> Any:
         """Visit every block once, and add up what `operation` returns: at `most` sums here."""
+        if self._lone:
+            return self._run_alone(step, operation, self._lone)
 
         def attempt() -> Any:
             graphs, started = self.graphs(), self.clock()
@@ -189,7 +194,7 @@ class PassRunner:
         """Take note of a pass over all the blocks, or with no loads, of other work on them."""
         work = timing.work
         if not work.loads:
-            owners = self._graphs.team if self._graphs else ()
+            owners = self._graphs.team if self._graphs else [THIS_PROCESS]
             busy = (worker for worker in owners if worker in self.devices)
             loads = {worker: Load(self.devices[worker], 0, 0, timing.seconds) for worker in busy}
             self.on_timing(replace(timing, work=Work(loads)))
@@ -216,13 +221,45 @@ class PassRunner:
 
     @property
     def n_blocks(self) -> int:
-        return len(self._placement.plan.sizes) if self._placement.plan else 0
+        return len(self._placement.plan.sizes) if self._placement.plan else 1
 
     @property
     def row_bytes(self) -> int:
         """The memory that a mean canonical row takes."""
         conversion = self.options.conversion
         return bytes_of_a_row(self.sources[0], conversion.dtype if conversion else None)
+
+    def _lone_visit(self) -> Visit | None:
+        """The visit of every pass, if the rows are one block for this thread's CPU."""
+        threads, options, (rows, *weights) = self.scheduler, self.options, self.sources
+        if not isinstance(threads, Threads) or options.card is not None or options.probe_stride:
+            return None
+        n_threads = threads.threads()[THIS_PROCESS]
+        if not all(is_one_small_block(each, self.needs, n_threads) for each in self.sources):
+            return None
+        return Visit(
+            kernels_for(options.device, rows),
+            rows,
+            given_weights=weights[0] if weights else None,
+            conversion=options.conversion,
+            raise_if_cancelled=threads.raise_if_cancelled,
+        )
+
+    def _run_alone(self, step: str, operation: Operation, visit: Visit) -> Any:
+        if not self.devices:
+            self.on_timing(Timing("load", 0.0))
+        started = self.clock()
+        visit.raise_if_cancelled()
+        try:
+            value = operation(visit)
+        except BaseException:
+            visit.hints = Hints()  # they may be half updated
+            raise
+        seconds = self.clock() - started
+        load = Load(visit.kernels.name, 1, len(visit.given), seconds)
+        self.devices[THIS_PROCESS] = load.device
+        self.on_timing(Timing(step, seconds, Work({THIS_PROCESS: load})))
+        return value
 
     def _ask_for_workers(self) -> None:
         unpruned = pass_work(len(self.sources[0]), self.needs.k, width_of(self.sources[0]))
@@ -233,6 +270,7 @@ class PassRunner:
         if self.options.lease:
             self.scheduler.tell(leases.end, self.options.lease)
         else:
+            self._lease = fresh_name("lease")
             self._leasing.enter_context(self.scheduler.leasing(self._lease))
         self.options = replace(self.options, lease=f"{self._lease}/{fresh_name('cut')}")
         old = self._placement.plan

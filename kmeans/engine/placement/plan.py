@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Literal, TypeAlias
 
 import dask.array as da
+import numpy as np
 
 from kmeans.dask_internals import meta_of
 from kmeans.engine.arrays import bytes_of_a_row, row_spans, width_of
@@ -17,10 +18,12 @@ from kmeans.engine.placement.budget import Budget
 from kmeans.engine.placement.revision import revised
 from kmeans.kernels.arrays import DeviceArray, is_cupy
 from kmeans.kernels.interface import pass_work
+from kmeans.kernels.sparse.rows import SparseRows
 
 Persist: TypeAlias = bool | Literal["auto"]
 
 _MOST_FRAGMENTS = 8  # further blocks for each thread, before all are cut afresh
+_SMALL_BYTES = 2**23
 
 
 @dataclass(frozen=True)
@@ -92,6 +95,14 @@ def planned(
     elif old.budget.is_streamed == budget.is_streamed and len(old.sizes) >= n_threads:
         return replace(new, sizes=old.sizes, owners=old.owners)  # new blocks would be read again
     return new
+
+
+def is_one_small_block(points: DeviceArray | da.Array, needs: Needs, n_threads: int) -> bool:
+    """Whether the `points` are in host memory, and too few to share out or to budget for."""
+    if not isinstance(points, np.ndarray | SparseRows) or needs.sizes or not len(points):
+        return False
+    is_small = len(points) * bytes_of_a_row(points) <= _SMALL_BYTES
+    return is_small and len(_cut(points, needs, Budget(), n_threads)) == 1
 
 
 def _cut(

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Executor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import dask.array as da
@@ -38,12 +40,15 @@ class Threads(Scheduler):
         self, n_threads: int | None = None, raise_if_cancelled: Callable[[], None] = lambda: None
     ) -> None:
         self._n_threads = int(n_threads or dask.config.get("num_workers", None) or CPU_COUNT)
-        self._raise_if_cancelled = raise_if_cancelled
-        self._pool = thread_pool(self._n_threads)
+        self.raise_if_cancelled = raise_if_cancelled
+
+    @cached_property
+    def _pool(self) -> Executor:
+        return thread_pool(self._n_threads)
 
     def in_parts(self, function: Callable[[slice], Result], n: int, work: int) -> list[Result]:
         """Call `function` on slices of `n` rows, on as many threads as their `work` repays."""
-        self._raise_if_cancelled()
+        self.raise_if_cancelled()
         count = max(1, min(self._n_threads, work // _LEAST_PART, n))
         parts = [slice(n * i // count, n * (i + 1) // count) for i in range(count)]
         return list((map if count == 1 else self._pool.map)(function, parts))
@@ -88,7 +93,7 @@ class Threads(Scheduler):
     close = release
 
     def start(self, graph: Graph) -> Callable[[], list[Any]]:
-        self._raise_if_cancelled()
+        self.raise_if_cancelled()
         if len(graph.tasks) == 1:  # handing a lone task to a thread would slow a small fit down
             return lambda: [graph.tasks[graph.keys[0]]({})]
         return lambda: list(self.results(graph))

@@ -35,9 +35,9 @@ class Search(Protocol):
 
 @dataclass
 class CpuAssignment(Assignment):
-    """Labels, with the search that holds their bounds and the scale that those are in."""
+    """Labels, with the search that holds their bounds and the frame that those are in."""
 
-    scale: float
+    frame: Frame
     search: Search
 
     def head(self, n: int) -> Assignment:
@@ -48,14 +48,17 @@ class CpuAssignment(Assignment):
 def assign(block: Block, centroids: np.ndarray, hint: Assignment | None) -> Assignment:
     centroids = np.ascontiguousarray(centroids)
     kind = _kind_of_search(block, len(centroids))
-    frame = Frame.of(centroids, block, fine_only=kind is not GroupSearch)
+    known = hint if isinstance(hint, CpuAssignment) else None
+    # Any centre is correct, and finding a new one would outlast a small search.
+    kept = known.frame if known and block.rows.size * len(centroids) <= _LITTLE_WORK else None
+    frame = Frame.of(centroids, block, kind is not GroupSearch, kept)
     # Bounds are on true distances, so they outlast a change of the frame's centre.
-    if isinstance(hint, CpuAssignment) and hint.scale == frame.scale:
-        search, old = hint.search, hint.centroids
+    if known and known.frame.scale == frame.scale:
+        search, old = known.search, known.centroids
     else:
         search, old = kind(block, centroids, frame), None
     labels = search.update(block, centroids, frame, old)
-    return CpuAssignment(centroids, labels, frame.scale, search)
+    return CpuAssignment(centroids, labels, frame, search)
 
 
 def _kind_of_search(block: Block, k: int) -> type[Search]:

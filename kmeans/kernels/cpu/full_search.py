@@ -16,7 +16,7 @@ from kmeans.kernels.compiling import called, kernel
 from kmeans.kernels.cpu import simd
 from kmeans.kernels.cpu.bounds import DOWN, SLAB_WORK, UP, bound_shifts
 from kmeans.kernels.cpu.gathers import BATCH
-from kmeans.kernels.cpu.lanes import WINDOW, Lanes, find_nearest, room_for
+from kmeans.kernels.cpu.lanes import WINDOW, Lanes, everyone, find_nearest, room_for
 from kmeans.kernels.cpu.queues import append_chosen
 from kmeans.kernels.cpu.rows import Rows, prefetch_item
 from kmeans.kernels.cpu.screens import Frame
@@ -36,7 +36,6 @@ class FullSearch:
         # These are kept: each call to NumPy takes as long as searching a thousand rows.
         self._room, self._falls = room_for(k, d), np.zeros(max(k, WIDE), np.float32)
         self._doubtful = np.zeros(WINDOW + 2 * BATCH, np.uint32)
-        self._everyone = np.arange(k + 3, dtype=np.uint32) % np.uint32(k)
 
     def update(
         self, block: Block, centroids: np.ndarray, frame: Frame, old: np.ndarray | None
@@ -46,7 +45,7 @@ class FullSearch:
         before = lanes.centroids if old is None else Rows.of(old)
         if old is not None:  # the last search's caller still needs its labels
             self._labels = aligned_empty(earlier.shape, np.int32)
-        scratch = self._falls, self._doubtful, self._everyone
+        scratch = self._falls, self._doubtful, everyone(k)
         # Slabs are whole vectors, or the rows after a slab's end would fall twice.
         for start, stop in block.slabs(padded(SLAB_WORK // ((k + 4) * (d + 4)), WIDE)):
             _search(start, stop, before, earlier, self._labels, self.leads, *scratch, lanes)
@@ -67,7 +66,7 @@ def _search(
     leads: np.ndarray,
     falls: np.ndarray,
     doubtful: np.ndarray,
-    everyone: np.ndarray,
+    candidates: np.ndarray,
     lanes: Lanes,
 ) -> None:
     """Update the labels and leads of rows `row` to `stop`. Their arrays go on for a vector."""
@@ -86,7 +85,7 @@ def _search(
                 count = append_chosen(doubtful, count, chosen >> part & 2**LANES - 1, row + part)
             row += WIDE
         simd.store(doubtful, count, simd.splat(np.uint32(0)))  # no row past the last may remain
-        find_nearest(doubtful, count, everyone, lanes)
+        find_nearest(doubtful, count, candidates, lanes)
         for i in range(count):
             simd.keep_loop_rolled()
             found = doubtful[i]

@@ -7,12 +7,13 @@ their sums are transposed instead.
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from kmeans.kernels.arrays import aligned_empty
-from kmeans.kernels.compiling import called, inlined
+from kmeans.kernels.compiling import called, inlined, kernel
 from kmeans.kernels.cpu import simd
 from kmeans.kernels.cpu.distance import settle
 from kmeans.kernels.cpu.gathers import (
@@ -22,7 +23,7 @@ from kmeans.kernels.cpu.gathers import (
     splat_batch,
     squared_distances,
 )
-from kmeans.kernels.cpu.rows import Rows, address_of, fetch, prefetch
+from kmeans.kernels.cpu.rows import Rows, address_of, fetch, prefetch, read
 from kmeans.kernels.cpu.screens import Frame, blur_of, framed, is_direct
 from kmeans.kernels.cpu.simd import LANES, add_square, from_bits, padded, store
 from kmeans.kernels.numba_internals import trailing_zeros
@@ -58,16 +59,28 @@ class Lanes(NamedTuple):
     ) -> Lanes:
         """The `room` is from `room_for`, and may serve one search after another."""
         lanes = cls(Rows.of(rows), frame, Rows.of(centroids), *room)
-        values = centroids if frame.is_identity else frame.centred(centroids)
-        lanes.framed[:, : centroids.shape[1]] = values
+        _frame(lanes.centroids, frame.scale, frame.centre, lanes.framed)
         return lanes
+
+
+@kernel
+def _frame(centroids: Rows, scale: float, centre: np.ndarray, out: np.ndarray) -> None:
+    for label in range(len(out)):
+        for column in range(0, centroids.d, LANES):
+            values = read(centroids, label, column) * scale - simd.load(centre, column)
+            store(out, (label, column), simd.to_float32(values))
+
+
+@lru_cache(64)
+def everyone(k: int) -> np.ndarray:
+    """All of k centroids, as `candidates`."""
+    return np.arange(k + 3, dtype=np.uint32) % np.uint32(k)
 
 
 def room_for(k: int, d: int) -> tuple[np.ndarray, ...]:
     """The arrays of `Lanes`, from `framed` on."""
     vectors = aligned_empty((k + BATCH, padded(d)))
     lines = aligned_empty((k + 3 + min(padded(d), _WIDE_ROW), BATCH))
-    vectors[:k, d:] = 0
     framed, staged, scores, values = vectors[:k], vectors[k:], lines[: k + 3], lines[k + 3 :]
     addresses, blurs = np.empty(2 * BATCH, np.int64), np.empty(BATCH, np.float32)
     tied, labels = np.empty(k, np.uint32), np.empty(WINDOW + BATCH, np.int32)
@@ -81,16 +94,10 @@ def find_nearest(members: np.ndarray, count: int, candidates: np.ndarray, lanes:
 
     `members` goes on with two batches of any rows, and `candidates` with three of any centroids.
     """
-    rows, frame, n_candidates = lanes.rows, lanes.frame, len(candidates) - 3
-    transposing_pays = rows.d < min(max(10 * (n_candidates - 4), _NARROW_ROW), _WIDE_ROW)
+    frame, n_candidates = lanes.frame, len(candidates) - 3
     for first in range(0, count, BATCH):
         batch = members[first:]
-        locate(rows, batch, frame, lanes)
-        if transposing_pays:
-            _score_transposed(candidates, lanes)
-        else:
-            _score_in_place(rows.d, candidates, lanes)
-
+        score(batch, candidates, lanes)
         lowest = second = splat_batch(_NO_SCORE)
         winner = splat_batch(np.int32(0))
         for place in range(n_candidates):
@@ -107,6 +114,17 @@ def find_nearest(members: np.ndarray, count: int, candidates: np.ndarray, lanes:
         doubts = simd.lanes_at_most(lower, upper) & (1 << min(count - first, BATCH)) - 1
         if doubts:
             _settle(batch, first, doubts, candidates[:n_candidates], lanes)
+
+
+@inlined
+def score(batch: np.ndarray, candidates: np.ndarray, lanes: Lanes) -> None:
+    """Fill in a batch's `scores` and `blurs`. Both arguments go on as in `find_nearest`."""
+    d, n_candidates = lanes.rows.d, len(candidates) - 3
+    locate(lanes.rows, batch, lanes.frame, lanes)
+    if d < min(max(10 * (n_candidates - 4), _NARROW_ROW), _WIDE_ROW):
+        _score_transposed(candidates, lanes)
+    else:
+        _score_in_place(d, candidates, lanes)
 
 
 @inlined

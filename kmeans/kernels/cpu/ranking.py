@@ -15,14 +15,16 @@ import numpy as np
 
 from kmeans.kernels.compiling import called, inlined, kernel
 from kmeans.kernels.cpu import simd
-from kmeans.kernels.cpu.bounds import UNBOUNDED, UP, Bounds
+from kmeans.kernels.cpu.bounds import SLAB_WORK, UNBOUNDED, UP, Bounds
 from kmeans.kernels.cpu.distance import all_distances, distance, pad_columns
+from kmeans.kernels.cpu.gathers import BATCH, load_batch, splat_batch
 from kmeans.kernels.cpu.group_kernel import Motion, screen_tile
 from kmeans.kernels.cpu.group_search import MAX_GROUPS, SETTLING_COST, screens_for
+from kmeans.kernels.cpu.lanes import Lanes, everyone, room_for, score
 from kmeans.kernels.cpu.microkernel import PANEL
 from kmeans.kernels.cpu.panels import Grouping, Panels
 from kmeans.kernels.cpu.rows import Rows
-from kmeans.kernels.cpu.screens import FINE, Frame
+from kmeans.kernels.cpu.screens import FINE, Frame, largest_of
 from kmeans.kernels.cpu.simd import LANES
 from kmeans.kernels.cpu.tile import Tile
 from kmeans.kernels.interface import Block
@@ -32,6 +34,8 @@ from kmeans.kernels.numba_internals import trailing_zeros
 _SLAB_ROWS = 2048  # whose bounds stay in the cache
 _SLAB_DISTANCES = 2**18
 _LEAST_SCREENED = 2**19  # multiply-adds; fewer are quicker to take than a screen is to set up
+_LEAST_IN_LANES = 2**18  # the same for lanes, with an allowance for each distance
+_MOST_IN_LANES = 2**13  # for a row; beyond that, the integer screens win
 _SORTING_COST = 4  # for each centroid, in the steps of putting one among the ranks
 _MOST_KEPT = 2**11  # the largest k whose groups are cached
 _HEADROOM = 8  # bits above the centroids, so that one packing serves rows of any usual size
@@ -56,6 +60,8 @@ def nearest(block: Block, centroids: np.ndarray, n: int) -> Ranks:
     ranks = Ranks(np.empty(shape, np.int32), np.empty(shape))
     if are_many(n, k):
         return _sorted(block, centroids, ranks)
+    if n <= 2 < k and k * (d + 8) <= _MOST_IN_LANES and shape[0] * k * (d + 8) >= _LEAST_IN_LANES:
+        return _in_lanes(block, centroids, ranks)
     if k <= 2 * n or block.rows.size * k < _LEAST_SCREENED:
         for start, stop in block.slabs(_SLAB_ROWS):
             labels, squares = ranks.labels[start:stop], ranks.squares[start:stop]
@@ -89,11 +95,21 @@ def _sorted(block: Block, centroids: np.ndarray, ranks: Ranks) -> Ranks:
     return ranks
 
 
+def _in_lanes(block: Block, centroids: np.ndarray, ranks: Ranks) -> Ranks:
+    """One or two `ranks` among centroids so few or narrow that choosing groups would not pay."""
+    (k, d), frame = centroids.shape, Frame.of(centroids, block, fine_only=True)
+    lanes = Lanes.of(block.rows, centroids, frame, room_for(k, d))
+    batch, found = np.empty(2 * BATCH, np.uint32), np.empty((3, BATCH), np.int32)
+    for start, stop in block.slabs(SLAB_WORK // _MOST_IN_LANES):
+        _rank_lanes(start, stop, everyone(k), lanes, batch, found, ranks)
+    return ranks
+
+
 def _packed(
     centroids: np.ndarray, block: Block, screen: int, n_groups: int
 ) -> tuple[Panels, Motion]:
     """Panels without their `centroids`, which a service's every call may then share."""
-    k, largest = len(centroids), remembered(centroids, "largest", lambda: _largest(centroids))
+    k, largest = len(centroids), remembered(centroids, "largest", lambda: largest_of(centroids))
     high = max(math.frexp(largest)[1] + _HEADROOM, math.frexp(block.magnitude)[1])
 
     def pack() -> tuple[Panels, Motion]:
@@ -113,16 +129,76 @@ def _dealt(k: int, n_groups: int) -> tuple[Grouping, Motion]:
     return grouping, Motion.of(np.zeros(k, np.float32), grouping)
 
 
-def _largest(centroids: np.ndarray) -> float:
-    return max(float(centroids.max()), -float(centroids.min()))
-
-
 @kernel
 def _rank_all(rows: Rows, centroids: Rows, k: int, labels: np.ndarray, squares: np.ndarray) -> None:
     for row in range(len(labels)):
         clear(squares[row])
         for label in range(k):
             enter(label, distance(rows, row, centroids, label, row), labels[row], squares[row])
+
+
+@kernel
+def _rank_lanes(
+    start: int,
+    stop: int,
+    candidates: np.ndarray,
+    lanes: Lanes,
+    batch: np.ndarray,
+    found: np.ndarray,
+    ranks: Ranks,
+) -> None:
+    """Fill in the `ranks` of rows `start` to `stop`. `batch` and `found` are scratch."""
+    rows, centroids, k, n = lanes.rows, lanes.centroids, len(lanes.framed), ranks.labels.shape[1]
+    for first in range(start, stop, BATCH):
+        for lane in range(len(batch)):
+            batch[lane] = min(first + lane, stop - 1)
+        score(batch, candidates, lanes)
+        _find_within_reach(n, lanes, found)
+        for lane in range(min(BATCH, stop - first)):
+            row, count, a, b = first + lane, found[0, lane], found[1, lane], found[2, lane]
+            if count > n:  # the screen cannot tell them apart
+                clear(ranks.squares[row])
+                for label in range(k):
+                    if lanes.scores[label, lane] < lanes.upper[lane]:
+                        square = distance(rows, row, centroids, label, row)
+                        enter(label, square, ranks.labels[row], ranks.squares[row])
+                continue
+            to_b = distance(rows, row, centroids, b, row)
+            ranks.labels[row, 0], ranks.squares[row, 0] = b, to_b
+            if n == 2:
+                to_a = distance(rows, row, centroids, a, row)
+                place = np.uint64(to_b < to_a)  # a branch would mostly be guessed wrong
+                ranks.labels[row, 1], ranks.squares[row, 1] = b, to_b
+                ranks.labels[row, place], ranks.squares[row, place] = a, to_a
+
+
+@called
+def _find_within_reach(n: int, lanes: Lanes, found: np.ndarray) -> None:
+    """For each lane: how many centroids may be among the `n` nearest, and the last two of those.
+
+    They are the ones whose lower bound is within the n-th lowest upper bound. Their scores are
+    below `lanes.upper`.
+    """
+    frame, k = lanes.frame, len(lanes.framed)
+    lowest = second = simd.to_bits(splat_batch(UNBOUNDED))
+    for label in range(k):
+        scores = simd.to_bits(load_batch(lanes.scores, (label, 0)))
+        second = simd.minimum(second, simd.maximum(lowest, scores))
+        lowest = simd.minimum(lowest, scores)
+    blurs = load_batch(lanes.blurs, 0)
+    upper = simd.sqrt(simd.from_bits(second if n == 2 else lowest)) * frame.up + blurs
+    reach = (upper + blurs) * (UP / frame.down)
+    simd.store(lanes.upper, 0, reach * reach)
+
+    limit = simd.to_bits(reach * reach)
+    count = before = last = splat_batch(np.int32(0))
+    for label in range(k):
+        scores = simd.to_bits(load_batch(lanes.scores, (label, 0)))
+        count = simd.if_less(scores, limit, count + 1, count)
+        before = simd.if_less(scores, limit, last, before)
+        last = simd.if_less(scores, limit, label, last)
+    for line, values in enumerate((count, before, last)):
+        simd.store(found, (line, 0), values)
 
 
 @kernel

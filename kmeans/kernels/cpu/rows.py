@@ -20,6 +20,7 @@ from kmeans.kernels.numba_internals import cgutils
 
 FLOAT32 = STORAGE_TYPES.index("float32")
 
+_BYTE = np.dtype(np.uint8)
 _DOUBLES, _FLOATS = ir.VectorType(ir.DoubleType(), LANES), ir.VectorType(ir.FloatType(), LANES)
 _WORDS = ir.VectorType(ir.IntType(32), LANES)
 
@@ -35,10 +36,9 @@ class Rows(NamedTuple):
 
     @classmethod
     def of(cls, array: np.ndarray) -> Rows:
-        memory = np.frombuffer(array, np.uint8)
-        memory.setflags(write=False)  # some are so anyway, and Numba would compile for both
-        size = LANES * array.itemsize
-        tail = np.frombuffer(memory[-size:].tobytes().rjust(size, b"\0") + bytes(size), np.uint8)
+        memory, size = np.frombuffer(array, _BYTE), LANES * array.itemsize
+        memory.setflags(False)  # some are read-only anyway, and Numba would compile for both
+        tail = np.frombuffer(memory[-size:].tobytes().rjust(size, b"\0") + bytes(size), _BYTE)
         return cls(memory, tail, storage_code(array.dtype), array.itemsize, array.shape[1])
 
 

@@ -8,7 +8,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from kmeans.kernels.arrays import DeviceArray, aligned_empty
+from kmeans.kernels.arrays import DeviceArray
 from kmeans.kernels.compiling import kernel
 from kmeans.kernels.cpu import steps
 from kmeans.kernels.interface import Block, Kernels
@@ -56,8 +56,9 @@ class CpuSamples:
         return np.asarray(centroids, np.float64)
 
     def placed(self, positions: np.ndarray, old: np.ndarray, reach: float | None) -> np.ndarray:
-        values = directions(positions, old) if reach is None else positions.clip(-reach, reach)
-        return values.astype(old.dtype)
+        if reach is None:
+            return directions(positions, old).astype(old.dtype)
+        return np.minimum(np.maximum(positions, -reach), reach).astype(old.dtype, copy=False)
 
     def sums(self, labels: np.ndarray, values: np.ndarray, k: int) -> np.ndarray:
         return np.bincount(labels, values, k)
@@ -89,6 +90,7 @@ class CpuChoice:
         self._kernels, self._rows, self._weights, self._plan = kernels, rows, weights, plan
         self._positions: list[int] = []
         self._is_exhausted, size = False, plan.pool_size
+        self._uniform = plan.stream.uniform(0, plan.k * size)
         pools = (plan.first[at : at + size] for at in range(0, len(plan.first), size))
         self._nearest = reduce(np.minimum, (self._distances(pool).min(axis=1) for pool in pools))
 
@@ -98,7 +100,7 @@ class CpuChoice:
         if self._is_exhausted or done == plan.k or not (masses := weights * nearest).any():
             self._is_exhausted = True
             return
-        pool = drawn(masses, plan.stream.uniform(done * size, size))
+        pool = drawn(masses, self._uniform[done * size : (done + 1) * size])
         distances = self._distances(self._rows[pool])
         kept = np.empty(min(plan.per_step, plan.k - done), np.int64)
         n_kept = _keep_best(distances, weights, nearest, np.zeros(size), kept)
@@ -108,13 +110,13 @@ class CpuChoice:
         return np.array(self._positions, np.int64)
 
     def _distances(self, others: np.ndarray) -> np.ndarray:
-        rows, result = self._rows, aligned_empty((len(self._rows), len(others)), np.float64)
+        rows = self._rows
 
-        def fill(part: slice) -> None:
-            result[part] = self._kernels.all_distances(Block(rows[part], math.inf), others)
+        def of_part(part: slice) -> np.ndarray:
+            return self._kernels.all_distances(Block(rows[part], math.inf), others)
 
-        self._plan.in_parts(fill, len(rows), rows.size * len(others))
-        return result
+        parts = self._plan.in_parts(of_part, len(rows), rows.size * len(others))
+        return np.concatenate(parts) if len(parts) > 1 else parts[0]
 
 
 @kernel

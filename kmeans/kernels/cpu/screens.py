@@ -32,7 +32,7 @@ from kmeans.kernels.cpu import simd
 from kmeans.kernels.cpu.distance import pad_columns
 from kmeans.kernels.cpu.rows import FLOAT32, Rows, address_of, read, read_floats, tail_start
 from kmeans.kernels.cpu.simd import load
-from kmeans.kernels.exact.screen import frame_for, underflow_allowance
+from kmeans.kernels.exact.screen import frame_for, scale_for, underflow_allowance
 from kmeans.kernels.interface import Block
 
 SLACK = 2.0**-18  # covers a few float32 roundings, and the lane kept in a score's lowest bits
@@ -62,12 +62,19 @@ class Frame(NamedTuple):
     least_margin: float  # t
 
     @classmethod
-    def of(cls, centroids: np.ndarray, block: Block, fine_only: bool = False) -> Frame:
-        """A block's frame. The fine screen alone takes float32 of any usual size as it is."""
-        largest = max(block.magnitude, float(centroids.max()), -float(centroids.min()))
+    def of(
+        cls, centroids: np.ndarray, block: Block, fine_only: bool = False, kept: Frame | None = None
+    ) -> Frame:
+        """A block's frame. The fine screen alone takes float32 of any usual size as it is.
+
+        A `kept` frame serves again, if its scale is still the right one.
+        """
+        largest = max(block.magnitude, largest_of(centroids))
         is_float32 = centroids.dtype == working_dtype(block.rows.dtype) == np.float32
         if fine_only and is_float32 and _SMALL < largest < _LARGE:
             return _identity(centroids.shape[1])
+        if kept and not kept.is_identity and kept.scale == scale_for(largest):
+            return kept
         return cls.around(*frame_for(centroids, largest))
 
     @classmethod
@@ -76,7 +83,7 @@ class Frame(NamedTuple):
         relative, rounding = (d + 8) * 2.0**-24 + SLACK, math.sqrt(d) / (2 * COARSE_LENGTH)
         centre = pad_columns(centre[np.newaxis])[0]
         scales, offsets = np.zeros(len(centre), np.float32), -centre.astype(np.float32)
-        if fits_float32 := 2.0**-126 <= scale <= 2.0**127 and np.array_equal(offsets, -centre):
+        if fits_float32 := 2.0**-126 <= scale <= 2.0**127 and not (offsets + centre).any():
             scales[:d] = scale
         return cls(
             scale=scale,
@@ -96,6 +103,10 @@ class Frame(NamedTuple):
     def centred(self, vectors: np.ndarray) -> np.ndarray:
         """`vectors` centred and scaled, but still in float64."""
         return np.multiply(vectors, self.scale, dtype=np.float64) - self.centre[: vectors.shape[1]]
+
+
+def largest_of(values: np.ndarray) -> float:
+    return max(float(values.max()), -float(values.min()))
 
 
 @lru_cache(8)

@@ -72,8 +72,8 @@ def moves_between(
     """The moves from `old` labels to `new`; the cluster that each sum stands for, and its gain."""
     lists, tallies = aligned_empty((3, len(new)), np.int32), np.zeros((4, k), np.int64)
     n_moved, n_sums = _list_moves(new[:0] if old is None else old, new, lists, tallies)
-    rows, sources, targets = lists[:, :n_moved]
-    return Moves(rows, sources, targets, n_sums), tallies[0, :n_sums], tallies[1, :n_sums]
+    moves = Moves(lists[0, :n_moved], lists[1, :n_moved], lists[2, :n_moved], n_sums)
+    return moves, tallies[0, :n_sums], tallies[1, :n_sums]
 
 
 @kernel

@@ -90,10 +90,9 @@ def total_of_bins(bins: np.ndarray) -> int:
     A float64 with the exponent field e goes to bin max(e, 1). The low `BIN_SPLIT` bits of its
     53-bit significand are added to column 0, and the rest to column 1.
     """
-    return sum(
-        (int(bins[exponent, 0]) + (int(bins[exponent, 1]) << BIN_SPLIT)) << (exponent - 1)
-        for exponent in np.flatnonzero(bins.any(axis=1)).tolist()
-    )
+    exponents, columns = np.divmod((bins.ravel() != 0).nonzero()[0], 2)
+    shifts = exponents - 1 + BIN_SPLIT * columns
+    return sum(map(int.__lshift__, bins[exponents, columns].tolist(), shifts.tolist()))
 
 
 def as_float(total: int) -> float:

@@ -6,7 +6,7 @@ counter-based generator. It takes only integer arithmetic, so every device agree
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from types import ModuleType
 
@@ -25,7 +25,7 @@ class Stream:
 
     def later(self, count: int) -> Stream:
         """The sequence whose number is so much higher."""
-        return replace(self, number=self.number + count)
+        return Stream(self.seed, self.number + count, self.restart)
 
     def uniform(self, start: int, count: int, xp: ModuleType = np) -> DeviceArray:
         """The sequence's float64 numbers in (0, 1], from position `start`."""

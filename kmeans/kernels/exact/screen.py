@@ -43,9 +43,12 @@ _MEDIAN_SAMPLE = 63  # any centre is correct, and a few centroids give a good on
 
 def frame_for(centroids: np.ndarray, largest: float) -> tuple[float, np.ndarray]:
     """The scale s and the centre s*m, where no row or centroid has a value beyond ±`largest`."""
-    scale = math.ldexp(1.0, min(40 - math.frexp(largest)[1], 470))
-    sample = np.sort(some_of(centroids), axis=0)
+    scale, sample = scale_for(largest), np.sort(some_of(centroids), axis=0)
     return scale, np.multiply(sample[len(sample) // 2], scale, dtype=np.float64)
+
+
+def scale_for(largest: float) -> float:
+    return math.ldexp(1.0, min(40 - math.frexp(largest)[1], 470))
 
 
 def some_of(values: np.ndarray) -> np.ndarray:

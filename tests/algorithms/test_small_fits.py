@@ -1,0 +1,79 @@
+"""A small fit does little work, and still finds the optimum."""
+
+import threading
+from unittest import mock
+
+import dask.array as da
+import numpy as np
+import pytest
+from sklearn import cluster, datasets
+
+import kmeans
+from kmeans.engine.passes.runner import PassRunner
+from kmeans.engine.placement.placement import Placement
+from kmeans.engine.schedulers.threads import Threads
+from kmeans.kernels.passes import BlockPasses
+from tests import reference
+
+IRIS = datasets.load_iris().data
+NOISE = np.random.default_rng(0).normal(size=(500, 12))
+
+
+def n_epochs(*args, **options):
+    """Those of the start too."""
+    with mock.patch.object(
+        BlockPasses, "reassign", autospec=True, side_effect=BlockPasses.reassign
+    ) as reassign:
+        kmeans.fit(*args, **options)
+    return reassign.call_count
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_few_clusters_reach_the_optimum(seed):
+    assert kmeans.fit(IRIS, 3, random_state=seed).inertia == pytest.approx(78.85, abs=0.01)
+    centres = np.stack(np.divmod(np.arange(16.0), 4), axis=1)
+    rng = np.random.default_rng(0)
+    grid = np.repeat(centres, 60, axis=0) + 0.17 * rng.normal(size=(960, 2))
+    optimum = kmeans.fit(grid, 16, init=centres).inertia
+    assert kmeans.fit(grid, 16, random_state=seed).inertia < 1.001 * optimum
+
+
+def test_noise_is_cut_better_than_by_scikit_learn():
+    ours = [kmeans.fit(NOISE, 5, random_state=seed).inertia for seed in range(10)]
+    theirs = [cluster.KMeans(5, random_state=seed).fit(NOISE).inertia_ for seed in range(10)]
+    assert np.mean(ours) < np.mean(theirs)
+
+
+def test_few_clusters_take_few_epochs_unless_the_effort_is_raised():
+    assert n_epochs(IRIS, 3) <= 20
+    assert n_epochs(NOISE, 5) <= 35 < n_epochs(NOISE, 5, effort=10)
+
+
+def test_a_small_fit_places_no_rows_and_starts_no_thread(monkeypatch):
+    monkeypatch.setattr(Placement, "place", None)
+    monkeypatch.setattr(threading.Thread, "start", None)
+    model = kmeans.fit(NOISE, 5, standardize=True, sample_weight=np.arange(500))
+    assert model.update(NOISE, sample_weight=np.ones(500)).counts.sum() == 1000
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"metric": "cosine"}, {"missing": "skip", "sample_weight": np.arange(500) % 7}],
+)
+def test_one_block_gives_the_bits_of_many(options):
+    rows = NOISE.copy()
+    if "missing" in options:
+        rows[::9, 3] = np.nan
+    fits = (kmeans.fit(each, 5, **options) for each in (rows, da.from_array(rows, (70, 12))))
+    assert reference.bits(next(fits)) == reference.bits(next(fits))
+
+
+def test_a_pass_that_fails_on_one_block_leaves_no_hint():
+    def failing(visit):
+        visit.hints.labels = "half done"
+        raise KeyboardInterrupt
+
+    with PassRunner([NOISE], Threads(1), "cpu") as runner:
+        with pytest.raises(KeyboardInterrupt):
+            runner.run("scan", failing)
+        assert runner.run("scan", lambda visit: [visit.hints.labels]) == [None]
