@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from kmeans.kernels import gpu
+from kmeans.kernels.arrays import DeviceArray, is_cupy
 from kmeans.kernels.interface import Kernels
 from kmeans.kernels.sparse.rows import SparseRows
 from kmeans.wording import mention
@@ -80,6 +81,15 @@ def in_stream_order(card: int | None) -> Iterator[None]:
     cuda.runtime.deviceSynchronize()
     yield
     cuda.runtime.deviceSynchronize()
+
+
+def await_chunk(chunk: DeviceArray) -> None:
+    """Wait for the task that made a CuPy `chunk`, if each thread has a stream of its own."""
+    if is_cupy(chunk):
+        cuda = sys.modules["cupy"].cuda
+        if cuda.get_current_stream().ptr == cuda.Stream.ptds.ptr:
+            with chunk.device:
+                cuda.runtime.deviceSynchronize()
 
 
 def give_back_memory() -> None:

@@ -19,7 +19,7 @@ from kmeans.engine.passes.visits import PassOptions, Visit
 from kmeans.engine.schedulers.interface import Scheduler
 from kmeans.engine.schedulers.leases import Lease, Shelf, lease_named
 from kmeans.kernels.arrays import DeviceArray, finished, is_cupy
-from kmeans.kernels.devices import has_gpu, kernels_for, on_card, sharing_memory
+from kmeans.kernels.devices import await_chunk, has_gpu, kernels_for, on_card, sharing_memory
 
 UPLOADS = Shelf[tuple[int, int], Future[Hints]]()  # by a block's first row and id
 
@@ -35,7 +35,8 @@ def uploading(scheduler: Scheduler, options: PassOptions, blocks: da.Array) -> d
 
 
 def take_upload(lease: Lease, first_row: int, block: DeviceArray, hints: Hints) -> None:
-    """Wait for the `block`'s upload, if one has begun, and add it to the `hints`."""
+    """Wait for the work that brings the `block` onto a GPU, and add any upload to the `hints`."""
+    await_chunk(block)
     if upload := lease[UPLOADS].pop((first_row, id(block)), None):
         early = upload.result()
         hints.probes = early.probes | hints.probes

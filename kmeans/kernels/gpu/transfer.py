@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -31,19 +32,38 @@ def upload(array: np.ndarray, dtype: np.dtype | type) -> DeviceArray:
     row_bytes = max(1, math.prod(array.shape[1:]) * result.itemsize)
     size = max(STAGING_BYTES, row_bytes)
     step = size // row_bytes
-    for start in range(0, len(array), step):
-        piece = array[start : start + step]
-        with _staging:
-            buffers = _pinned_buffers(cupy.cuda.Device().id, size)
-            buffers.rotate()
-            memory, was_read = buffers[0]
-            was_read.synchronize()
-            staged = np.ndarray(piece.shape, dtype, buffer=memory)
-            with np.errstate(over="ignore"):  # a long double turns infinite: `extent` reports it
-                staged[...] = piece
-            result[start : start + step].set(staged)
-            was_read.record()
+    with _copying_stream(result.nbytes) as stream:
+        for start in range(0, len(array), step):
+            piece = array[start : start + step]
+            with _staging:
+                buffers = _pinned_buffers(cupy.cuda.Device().id, size)
+                buffers.rotate()
+                memory, was_read = buffers[0]
+                was_read.synchronize()
+                staged = np.ndarray(piece.shape, dtype, buffer=memory)
+                with np.errstate(over="ignore"):  # a long double turns infinite: `extent` finds it
+                    staged[...] = piece
+                result[start : start + step].set(staged, stream)
+                was_read.record(stream)
     return result
+
+
+@contextmanager
+def _copying_stream(n_bytes: int) -> Iterator[Any]:
+    """The stream for an upload. A large one gets its own, and so overlaps other threads' kernels.
+
+    The memory still belongs to the current stream, whose later work comes after the upload.
+    """
+    current = cupy.cuda.get_current_stream()
+    if n_bytes <= STAGING_BYTES:
+        yield current
+        return
+    own = cupy.cuda.Stream(non_blocking=True)
+    own.wait_event(current.record())  # queued kernels may be using the memory that was just freed
+    try:
+        yield own
+    finally:
+        current.wait_event(own.record())
 
 
 @cache

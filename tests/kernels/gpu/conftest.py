@@ -32,6 +32,20 @@ def cpu():
 
 
 @pytest.fixture
+def small_card(stand_in, monkeypatch):
+    """A function that gives the emulated card so many bytes, all free, and returns CuPy's pool."""
+    memory, runtime = stand_in.cuda.memory, stand_in.cuda.runtime
+
+    def resize(capacity):
+        monkeypatch.setattr(runtime, "_driver", runtime._Account(capacity))
+        monkeypatch.setattr(memory, "_pool", memory.MemoryPool())
+        monkeypatch.setattr(memory, "_allocator", None)
+        return memory._pool
+
+    return resize
+
+
+@pytest.fixture
 def other_card(stand_in, monkeypatch):
     """A function that changes the emulated card's compute capability for one test."""
     from kmeans.kernels.gpu import launch

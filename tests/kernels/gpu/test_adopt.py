@@ -68,7 +68,7 @@ def test_a_buffer_is_not_refilled_before_the_device_has_read_it(stand_in, monkey
     monkeypatch.setattr(stand_in.cuda.Event, "synchronize", lambda event: None)
     assert_same_bits(upload(ROWS[:4], np.float32), ROWS[:4])  # two pieces need no wait
     with pytest.raises(RuntimeError, match="in flight"):
-        upload(ROWS, np.float32)
+        upload(ROWS, np.float32).get()
 
 
 def test_an_adopted_array_is_not_copied(gpu):

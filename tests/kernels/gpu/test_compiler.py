@@ -1,5 +1,6 @@
 """NVRTC compiles every kernel, and keeps the arithmetic as written, which no emulator can see."""
 
+import os
 import re
 import sys
 from itertools import cycle, product, starmap
@@ -11,6 +12,7 @@ import pytest
 from kmeans.kernels.gpu import compiler
 from tests.reference import STORAGE_DTYPES
 
+CUDA = int(os.environ.get("KMEANS_TEST_CUDA", 12))  # across_nvrtc.py sets it
 FLOAT32 = compiler.reading(np.dtype(np.float32))
 ARCHITECTURES = ("sm_80", "sm_90a", "sm_100")
 DIVIDED = product(map(np.dtype, ("f4", "f8", "f2")), compiler.Division)
@@ -47,7 +49,7 @@ def arithmetic_in(ptx):
 )
 def test_every_kernel_compiles_as_written_and_without_spills(unit, architecture):
     flags = (*compiler.EXACT_ARITHMETIC, "--ptxas-options=-v")
-    binary = compiler.compile_kernels(unit, architecture, flags)
+    binary = compiler.compile_kernels(unit, architecture, flags, CUDA)
     assert binary.cubin.startswith(b"\x7fELF")
     assert f".target {architecture}" in binary.ptx
 

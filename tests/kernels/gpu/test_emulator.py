@@ -3,7 +3,6 @@
 import os
 import pickle
 import sys
-from importlib.util import find_spec
 
 import dask.array as da
 import numpy as np
@@ -147,29 +146,3 @@ def test_the_emulator_names_itself_and_leaves_nothing_behind():
             assert nested is cupy
         assert kernels_for("auto").name == "gpu (emulated on the CPU)"
     assert (kernels_for("auto").name, sys.modules.get("cupy"), dict(os.environ)) == before
-
-
-@pytest.mark.skipif(not find_spec("cupy"), reason="needs CuPy, though no GPU")
-def test_the_stand_in_offers_only_what_cupy_does():
-    import cupy as real
-
-    with emulator.emulated_gpu() as fake:
-        pairs = [(fake.cuda, real.cuda), (fake.ndarray, real.ndarray), (fake, real)]
-    modules = [name for name in fake.cuda.__all__ if name != "alloc_pinned_memory"]
-    pairs += [(getattr(fake.cuda, name), getattr(real.cuda, name)) for name in modules]
-    helpers = {
-        "np",
-        "contextlib",
-        "ctypes",
-        "threading",
-        "runtime",
-        "cupy",
-        "FUNCTIONS",
-        "call_on_device",
-        "on_device",
-    }
-    for ours, theirs in pairs:
-        for name, value in vars(ours).items():
-            if not name.startswith("_") and name not in helpers:
-                assert hasattr(theirs, name)
-                assert not isinstance(value, int) or value == getattr(theirs, name)

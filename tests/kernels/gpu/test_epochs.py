@@ -149,7 +149,7 @@ def test_changes_from_another_stream_or_process_add_up(stand_in, cpu):
     here, expected = changes(kernels_for("gpu")), changes(cpu) + changes(cpu)
     sent = pickle.loads(pickle.dumps(here))
     assert_same_bits([here + here, here + sent, sent + here], [expected] * 3)
-    with mock.patch.object(stand_in.cuda.Stream, "ptr", 7):
+    with stand_in.cuda.Stream(non_blocking=True):
         assert not here.is_here
         assert_same_bits([here + here, here + changes(kernels_for("gpu"))], [expected] * 2)
 

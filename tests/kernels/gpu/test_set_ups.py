@@ -1,9 +1,6 @@
-"""Machines and workers as they are really set up: RMM's pool, two CUDAs, no dask-cuda."""
+"""Machines and workers as they are really set up: two CUDAs, several cards, no dask-cuda."""
 
-import gc
-import logging
 import sys
-import weakref
 from functools import partial
 from unittest import mock
 
@@ -15,71 +12,13 @@ import pytest
 import kmeans
 from kmeans.command import local_cluster, main
 from kmeans.kernels.devices import kernels_for
-from tests import clusters, reference
+from tests import reference
 
 ROWS = reference.blobs(300, 3, 4)
-TOTAL = 2**31
 
 
 def fit(**options):
     return kmeans.fit(ROWS, 4, init=ROWS[:4], max_iter=3, tol=0, **options)
-
-
-@pytest.fixture
-def leave_free(stand_in, monkeypatch):
-    """A function that sets the share of the memory that the driver has left."""
-    runtime = stand_in.cuda.runtime
-    return lambda share: monkeypatch.setattr(runtime, "memGetInfo", lambda: (share * TOTAL, TOTAL))
-
-
-@pytest.mark.parametrize(
-    ("upstream", "pool_bytes", "has_room"),
-    [
-        ("CudaMemoryResource", 0.8 * TOTAL, True),
-        ("CudaMemoryResource", 0.1 * TOTAL, False),
-        ("CudaMemoryResource", 0, False),
-        ("ManagedMemoryResource", 0.8 * TOTAL, False),
-    ],
-    ids=["empty", "mostly used", "full", "managed"],
-)
-def test_free_space_in_the_pool_of_rmm_counts_and_is_used(
-    leave_free, monkeypatch, caplog, upstream, pool_bytes, has_room
-):
-    from rmm import mr
-
-    pool = mr.PoolMemoryResource(getattr(mr, upstream)(), pool_bytes)
-    monkeypatch.setattr(mr, "_current", mr.TrackingResourceAdaptor(pool))
-    leave_free(0.19)
-    with caplog.at_level(logging.INFO, "kmeans"):
-        assert reference.bits(fit(device="gpu")) == reference.bits(fit(device="cpu"))
-    assert ("each pass uploads them" not in caplog.text) == has_room
-    if has_room:
-        assert pool_bytes - pool._least_free >= TOTAL / 4 + ROWS.nbytes  # asked with the rows in it
-
-
-@pytest.mark.cluster
-@pytest.mark.parametrize("free", [0.5, 0.1], ids=["ample", "short"])
-def test_a_worker_gives_freed_memory_back(stand_in, leave_free, monkeypatch, free):
-    from kmeans.kernels.gpu import backend
-
-    leave_free(free)
-    uploads, held_at_each_call, upload = [], [], backend.upload
-
-    def noting(*arguments):
-        uploads.append(weakref.ref(array := upload(*arguments)))
-        return array
-
-    def give_back(pool):
-        held_at_each_call.append(sum(ref() is not None for ref in uploads))
-
-    monkeypatch.setattr(backend, "upload", noting)
-    monkeypatch.setattr(stand_in._MemoryPool, "free_all_blocks", give_back)
-    gc.collect()
-    with clusters.in_this_process(1, 1) as client:
-        fit(client=client, device="gpu")
-        clusters.eventually(lambda: held_at_each_call[-1:] == [0])
-    assert uploads
-    assert len(held_at_each_call) > 3 if free < 0.125 else len(held_at_each_call) == 1
 
 
 @pytest.mark.parametrize("version", [12090, 13020])

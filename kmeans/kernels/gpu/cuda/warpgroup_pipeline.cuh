@@ -142,6 +142,11 @@ class Pipeline {
         ring.turn_of(warpgroup).await(turn_parity);
         turn_parity ^= 1;
         int last_stage = 0;
+#if __CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ < 9
+        // The first product overwrites these. If they were unset, ptxas would serialize products.
+#pragma unroll
+        for (float& sum : products.sums) sum = 0;
+#endif
 #pragma unroll 1
         for (int step = 0; step < ring.n_steps; ++step, ring.next_stage()) {
             const u64 rows = matrix_at(ring.rows(step) + warpgroup * CHUNK_BYTES / 2);

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from cupy import cuda, random
-from cupy._array import FUNCTIONS, call_on_device, ndarray, on_device
+from cupy._array import FUNCTIONS, call_on_device, foreign, ndarray, on_device
 
 __all__ = ["cuda", "ndarray", "random"]
 __version__ = "14.0.0"
@@ -18,8 +18,6 @@ dtype = np.dtype
 
 def empty(shape, dtype=float, order="C"):
     result = ndarray(shape, dtype, order=order)
-    for allocator in cuda._selection.allocators[-1:]:
-        result._allocation = allocator(result.nbytes)
     result._memory.ravel("K").view(np.uint8).fill(0xFF)  # NaN or -1, should anything read it
     return result
 
@@ -45,10 +43,10 @@ def array(obj, dtype=None, copy=True, order="K"):
         obj = obj.__cupy_get_ndarray__()
     if not isinstance(obj, ndarray) and hasattr(obj, "__cuda_array_interface__"):
         holder = SimpleNamespace(__array_interface__=obj.__cuda_array_interface__, owner=obj)
-        obj = on_device(np.asarray(holder))
+        obj = foreign(np.asarray(holder))
     if isinstance(obj, ndarray):
         here = obj if obj.device.id == cuda.Device().id else obj.copy()
-        return here.astype(dtype or obj.dtype, order, copy)
+        return here.astype(dtype or obj.dtype, order, copy=copy)
     host = np.asarray(obj, dtype)
     return on_device(host.astype(host.dtype.newbyteorder("="), order))
 
@@ -60,7 +58,7 @@ def asarray(a, dtype=None, order=None):
 def from_dlpack(array):
     """The emulator's device memory is the host's, so NumPy can open the capsule."""
     assert array.__dlpack_device__()[0] in (2, 13)
-    return on_device(np.from_dlpack(array))
+    return foreign(np.from_dlpack(array))
 
 
 def asnumpy(a):
@@ -75,19 +73,8 @@ def argsort(a, axis=-1):
     return call_on_device(np.argsort, a, axis, "stable")
 
 
-class _MemoryPool:
-    def malloc(self, size):
-        return object()
-
-    def free_bytes(self):
-        return 0
-
-    def free_all_blocks(self):
-        """Arrays come from NumPy, so there is nothing to free."""
-
-
 def get_default_memory_pool():
-    return _MemoryPool()
+    return cuda.memory._pool
 
 
 class add:

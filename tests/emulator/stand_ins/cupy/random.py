@@ -5,9 +5,9 @@ import numpy as np
 import cupy
 
 
-class _Generator:
-    def __init__(self, seed):
-        self._source = np.random.default_rng(seed)
+class Generator:
+    def __init__(self, bit_generator):
+        self._source = np.random.default_rng(bit_generator)
 
     def standard_normal(self, size, dtype):
         return cupy.asarray(self._source.standard_normal(size, dtype))
@@ -17,4 +17,4 @@ class _Generator:
 
 
 def default_rng(seed):
-    return _Generator(seed)
+    return Generator(seed)

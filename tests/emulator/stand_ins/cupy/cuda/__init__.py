@@ -1,18 +1,30 @@
-"""Devices, streams and modules. All work is done by the time that its call returns."""
+"""Devices, streams, memory and modules."""
 
-import contextlib
 import threading
 
-from cupy.cuda import driver, pinned_memory, runtime
+from cupy.cuda import driver, runtime
 from cupy.cuda.function import Module
+from cupy.cuda.memory import get_allocator, set_allocator
 from cupy.cuda.pinned_memory import alloc_pinned_memory
+from cupy.cuda.stream import Event, Stream, get_current_stream
 
-__all__ = ["Event", "Module", "alloc_pinned_memory", "driver", "pinned_memory", "runtime"]
+__all__ = [
+    "Device",
+    "Event",
+    "Module",
+    "Stream",
+    "alloc_pinned_memory",
+    "driver",
+    "get_allocator",
+    "get_current_stream",
+    "runtime",
+    "set_allocator",
+]
 
 
 class _Selection(threading.local):
     def __init__(self):
-        self.device_ids, self.allocators = [0], []
+        self.device_ids = [0]
 
 
 _selection = _Selection()
@@ -30,36 +42,3 @@ class Device:
 
     def __exit__(self, *error):
         _selection.device_ids.pop()
-
-
-class Stream:
-    ptr = 0
-
-    def synchronize(self):
-        pinned_memory._finish_readings()
-        pinned_memory._finish(pinned_memory._in_flight())
-
-
-class Event:
-    def __init__(self, block=False, disable_timing=False):
-        self._copies = []
-
-    def record(self):
-        self._copies = pinned_memory._in_flight()
-
-    def synchronize(self):
-        pinned_memory._finish(self._copies)
-
-
-@contextlib.contextmanager
-def using_allocator(allocator=None):
-    """`cupy.empty` asks it, and holds the answer for as long as the array lives."""
-    _selection.allocators.append(allocator)
-    try:
-        yield
-    finally:
-        _selection.allocators.pop()
-
-
-def get_current_stream():
-    return Stream()

@@ -14,6 +14,11 @@ import cupy
 _running = threading.Lock()  # a library has one set of fibers
 
 
+def _contents(array):
+    """A value that changes if a kernel writes to `array`. A huge one always counts as written."""
+    return array._memory.tobytes() if array.nbytes < 2**24 else object()
+
+
 class Module:
     def load(self, cubin):
         self._library = ctypes.CDLL(os.fsdecode(cubin))
@@ -44,8 +49,13 @@ class Function:
         shared = np.empty(shared_mem, np.uint8)
         values = [self._stored(*pair) for pair in zip(args, self._parameters, strict=True)]
         addresses = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))
+        arrays = [argument for argument in args if isinstance(argument, cupy.ndarray)]
         with _running:
+            before = [_contents(array) for array in arrays]
             fault = self._launch(n_blocks, n_threads, addresses, shared.ctypes, shared_mem)
+            pairs = zip(arrays, before, strict=True)
+            written = [array for array, old in pairs if _contents(array) != old]
+        cupy._array.queue_step(arrays, written)
         if fault:
             raise RuntimeError(f"{self._name}: {fault.decode()}")
 
