@@ -15,8 +15,8 @@ import traceback
 import warnings
 from typing import LiteralString, NamedTuple
 
-# A URL's user and password, and its query.
-_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@|\?[\w-]+=[^\s'\"]*")
+# A URL's user and password, and its query. Azure has the container in the user's place.
+_CREDENTIALS = re.compile(r"(?<=://)(?<!abfs://)(?<!abfss://)[^/\s]*@|\?[\w-]+=[^\s'\"]*")
 
 
 class Argument(NamedTuple):

@@ -24,7 +24,7 @@ from fsspec.utils import infer_compression
 from kmeans.reading import lakes
 from kmeans.reading.failures import readable, require
 from kmeans.reading.options import listing
-from kmeans.wording import mention, must_be
+from kmeans.wording import mention, must_be, without_credentials
 
 SUFFIXES = {
     "npy": (".npy",),
@@ -131,7 +131,7 @@ def each(function: Callable[[InputFile], Result], files: Sequence[InputFile]) ->
 
 def shown(url: str) -> str:
     """`url` without a password or a signed query, which do not belong in a log."""
-    url = re.sub(r"(?<=://)[^/@:]*:[^/@]*@", "", url)
+    url = without_credentials(url)
     return url.partition("?")[0] if re.search("https?://", url) else url
 
 

@@ -21,7 +21,7 @@ from kmeans.command import labelling, main
 from kmeans.command.writing import sorted_pieces
 from kmeans.command.writing.destination import Destination
 from kmeans.command.writing.folder import OutputFolder
-from kmeans.reading import chunks
+from kmeans.reading import chunks, files
 from kmeans.storage.locations import Location
 from tests import clusters, reference, scenes, stores
 
@@ -198,7 +198,7 @@ def test_the_summary_is_only_ever_beside_one_whole_run(root, monkeypatch, failin
         monkeypatch.setattr(Location, "_move_file", watched)
     assert contents(root) == runs[failing is None]
     assert len(seen) > 2
-    assert all(files in runs for files in seen if "summary.json" in files)
+    assert all(state in runs for state in seen if "summary.json" in state)
 
 
 @in_s3
@@ -245,6 +245,18 @@ def test_no_message_has_credentials(command, line):
         with pytest.raises(OSError, match="403 for refusing://host/out") as error:
             call(Refusing.URL)
         assert "cret" not in "".join(traceback.format_exception(error.value))
+
+
+@pytest.mark.parametrize(
+    ("url", "expected"),
+    [
+        ("https://secret@host/a.csv?secret", "https://host/a.csv"),
+        ("sftp://user:se@cret@host/a@b.csv", "sftp://host/a@b.csv"),
+        ("abfss://container@account/part-?.csv?sig=secret", "abfss://container@account/part-?.csv"),
+    ],
+)
+def test_an_input_is_named_without_credentials(url, expected):
+    assert files.shown(url) == expected
 
 
 def test_a_sorted_piece_gives_any_clusters(monkeypatch):
