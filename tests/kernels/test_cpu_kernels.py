@@ -316,7 +316,7 @@ def test_rough_bounds_hold_for_vectors_that_fill_the_integers(d, scale):
     result = kernels.assign(block, points, None)
     squares = kernels.all_distances(block, points)
     assert np.array_equal(result.labels, squares.argmin(axis=1))
-    true = np.sqrt(squares) * result.scale
+    true = np.sqrt(squares) * result.frame.scale
     true[np.arange(len(points)), result.labels] = np.inf
     assert (result.search.bounds.lower[:, result.search.grouping.group_of] <= true).all()
 
