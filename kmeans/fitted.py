@@ -27,6 +27,8 @@ class Fitted:
     profile: Profile
     n_skipped: int
     summary: str
+    offsets: np.ndarray | None = None
+    n_fixed: int = 0
     _schema: Schema
     _preparation: Preparation
     _prepared_centroids: np.ndarray  # in the space in which distances are measured
@@ -38,6 +40,8 @@ class Fitted:
     def __post_init__(self) -> None:
         for array in (self.centroids, self.counts, self.weights, self._prepared_centroids):
             array.flags.writeable = False
+        if self.offsets is not None:
+            self.offsets.flags.writeable = False
 
 
 def mean_error(inertia: float, weights: np.ndarray) -> float:

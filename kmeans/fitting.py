@@ -20,7 +20,7 @@ from kmeans.kernels.devices import Device
 from kmeans.kernels.preparation import Metric, Missing
 from kmeans.model import Model
 from kmeans.preprocessing import checks
-from kmeans.preprocessing.inheritance import Default
+from kmeans.preprocessing.inheritance import Default, InheritedSettings
 from kmeans.preprocessing.inputs import Given
 from kmeans.storage.checkpoints.checkpointing import Checkpointing
 from kmeans.storage.checkpoints.folder import Folder
@@ -54,7 +54,10 @@ def fit(
     n_init: int = 1,
     effort: float = 1.0,
     max_samples: int | float | None = None,
+    min_cluster_size: int | None = None,
     max_cluster_size: int | None = None,
+    equal_sizes: bool = False,
+    fixed: Any = None,
 ) -> Model:
     """Cluster `points` into `k` clusters by k-means.
 
@@ -113,9 +116,14 @@ def fit(
     max_samples : int or float, optional
         Fit on this many rows, or this share of them. Heavy rows are drawn by their weight.
         `counts` and `inertia` still cover all.
-    max_cluster_size : int, optional
-        Move centroids until no cluster has more rows than this, or warn of the size reached.
-        Labels are still the nearest centroid.
+    min_cluster_size, max_cluster_size : int, optional
+        Bounds on each cluster's rows, whatever their weights. Where moving centroids cannot meet
+        them, the model has `offsets`. Bounds that cannot be met are an error.
+    equal_sizes : bool
+        Make the sizes differ by at most one.
+    fixed : array of shape (m, d), DataFrame, path or Model, optional
+        The first m of the k centroids, which never move. A table is matched by name, and a model's
+        settings carry over. `init` then has the others or all k, and any method is k-means++.
 
     Returns
     -------
@@ -137,17 +145,18 @@ def fit_and_keep(
 
 
 def _model(job: Job, points: Any, settings: Settings, call: SimpleNamespace) -> Model:
+    init, fixed = (it._inherited if isinstance(it, Model) else it for it in (call.init, call.fixed))
     given = Given(
         points,
         call.sample_weight,
-        call.init._inherited if isinstance(call.init, Model) else None,
+        next((it for it in (init, fixed) if isinstance(it, InheritedSettings)), None),
         metric=call.metric,
         missing=call.missing,
         standardize=call.standardize,
     )
-    start = given.start(call.init, settings.k)
-    settings = replace(settings, init=start)
-    if settings.n_init > 1 and not isinstance(start, str) and len(start) == settings.k:
+    fixed = given.fixed(fixed, settings.k)
+    settings = replace(settings, init=given.start(init, settings.k, fixed), fixed=fixed)
+    if settings.n_init > 1 and settings.first is not None and len(settings.first) == settings.k:
         warn(mention("Restarts from the centroids of {init} would all be the same: running one."))
         settings = replace(settings, n_init=1)
 
@@ -175,10 +184,7 @@ def _model(job: Job, points: Any, settings: Settings, call: SimpleNamespace) -> 
         by_weight=by_weight,
     ):
         state = job.run(job.adapted(settings), call.callback, checkpointing)
-        model = Model._of(job.fitted(state))
-    if settings.cap and (largest := int(model.counts.max())) > settings.cap:
-        warn(_over_the_cap(model, largest, settings.cap, call.max_samples))
-    return model
+        return Model._of(job.fitted(state))
 
 
 def _settings(k: int, call: SimpleNamespace) -> Settings:
@@ -189,19 +195,5 @@ def _settings(k: int, call: SimpleNamespace) -> Settings:
     checks.switch("resume", call.resume)
     checks.sample_count(call.max_samples, None, k)
     checks.callback(call.callback)
-    if call.max_cluster_size is None:
-        return settings
-    return replace(settings, cap=checks.whole_number("max_cluster_size", call.max_cluster_size, 1))
-
-
-def _over_the_cap(model: Model, largest: int, cap: int, max_samples: object) -> str:
-    n, k = int(model.counts.sum()), len(model.counts)
-    remedy: str = "Equal rows cannot be parted. For others, raise k or the cap."
-    if n > cap * k:
-        remedy = f"{n:,} rows need k of at least {-(-n // cap):,} for that."
-    elif not model.converged:
-        remedy = mention("Raise {max_iter} to go on.")
-    elif max_samples is not None:
-        remedy = mention("Raise {max_samples}, as the sample only estimates the sizes.")
-    fault = f" was not reached: the largest cluster has {largest:,} rows. "
-    return mention("{max_cluster_size=}", cap) + fault + remedy
+    limits = checks.size_limits(call.min_cluster_size, call.max_cluster_size, call.equal_sizes)
+    return replace(settings, limits=limits)

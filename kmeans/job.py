@@ -14,6 +14,7 @@ from kmeans.algorithms.epoch import Epoch
 from kmeans.algorithms.lloyd import State
 from kmeans.algorithms.restarts import Progress, restarts
 from kmeans.algorithms.settings import Settings
+from kmeans.algorithms.sizes.sizing import within_bounds
 from kmeans.engine.arrays import sparse_meta
 from kmeans.engine.passes.runner import PassRunner
 from kmeans.engine.placement.plan import Persist
@@ -117,6 +118,8 @@ class Job:
             runner = self._runner(given.sources(k, self._scheduler), not may_sample)
             self.all_rows = (self._keeper or stack).enter_context(runner)
             self._prepared = Prepared.of(given, runner, k, marks_rows=may_sample)
+            if settings.limits:
+                settings.limits.bounds(self._prepared.n_rows, settings.k)  # raises before the work
             self._sample = stack.enter_context(ExitStack())
             if may_sample:
                 runner = self._sampled(max_samples, by_weight)
@@ -127,16 +130,21 @@ class Job:
             yield self._points
 
     def adapted(self, settings: Settings) -> Settings:
-        """`settings` for the placed rows: `init` in their space, and their share of the cap."""
-        if settings.cap and self._points.n < self._prepared.n_rows:
-            share = settings.cap * self._even.size / self._even.n
-            # Leave room for chance, but stay well above the mean size.
-            cap = max(share - 3 * math.sqrt(share), (share + self._points.n / settings.k) / 2)
-            settings = replace(settings, cap=max(1, int(cap)))
+        """`settings` for the placed rows: centroids in their space, and bounds for their number."""
+        if settings.limits:
+            bounds = settings.limits.bounds(self._prepared.n_rows, settings.k)
+            if self._points.n < self._prepared.n_rows:
+                rate = self._even.size / self._even.n
+                bounds = bounds.for_sample(self._points.n, rate, settings.k)
+            settings = replace(settings, bounds=bounds)
+        if settings.fixed is not None:
+            preparation = self._prepared.preparation
+            fixed = checks.prepared_centroids("fixed", settings.fixed, preparation, keeps_unit=True)
+            settings = replace(settings, fixed=fixed)
         if isinstance(settings.init, str):
             return settings
         init = self._prepared.start(settings.init)
-        check_magnitude("init", float(np.abs(init).max()), self._points.n, self._points.d)
+        check_magnitude("init", float(np.abs(init).max(initial=0)), self._points.n, self._points.d)
         return replace(settings, init=init)
 
     def run(
@@ -162,29 +170,33 @@ class Job:
                 if self.tell(progress.state, callback):
                     break
             assert progress is not None
-            return progress.outcome(points, settings.cap)
+            return progress.outcome(points, settings, listener.stage)
 
     def fitted(self, state: State, weights: np.ndarray | None = None) -> Fitted:
         """A model's fields for a scored `state`, whose clusters' `weights` an update knows.
 
         Its profile is the time since the model before it.
         """
-        points, prepared, score = self._points, self._prepared, state.score
+        points, prepared, settings = self._points, self._prepared, self._settings
+        if settings.limits:
+            points, state = self._within_bounds(state)
+        score = state.score
         if points.n < prepared.n_rows:
-            score, exact = self._scored_on_all(state.centroids)
+            with self._turning_to_all_rows():
+                score, exact = score_all(self.all_rows, state.centroids, points.arithmetic)
         elif weights is None and points.is_weighted:
-            exact = points.cluster_weights(state.centroids)
+            exact = points.cluster_weights(state.choosers)
         assert score is not None
         inertia = as_float(score.inertia) * points.inertia_unit
         if weights is None:
             weights = np.array(list(map(as_float, exact))) if points.is_weighted else score.counts
             weights = weights * points.arithmetic.weight_unit
-            _warn_of_empty_clusters(score, points.arithmetic.magnitude)
+            _warn_of_empty_clusters(score, settings.n_fixed, points.arithmetic.magnitude)
             result = FitResult(state.converged, state.history[-1], inertia, score.counts)
             self.listener.finished(result)
         profile, self.profile = self.profile, Profile()
         return Fitted(
-            centroids=prepared.preparation.restored(state.centroids),
+            centroids=self._restored(state.centroids),
             counts=score.counts,
             weights=weights,
             inertia=inertia,
@@ -194,6 +206,8 @@ class Job:
             profile=profile,
             n_skipped=prepared.n_skipped,
             summary=self._given.points.summary,
+            offsets=state.offsets,
+            n_fixed=settings.n_fixed,
             _schema=self._given.points.schema,
             _preparation=prepared.preparation,
             _prepared_centroids=state.centroids,
@@ -240,13 +254,31 @@ class Job:
         runner.convert(self.all_rows.options.conversion)
         return runner
 
-    def _scored_on_all(self, centroids: np.ndarray) -> tuple[Score, np.ndarray]:
+    def _within_bounds(self, state: State) -> tuple[PointSet, State]:
+        """All the rows, and the state whose sizes hold on those."""
+        points = self._points
+        if points.n < self._prepared.n_rows:
+            with self._turning_to_all_rows(holds=True):
+                points = PointSet.of(self.all_rows, points.on_sphere)
+            state = replace(state, score=None)
+        self.listener.stage("Settling the sizes")
+        return points, within_bounds(points, state, self._settings)
+
+    def _turning_to_all_rows(self, holds: bool = False) -> AbstractContextManager[None]:
+        """Free the sample, for a pass over all the rows. If more follow, the workers hold them."""
         self._sample.close()
         self.listener.stage("Scoring all the rows")
-        if self._keeper:
+        if holds or self._keeper:
             self.all_rows.require(persist=self._persist)
-        with self._naming_defects():
-            return score_all(self.all_rows, centroids, self._points.arithmetic)
+        return self._naming_defects()
+
+    def _restored(self, centroids: np.ndarray) -> np.ndarray:
+        """`centroids` in the original units. Undoing a scale rounds, so fixed ones are as given."""
+        preparation, fixed = self._prepared.preparation, self._settings.fixed
+        restored = preparation.restored(centroids)
+        if fixed is None or preparation.scale is None:
+            return restored
+        return np.concatenate([fixed, restored[len(fixed) :]])
 
     def _naming_defects(self) -> AbstractContextManager[None]:
         return naming_defects(self._given, self.all_rows, self._prepared.preparation)
@@ -266,7 +298,7 @@ class Job:
         self.listener.epoch(state.history[-1], state.counts)
         if callback is None:
             return False
-        centroids = self._prepared.preparation.restored(state.centroids)
+        centroids = self._restored(state.centroids)
         with apart():
             return bool(callback(replace(state.history[-1], centroids=centroids)))
 
@@ -280,9 +312,9 @@ class Job:
         self.listener.timed(timing)
 
 
-def _warn_of_empty_clusters(score: Score, magnitude: float) -> None:
+def _warn_of_empty_clusters(score: Score, n_fixed: int, magnitude: float) -> None:
     k, filled = len(score.counts), int(score.occupied.sum())
-    if filled == k or score.inertia:
+    if score.occupied[n_fixed:].all() or score.inertia:
         return
     from sklearn.exceptions import ConvergenceWarning
 

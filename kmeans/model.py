@@ -57,6 +57,11 @@ class Model(Fitted):
         Time by phase and by worker. It prints as a table.
     n_skipped : int
         The rows that ``missing="skip"`` left out.
+    offsets : ndarray of shape (k,) or None
+        Added to each squared distance when labels are chosen, and left out of the distances that
+        are reported. A fit has them only where the centroids alone cannot meet its sizes.
+    n_fixed : int
+        So many of the first centroids never move.
     summary : str
         Which columns the fit used, and which it left out and why. Older files have none.
     """
@@ -162,7 +167,7 @@ class Model(Fitted):
         return self._preparation.scale
 
     def predict(self, points: Any, *, device: Device = "auto", client: Client | None = None) -> Any:
-        """Label each row with its nearest centroid; a tie goes to the lowest index.
+        """Label each row with its nearest centroid, after any `offsets`. A tie goes to the lowest.
 
         `points` is anything that `fit` takes, or one record: a dict or a frame's row. Named
         features are matched by name. The int32 labels come in row order, lazy for lazy input: an
@@ -184,7 +189,7 @@ class Model(Fitted):
     ) -> tuple[Any, Any]:
         """Each row's `n` nearest centroids and the distances to them, both `(rows, n)`.
 
-        The nearest comes first, and a tie goes to the lowest index. See `predict`.
+        They are ranked as `predict` chooses, so with `offsets` the distances need not ascend.
         """
         n, source = checks.rank_count("n", n, len(self.centroids)), read_as(points, self._schema)
         return source.nearest(self._labeller(source, device, client), n)
@@ -219,9 +224,9 @@ class Model(Fitted):
         """A new model that has taken in one or more new rows, without the old ones.
 
         Each centroid becomes the mean of its new rows and of itself, at `decay` times its weight.
-        It keeps its number, and stays if it gets no row. `decay` is from 0, which forgets the old
-        rows, to 1. If the fit had weights, so must these rows: by default, in the same column.
-        The other arguments are as in `predict` and `fit`.
+        It keeps its number and any offset, and stays if it is fixed or gets no row. `decay` is from
+        0, which forgets the old rows, to 1. If the fit had weights, so must these rows: by default,
+        in the same column. The other arguments are as in `predict` and `fit`.
         """
         decay = checks.share("decay", decay)
         sample_weight = self._schema.weight_column if sample_weight is None else sample_weight
@@ -263,10 +268,10 @@ class Model(Fitted):
     def _labeller(self, points: Points, device: Device, client: Client | None) -> Labeller:
         centroids, preparation = self._prepared_centroids, self._preparation
         if runs_directly(points.data, len(centroids), device, client):
-            return Labeller(centroids, preparation, points.locate, None, "cpu")
+            return Labeller(centroids, preparation, points.locate, None, "cpu", self.offsets)
         scheduler = scheduler_for(client)
         checks.device(device, scheduler)
-        return Labeller(centroids, preparation, points.locate, scheduler, device)
+        return Labeller(centroids, preparation, points.locate, scheduler, device, self.offsets)
 
 
 def runs_directly(rows: Any, k: int, device: Device, client: Client | None) -> bool:

@@ -44,8 +44,8 @@ def _after_an_epoch(old: Fitted, given: Given, decay: float, job: Job) -> Fitted
     settings = Settings(len(start), start, max_iter=1, seed=old.random_state)
     with job.started(given, settings, least_rows=1) as points:
         job.announce(settings)
-        move = RunningMean(points, decay * old.weights, old._remainders)
-        (state,) = lloyd(points, State(start), 1, move)
+        move = RunningMean(points, decay * old.weights, old._remainders, old.offsets)
+        (state,) = lloyd(points, State(start, offsets=old.offsets), 1, move, old.n_fixed)
         job.tell(state)
         new = job.fitted(state.scored(points), move.weights)
 
@@ -56,6 +56,7 @@ def _after_an_epoch(old: Fitted, given: Given, decay: float, job: Job) -> Fitted
         centroids=np.where(stayed, old.centroids, new.centroids),
         counts=old.counts + state.counts,
         converged=old.converged,
+        n_fixed=old.n_fixed,
         _fitted_error=old._fitted_error,
         _recent_error=state.history[0].inertia / move.added,
         _remainders=move.remainders,

@@ -7,14 +7,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
-from kmeans.algorithms.capping import Capping
 from kmeans.algorithms.lloyd import Move, State, lloyd, to_means
 from kmeans.algorithms.seeding.refinement import epoch_work
 from kmeans.algorithms.seeding.starts import OnStage, Seeding, Unfinished
 from kmeans.algorithms.settings import Settings
+from kmeans.algorithms.sizes.capping import Capping
+from kmeans.algorithms.sizes.sizing import relocated
 from kmeans.engine.points import PointSet
 from kmeans.kernels.exact.randomness import Stream
 
+_TIGHT_CAP = 1.25  # times the mean size; splits hardly ever reach a lower one
 _SMALL_FIT = 2**26  # an epoch's work, up to which tol="auto" is the usual one
 _LARGE_FIT = 2**30  # and from which tol="auto" asks the most of it
 _LEAST_GAIN = 0.0025  # the share of the inertia that it must save, at an effort of 1
@@ -28,15 +30,16 @@ class Progress:
     state: Unfinished | State
     best: State | None = None  # of the restarts before this one
 
-    def outcome(self, points: PointSet, cap: int | None) -> State:
+    def outcome(self, points: PointSet, settings: Settings, on_stage: OnStage) -> State:
         """The best scored state, if the fit ends here. A tie goes to the earlier restart."""
 
-        def shortcomings(state: State) -> tuple[int, int]:
+        def shortcomings(state: State) -> tuple[bool, int]:
             assert state.score is not None
-            return max(int(state.score.counts.max()), cap) if cap else 0, state.score.inertia
+            return state.offsets is not None, state.score.inertia
 
         assert isinstance(self.state, State)
-        return min(filter(None, [self.best, self.state.scored(points)]), key=shortcomings)
+        state = relocated(points, self.state, settings, on_stage)
+        return min(filter(None, [self.best, state]), key=shortcomings)
 
 
 def restarts(
@@ -57,7 +60,7 @@ def restarts(
         if progress and progress.restart == restart:
             state, best = progress.state, progress.best
         else:
-            state, best = None, progress.outcome(points, settings.cap) if progress else None
+            state, best = None, progress.outcome(points, settings, on_stage) if progress else None
         on_restart(restart + 1)
         if not isinstance(state, State):
             seeding = Seeding(points, settings, restart, on_stage, ahead)
@@ -80,6 +83,15 @@ def _least_gain(points: PointSet, settings: Settings) -> float:
     return share * _LEAST_GAIN / max(settings.effort * settings.effort, _LEAST_GAIN)
 
 
+def _cap(points: PointSet, settings: Settings) -> int | None:
+    """The size above which epochs split a cluster. A large fit leaves a tight one to offsets."""
+    if settings.bounds is None or not settings.limits.max_cluster_size:
+        return None
+    is_tight = settings.bounds.most * settings.k < _TIGHT_CAP * points.n
+    is_large = epoch_work(points, settings.k) >= _LARGE_FIT
+    return None if is_tight and (is_large or settings.bounds.least) else settings.bounds.most
+
+
 def _epochs(
     settings: Settings,
     least_gain: float,
@@ -89,12 +101,12 @@ def _epochs(
     state: State,
 ) -> Iterator[State]:
     """A restart's epochs, of which the last is scored. Only that need be `on_host`."""
-    max_iter, tol = settings.max_iter, settings.least_shift
-    move: Move = partial(to_means, points, tol, least_gain=least_gain)
-    if settings.cap:
+    max_iter = settings.max_iter
+    move: Move = partial(to_means, points, settings.least_shift, least_gain=least_gain)
+    if cap := _cap(points, settings):
         stream = Stream(settings.seed, 0, restart)
-        move = Capping(points, tol, settings.cap, max_iter, stream, len(state.history))
-    for later in lloyd(points, state, max_iter, move):
+        move = Capping(points, settings.least_shift, cap, max_iter, stream, len(state.history))
+    for later in lloyd(points, state, max_iter, move, settings.n_fixed):
         if later.is_final(max_iter):
             yield later.scored(points)
         else:

@@ -11,6 +11,7 @@ from kmeans.algorithms.totals import Totals
 from kmeans.engine.points import PointSet
 from kmeans.kernels.exact.integer_sums import as_float
 from kmeans.kernels.norms import directions
+from kmeans.kernels.offsets import lifted
 
 
 @dataclass
@@ -20,13 +21,14 @@ class RunningMean:
     points: PointSet
     weights: np.ndarray  # in the user's units
     remainders: np.ndarray | None  # what rounding to float32 has taken from the centroids
+    offsets: np.ndarray | None = None  # which stay as they are
     added: float = 0.0  # the new rows' weight
 
     def __call__(self, totals: Totals, old: np.ndarray) -> Update:
         points = self.points
         gained = totals.weights * points.arithmetic.weight_unit
         self.weights, self.added = self.weights + gained, float(np.cumsum(gained)[-1])
-        new, moved = np.array(old), np.flatnonzero(gained)
+        new, moved = np.array(old), totals.n_fixed + np.flatnonzero(gained[totals.n_fixed :])
         shares, means = (gained[moved] / self.weights[moved])[:, np.newaxis], totals.means[moved]
         # A step from the nearer end, so that a mean of equal values is that value.
         before = old[moved].astype(np.float64)
@@ -40,5 +42,5 @@ class RunningMean:
             self.remainders = np.zeros_like(new) if kept is None else kept.copy()
             self.remainders[moved] = means - new[moved]
         new.flags.writeable = False
-        inertia = as_float(points.score(old).inertia) * points.inertia_unit
-        return Update(new, inertia, totals.shift(old, new))
+        inertia = as_float(points.score(lifted(old, self.offsets)).inertia) * points.inertia_unit
+        return Update(new, inertia, totals.shift(old, new), offsets=self.offsets)

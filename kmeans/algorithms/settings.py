@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
+
+from kmeans.algorithms.sizes.limits import Bounds, SizeLimits
 
 USUAL_TOL = 1e-4
 
@@ -13,13 +15,25 @@ USUAL_TOL = 1e-4
 @dataclass(frozen=True)
 class Settings:
     k: int
-    init: str | np.ndarray = "auto"  # a method, or the first of the k centroids
+    init: str | np.ndarray = "auto"  # a method, or the centroids that follow any fixed ones
     max_iter: int = 300
     tol: float | Literal["auto"] = "auto"
     seed: int = 0
     n_init: int = 1
     effort: float = 1.0
-    cap: int | None = None  # on a cluster's rows
+    fixed: np.ndarray | None = None  # the first centroids, which never move
+    limits: SizeLimits = field(default_factory=SizeLimits)
+    bounds: Bounds | None = None  # the limits for the rows that are fitted, once those are known
+
+    @property
+    def n_fixed(self) -> int:
+        return 0 if self.fixed is None else len(self.fixed)
+
+    @property
+    def first(self) -> np.ndarray | None:
+        """The centroids that the start begins with, if any are given."""
+        given = [each for each in (self.fixed, self.init) if isinstance(each, np.ndarray)]
+        return np.concatenate(given) if given else None
 
     @property
     def stops_early(self) -> bool:
@@ -28,7 +42,7 @@ class Settings:
             self.tol == "auto"
             and isinstance(self.init, str)
             and self.init == "auto"
-            and not self.cap
+            and not self.limits.is_cap_alone
         )
 
     @property

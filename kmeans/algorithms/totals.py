@@ -30,7 +30,10 @@ class Spread:
 
 
 class Totals:
-    """Each cluster's exact weight and weighted sum, and their quotient."""
+    """Each cluster's exact weight and weighted sum, and their quotient.
+
+    The first `n_fixed` centroids stay where they are.
+    """
 
     def __init__(
         self,
@@ -38,7 +41,9 @@ class Totals:
         k: int,
         assigned_to: np.ndarray | None = None,
         spread: Spread | None = None,
+        n_fixed: int = 0,
     ) -> None:
+        self.n_fixed = n_fixed
         self._points = points
         self._grid, self._weight_grid = points.arithmetic.grid, points.arithmetic.weight_grid
         device = points.device if k * self._grid.n_limbs * points.d > MOST_FOR_THE_HOST else "cpu"
@@ -47,7 +52,9 @@ class Totals:
         )
         self._weight_sums = np.zeros((k, self._weight_grid.n_limbs, 1), np.int64)
         self._spread = spread
-        self._stepping = self._means if isinstance(self._means, SteppingMeans) else None
+        self._stepping = None
+        if isinstance(self._means, SteppingMeans) and not n_fixed:
+            self._stepping = self._means
         self._step: Step | None = None  # what a GPU has found along with the present means
         self.weights = np.zeros(k)
         self.counts = np.zeros(k, np.int64)
@@ -97,9 +104,16 @@ class Totals:
             return cast(np.ndarray, self._step.new)
         if self._points.on_sphere:
             centroids = directions(self.means, np.asarray(old)).astype(self._points.dtype)
-            centroids.flags.writeable = False
-            return centroids
-        return self._means.rounded(self._points.dtype)
+        else:
+            centroids = self._means.rounded(self._points.dtype)
+        if self.n_fixed:
+            centroids = np.concatenate([old[: self.n_fixed], centroids[self.n_fixed :]])
+        centroids.flags.writeable = False
+        return centroids
+
+    def empty(self) -> np.ndarray:
+        """The clusters that have no weight, and may move."""
+        return self.n_fixed + (self.weights[self.n_fixed :] == 0).nonzero()[0]
 
     def shift(self, old: np.ndarray, new: np.ndarray) -> float:
         """The summed squared distances between two sets of centroids."""

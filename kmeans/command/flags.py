@@ -112,7 +112,14 @@ FITTING = {
         type=tolerance,
     ),
     "max_samples": _flag("fit on this many rows, or a share such as 0.1", "N", type=number),
-    "max_cluster_size": _flag("move centroids until no cluster has more rows", "N", type=int),
+    "min_cluster_size": _flag("the fewest rows that a cluster may have", "N", type=int),
+    "max_cluster_size": _flag("the most rows that a cluster may have", "N", type=int),
+    "equal_sizes": _flag("make the clusters' sizes differ by at most one", **_SWITCH),
+    "fixed": _flag(
+        "the first centroids, which never move: a table with the input's columns, a .npy file or a "
+        "model.npz",
+        "FILE",
+    ),
     "random_state": _flag("the seed, or 'none' to draw one (default: 0)", "SEED", type=seed),
     "checkpoint": _flag("a folder or URL that receives every epoch", "DIR"),
     "resume": _flag("go on from the checkpoint (the default), or start over", **_SWITCH),

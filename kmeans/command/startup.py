@@ -135,7 +135,9 @@ def output_folder(
     others = [getattr(options, name, None) for name in ("checkpoint", "scheduler_file")]
     used = [Location.of(path) for path in in_reach(others)]
     used += [model_file(options.model, options)] if hasattr(options, "model") else []
-    used += filter(None, (_start_file(options), _file(options, "sample_weight")))
+    used += filter(
+        None, (_start_file(options), _fixed_file(options), _file(options, "sample_weight"))
+    )
     if paths := in_reach(options.inputs):
         inputs = files.find(paths, options.format, options.storage_options)
         used += [Location(file.fs, file.path, file.name) for file in inputs]
@@ -147,7 +149,9 @@ def points(options: argparse.Namespace) -> Points:
 
     keywords = flags.given(options, flags.READING)
     column = None if _file(options, "sample_weight") else options.sample_weight
-    if (file := _start_file(options)) and not file.name.endswith(".npy"):
+    for file in _start_file(options), _fixed_file(options):
+        if file is None or file.name.endswith(".npy"):
+            continue
         found = _loaded(file)._inherited.read(options.inputs, sample_weight=column, **keywords)
         return _in_its_own_order(found, options)
     if column is None:
@@ -176,8 +180,9 @@ def given_model(options: argparse.Namespace) -> kmeans.Model:
 
 def fit_keywords(options: argparse.Namespace) -> dict[str, Any]:
     keywords = {"progress": True, **flags.given(options, [*flags.FITTING, *flags.RUNNING])}
-    if file := _start_file(options):
-        keywords["init"] = _array(file) if file.name.endswith(".npy") else _loaded(file)
+    for keyword, file in ("init", _start_file(options)), ("fixed", _fixed_file(options)):
+        if file:
+            keywords[keyword] = _array(file) if file.name.endswith(".npy") else _loaded(file)
     if file := _file(options, "sample_weight"):
         keywords["sample_weight"] = _array(file)
     return keywords
@@ -211,6 +216,14 @@ def _start_file(options: argparse.Namespace) -> Location | None:
         return None
     is_file = is_remote(name) or location(name, options).exists()
     return model_file(name, options) if is_file else _file(options, "init")
+
+
+def _fixed_file(options: argparse.Namespace) -> Location | None:
+    """The same for `--fixed`, unless that names a table."""
+    if not (name := getattr(options, "fixed", None)):
+        return None
+    saved = location(name, options) / _MODEL
+    return _file(options, "fixed") or (saved if saved.is_file() else None)
 
 
 def _in_its_own_order(points: Points, options: argparse.Namespace) -> Points:

@@ -23,7 +23,10 @@ _EXAMPLES = """\
   kmeans sweep customers.csv -k 2:20 --standardize --exclude customer_id
   kmeans sweep vectors.npy -k 64,256,1024 --metric cosine
 """
-_NOT_FOR_A_SWEEP = ("init", "n_init", "max_samples", "max_cluster_size", "checkpoint", "resume")
+_NOT_FOR_A_SWEEP = (
+    *("init", "n_init", "max_samples", "checkpoint", "resume"),
+    *("min_cluster_size", "max_cluster_size", "equal_sizes", "fixed"),
+)
 _OF_THE_BEST = ("k", "inertia", "n_iter", "converged", "counts")
 
 

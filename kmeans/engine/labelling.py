@@ -28,6 +28,7 @@ from kmeans.engine.schedulers.interface import Scheduler
 from kmeans.kernels.arrays import DeviceArray, finished, is_cupy, rounded, to_host, working_dtype
 from kmeans.kernels.devices import Device, kernels_for, sharing_memory
 from kmeans.kernels.interface import Block, Kernels
+from kmeans.kernels.offsets import lifted
 from kmeans.kernels.passes import BlockPasses
 from kmeans.kernels.preparation import Defect, Locate, Preparation
 from kmeans.kernels.preparers import Conversion, preparer_for
@@ -45,6 +46,7 @@ class Labeller:
     locate: Locate
     scheduler: Scheduler | None  # None within a task or for a few rows: this thread does the work
     device: Device
+    offsets: np.ndarray | None = None
 
     def predict(self, points: DeviceArray) -> DeviceArray:
         return self._apply("predict", points, self._query(_labels, np.dtype(np.int32), (), -1))
@@ -80,7 +82,8 @@ class Labeller:
         return self._query(_pairs, np.dtype(np.float64), (2 * n,), (-1,) * n + (np.nan,) * n)
 
     def _query(self, *result: Any) -> _Query:
-        return _Query(self.centroids, self.preparation, self.device, *result)
+        choosing = lifted(self.centroids, self.offsets)
+        return _Query(self.centroids, choosing, self.preparation, self.device, *result)
 
     def _apply(self, step: str, points: DeviceArray, query: _Query) -> DeviceArray:
         if isinstance(points, da.Array):
@@ -101,6 +104,7 @@ class _Query:
     """One of a labeller's calls, as each block's task gets it."""
 
     centroids: np.ndarray
+    lifted: np.ndarray  # the same, or with offsets those that choose the labels
     preparation: Preparation
     device: Device
     compute: Callable[[BlockPasses, _Query], DeviceArray]
@@ -237,8 +241,8 @@ def _like(given: DeviceArray, result: DeviceArray) -> DeviceArray:
 
 def _labels(passes: BlockPasses, query: _Query) -> DeviceArray:
     if layout.is_small(passes.block.rows, len(query.centroids)):  # pruning is slow to set up
-        return passes.kernels.nearest(passes.block, query.centroids, 1)[0].ravel()
-    return passes.labels(query.centroids)
+        return passes.ranks(query.lifted, 1)[0].ravel()
+    return passes.labels(query.lifted)
 
 
 def _pairs(passes: BlockPasses, query: _Query) -> DeviceArray:
@@ -248,7 +252,10 @@ def _pairs(passes: BlockPasses, query: _Query) -> DeviceArray:
         labels = _labels(passes, query)
         squares = kernels.distances(block, query.centroids, labels)
     else:
-        labels, squares = kernels.nearest(block, query.centroids, n)
+        labels, squares = passes.ranks(query.lifted, n)
+        if query.lifted is not query.centroids:
+            for rank in range(n):
+                squares[:, rank] = kernels.distances(block, query.centroids, labels[:, rank].copy())
     pairs = kernels.xp.empty((len(block.rows), 2 * n), query.dtype)
     pairs[:, :n] = labels.reshape(-1, n)
     pairs[:, n:] = query.reported(kernels, squares).reshape(-1, n)

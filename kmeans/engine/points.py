@@ -30,6 +30,7 @@ from kmeans.kernels.cpu.fingerprint import fingerprint
 from kmeans.kernels.devices import Device, kernels_for
 from kmeans.kernels.exact.randomness import Stream
 from kmeans.kernels.interface import Kernels
+from kmeans.kernels.offsets import Borders, BorderSearch
 from kmeans.kernels.partials import (
     CellSamples,
     Changes,
@@ -171,6 +172,9 @@ class PointSet:
     def deal(self, centres: np.ndarray, least: np.ndarray, stream: Stream) -> CellSamples:
         return self._pass("seed", BlockPasses.deal, centres, least, stream)
 
+    def borders(self, search: BorderSearch, stream: Stream) -> Borders:
+        return self._pass("balance", BlockPasses.borders, search, stream)
+
     def errors(self, centroids: np.ndarray, with_costs: bool = False) -> RowErrors:
         return self._pass("errors", BlockPasses.errors, centroids, with_costs)
 
@@ -193,6 +197,11 @@ class PointSet:
         """All the rows of positive weight, as such a sample."""
         take = partial(self._operation, BlockPasses.take, 0.0, stream)
         return HeldSample(take, methodcaller("sample", 0))
+
+    def even_sample(self, size: int, stream: Stream) -> HeldSample:
+        """Like `sample`, but a row's chance does not depend on its weight."""
+        draw = partial(self._operation, BlockPasses.draw_evenly, size + 1, stream)
+        return HeldSample(draw, partial(Sample.of, size=size))
 
     def on_sample(
         self,

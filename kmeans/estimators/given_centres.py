@@ -11,6 +11,7 @@ import pandas as pd
 from sklearn.exceptions import NotFittedError
 from toolz import groupby
 
+from kmeans.algorithms.sizes.limits import SizeLimits
 from kmeans.estimators.samples import as_given
 from kmeans.fitting import fit
 from kmeans.kernels.arrays import DeviceArray, to_host, working_dtype
@@ -38,7 +39,7 @@ def model_of_init(
         centroids, columns = init.centroids, init.columns
         init = pd.DataFrame(centroids, columns=columns) if columns else centroids
     # A fit of one cluster checks the arguments, and measures any scale and means.
-    keywords = {**keywords, "max_iter": 1, "max_samples": None, "max_cluster_size": None}
+    keywords = {**keywords, "max_iter": 1, "max_samples": None, **vars(SizeLimits())}
     one = fit(points, 1, init="random", sample_weight=weights, progress=False, **keywords)
     model = _model_of("init", init, k, one.centroids.dtype, one._preparation, points)
     return replace(model, random_state=seed)
@@ -68,7 +69,10 @@ def model_without_fit(
 
 
 def with_centres(old: Model, given: Any, points: Points) -> Model:
-    """`old` with these `cluster_centers_`. One that it has too, in any place, keeps its weight."""
+    """`old` with these `cluster_centers_`. One that it has too, in any place, keeps its weight.
+
+    Offsets suit only the centres that they were found for, so they go.
+    """
     centres = _checked(given)
     if np.array_equal(to_host(centres), old.centroids):
         return old
@@ -80,11 +84,14 @@ def with_centres(old: Model, given: Any, points: Points) -> Model:
         if equal := places.get(centre.tobytes()):
             was = equal.pop(0)
             counts[place], weights[place] = old.counts[was], old.weights[was]
+    fixed = old.centroids[: old.n_fixed]
     return replace(
         old,
         centroids=new.centroids,
         counts=counts,
         weights=weights,
+        offsets=None,
+        n_fixed=old.n_fixed * np.array_equal(new.centroids[: old.n_fixed], fixed),
         _schema=new._schema,
         _prepared_centroids=new._prepared_centroids,
         _remainders=None,

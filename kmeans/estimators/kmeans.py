@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import numbers
 from dataclasses import replace
 from typing import Any, Literal, Self
@@ -47,7 +46,10 @@ _PASSED_ON = (
     "persist",
     "effort",
     "max_samples",
+    "min_cluster_size",
     "max_cluster_size",
+    "equal_sizes",
+    "fixed",
 )
 
 
@@ -69,7 +71,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         An int gives what `kmeans.fit` gives. None draws from NumPy's global state.
     max_iter, tol, device, metric, missing, standardize, persist, effort
         As in `kmeans.fit`.
-    max_samples, max_cluster_size
+    max_samples, min_cluster_size, max_cluster_size, equal_sizes, fixed
         Likewise.
     copy_x, algorithm, oversampling_factor, init_max_iter, precompute_distances, n_jobs
         Accepted for the other estimators' sake. They have no effect.
@@ -107,7 +109,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         persist: bool | str = "auto",
         effort: float = 1.0,
         max_samples: int | float | None = None,
+        min_cluster_size: int | None = None,
         max_cluster_size: int | None = None,
+        equal_sizes: bool = False,
+        fixed: Any = None,
         copy_x: bool = True,
         algorithm: str = "lloyd",
         oversampling_factor: float = 2,
@@ -120,7 +125,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self.random_state, self.device, self.persist = random_state, device, persist
         self.metric, self.missing, self.standardize = metric, missing, standardize
         self.effort, self.max_samples = effort, max_samples
-        self.max_cluster_size = max_cluster_size
+        self.min_cluster_size, self.max_cluster_size = min_cluster_size, max_cluster_size
+        self.equal_sizes, self.fixed = equal_sizes, fixed
         self.copy_x, self.algorithm, self.n_jobs = copy_x, algorithm, n_jobs
         self.oversampling_factor, self.init_max_iter = oversampling_factor, init_max_iter
         self.precompute_distances = precompute_distances
@@ -135,7 +141,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         if hasattr(self, "cluster_centers_"):
             points = self._new_points(X, sample_weight)
             model = self._model(points)
-        elif given_centres.supplies_all(self.init, self.n_clusters):
+        elif self.fixed is None and given_centres.supplies_all(self.init, self.n_clusters):
             # A fit would move those that the batch has no row for.
             points = self._training_points(X, sample_weight)
             weights, seed = weights_of(sample_weight, points), _seed(self.random_state)
@@ -248,8 +254,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         state = np.random.RandomState(seed % 2**32)
         starts = (init(as_given(points), k, random_state=state) for _ in range(n_init))
         models = (fitted(start, 1) for start in starts)
-        cap = self.max_cluster_size or math.inf
-        return min(models, key=lambda model: (max(model.counts.max(), cap), model.inertia))
+        return min(models, key=lambda model: (model.offsets is not None, model.inertia))
 
     def _training_points(self, X: Any, sample_weight: Any) -> Points:
         checks.whole_number("n_clusters", self.n_clusters, 1)

@@ -32,8 +32,10 @@ class MiniBatchKMeans(KMeans):
         Whether to set `labels_`.
     tol : float
         As in `kmeans.fit`, where anything below 1e-4 counts as "auto".
-    device, metric, missing, standardize, persist, effort, max_cluster_size
+    device, metric, missing, standardize, persist, effort
         As in `kmeans.fit`.
+    min_cluster_size, max_cluster_size, equal_sizes, fixed
+        Likewise.
     max_samples : int or float, optional
         The sample's size, in place of the rule above.
     max_no_improvement, reassignment_ratio
@@ -70,14 +72,18 @@ class MiniBatchKMeans(KMeans):
         persist: bool | str = "auto",
         effort: float = 0.25,
         max_samples: int | float | None = None,
+        min_cluster_size: int | None = None,
         max_cluster_size: int | None = None,
+        equal_sizes: bool = False,
+        fixed: Any = None,
     ) -> None:
         self.n_clusters, self.init, self.n_init = n_clusters, init, n_init
         self.max_iter, self.tol, self.verbose = max_iter, tol, verbose
         self.random_state, self.device, self.persist = random_state, device, persist
         self.metric, self.missing, self.standardize = metric, missing, standardize
         self.effort, self.max_samples = effort, max_samples
-        self.max_cluster_size, self.compute_labels = max_cluster_size, compute_labels
+        self.min_cluster_size, self.max_cluster_size = min_cluster_size, max_cluster_size
+        self.equal_sizes, self.fixed, self.compute_labels = equal_sizes, fixed, compute_labels
         self.batch_size, self.init_size = batch_size, init_size
         self.max_no_improvement, self.reassignment_ratio = max_no_improvement, reassignment_ratio
 

@@ -149,10 +149,9 @@ class Score:
     occupied: np.ndarray  # (k,) whether a cluster has a row of positive weight
     inertia: int  # exact, in units of 2**-1074
 
-    @property
-    def is_full(self) -> bool:
-        """Whether no cluster is empty, or no row is left to fill one."""
-        return bool(self.occupied.all()) or self.inertia == 0
+    def is_full(self, n_fixed: int = 0) -> bool:
+        """Whether no cluster after the fixed ones is empty, or no row is left to fill one."""
+        return bool(self.occupied[n_fixed:].all()) or self.inertia == 0
 
     def __add__(self, other: Score) -> Score:
         return Score(

@@ -16,6 +16,7 @@ from kmeans.kernels.arrays import DeviceArray, are_equal, finished, is_cupy, to_
 from kmeans.kernels.exact.integer_sums import COUNTING, LOWEST_BIT, Grid
 from kmeans.kernels.exact.randomness import Stream
 from kmeans.kernels.interface import Assignment, Block, Kernels, RoughKernels
+from kmeans.kernels.offsets import Borders, BorderSearch, as_wide_as, is_lifted, lowered
 from kmeans.kernels.partials import (
     CellSamples,
     Changes,
@@ -44,7 +45,10 @@ class Coverage:
 
 @dataclass
 class BlockPasses:
-    """A block on a device, with the hint left by its last pass."""
+    """A block on a device, with the hint left by its last pass.
+
+    Centroids may be lifted, as in `offsets`. Labels then heed the offsets, and inertia does not.
+    """
 
     kernels: Kernels
     block: Block
@@ -56,6 +60,9 @@ class BlockPasses:
         """How the clusters' totals change when `centroids` replace `previous`."""
         old = None if previous is None else self.labels(previous)
         new = self._assignment(centroids)
+        if is_lifted(centroids, self.block):
+            k = len(centroids)
+            return self.kernels.changes(self.block, old, new.labels, k, grid, weight_grid)
         return self.kernels.queue_changes(self.block, old, new, grid, weight_grid)
 
     def score(self, centroids: np.ndarray) -> Score:
@@ -120,6 +127,13 @@ class BlockPasses:
         chosen = self._highest(priorities, count)
         chosen = chosen[priorities[chosen] >= float(least)]
         return self._picks(priorities, masses, chosen, count, False, with_rows)
+
+    def draw_evenly(self, count: int, stream: Stream) -> Picks:
+        """Sample rows as `draw` does, but with one chance for all, whatever their weights."""
+        xp, n = self.kernels.xp, len(self.block.rows)
+        masses = xp.full(n, 1.0, np.float64)
+        priorities = masses / stream.uniform(self.block.first_row, n, xp)
+        return self._picks(priorities, masses, self._highest(priorities, count), count, False)
 
     def weigh(self, candidates: np.ndarray, weight_grid: Grid) -> Cover:
         """The weight of the rows nearest each candidate, and the candidates' inertia."""
@@ -187,6 +201,29 @@ class BlockPasses:
             own = second = self.kernels.distances(self.block, centroids, labels)
         return RowErrors(labels, self._weighted(own), finished(self._weighted(second - own)))
 
+    def borders(self, search: BorderSearch, stream: Stream) -> Borders | None:
+        """Of the rows that are drawn, those that are nearest to leaving their clusters."""
+        block, rate, borders = self.block, search.rate, None
+        for start, stop in block.slabs(search.rows_at_once(block.rows.shape[1])):
+            rows = block.rows[start:stop]
+            if rate < 1:
+                drawn = np.flatnonzero(stream.uniform(block.first_row + start, len(rows)) <= rate)
+                rows = rows[self.kernels.xp.asarray(drawn)]
+            if len(rows):
+                part = search.among(Block(rows, block.magnitude), self.kernels)
+                borders = borders + part if borders else part
+        return borders
+
+    def ranks(self, centroids: np.ndarray, count: int) -> tuple[DeviceArray, DeviceArray]:
+        """Each row's `count` best centroids, and its squared distances to them plus any offsets."""
+        return self.kernels.nearest(
+            as_wide_as(centroids, self.block, self.kernels), centroids, count
+        )
+
+    def distances(self, centroids: np.ndarray, labels: DeviceArray) -> DeviceArray:
+        """Each row's squared distance to the centroid of its label."""
+        return self.kernels.distances(self.block, lowered(centroids, self.block), labels)
+
     def labels(self, centroids: np.ndarray) -> DeviceArray:
         """Each row's nearest centroid, on the device."""
         return self._assignment(centroids).labels
@@ -196,7 +233,8 @@ class BlockPasses:
         if not isinstance(hint, Assignment) or hint.centroids.shape != centroids.shape:
             hint = self.hint = None
         if hint is None or not are_equal(hint.centroids, centroids):
-            hint = self.hint = self.kernels.assign(self.block, centroids, hint)
+            block = as_wide_as(centroids, self.block, self.kernels)
+            hint = self.hint = self.kernels.assign(block, centroids, hint)
         return hint
 
     def _coverage(self, candidates: np.ndarray) -> Coverage:
@@ -234,8 +272,7 @@ class BlockPasses:
         return self._sums(self.block.weights_as_rows(), labels, k, weight_grid, COUNTING)
 
     def _inertia(self, centroids: np.ndarray, labels: DeviceArray) -> int:
-        distances = self.kernels.distances(self.block, centroids, labels)
-        return self.kernels.total(self._weighted(distances))
+        return self.kernels.total(self._weighted(self.distances(centroids, labels)))
 
     def _highest(self, priorities: DeviceArray, count: int) -> DeviceArray:
         """The positions of the `count` highest positive priorities; earlier rows win ties."""

@@ -12,6 +12,7 @@ import dask.array as da
 import numpy as np
 from dask.utils import format_bytes
 
+from kmeans.algorithms.sizes.limits import SizeLimits
 from kmeans.dask_internals import memory_limit
 from kmeans.engine.schedulers.interface import Scheduler
 from kmeans.engine.schedulers.recovery import compute
@@ -101,6 +102,26 @@ def init(
             raise ValueError(must_be("init", f"one of {INIT_METHODS}, centroids or a model", given))
         return str(given)
     return centroids("init", given, (k, d), dtype, columns)
+
+
+def fixed(given: Any, k: int, d: int, dtype: np.dtype) -> np.ndarray:
+    """A private copy of the centroids that never move, in the working `dtype`."""
+    shape = np.shape(given)
+    if len(shape) != 2 or not 0 < shape[0] <= k or shape[1] != d:
+        found = f"has shape {shape}" if shape else f"is {given!r}"
+        raise ValueError(
+            mention("{fixed} {}. Give a model, or 1 to k={} centroids ", found, k)
+            + f"of {counted(d, 'feature')} each, one in a row."
+        )
+    return centroids("fixed", given, (shape[0], d), dtype, None)
+
+
+def size_limits(least: Any, most: Any, are_equal: Any) -> SizeLimits:
+    return SizeLimits(
+        None if least is None else whole_number("min_cluster_size", least, 0),
+        None if most is None else whole_number("max_cluster_size", most, 1),
+        switch("equal_sizes", are_equal),
+    )
 
 
 def centroids(

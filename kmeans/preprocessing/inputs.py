@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import replace
 from typing import Any
 
@@ -10,11 +11,13 @@ import toolz
 
 from kmeans.engine.counting import with_known_size
 from kmeans.engine.schedulers.interface import Scheduler
+from kmeans.engine.schedulers.recovery import compute
 from kmeans.kernels.arrays import DeviceArray, working_dtype
 from kmeans.kernels.preparation import Preparation
 from kmeans.preprocessing import checks
 from kmeans.preprocessing.inheritance import Default, InheritedSettings
 from kmeans.reading import read, read_as, read_weighted
+from kmeans.reading.objects import open_frame
 
 
 class Given:
@@ -70,14 +73,30 @@ class Given:
         given.preparation, given.dtype = own, np.result_type(given.dtype, model.centroids.dtype)
         return given
 
-    def start(self, init: Any, k: int) -> str | np.ndarray:
-        """`init` as a method's name, or as up to `k` centroids in the original units."""
-        d, dtype = self.rows.shape[1], self.dtype
-        if not self.inherited:
-            return checks.init(init, k, d, dtype, self.points.columns)
-        start = self.inherited.start(k, dtype)
-        self.inherited.announce(k, self.carried)
-        return start
+    def start(self, init: Any, k: int, fixed: np.ndarray | None = None) -> str | np.ndarray:
+        """`init` as a method's name, or as centroids in the original units, after any `fixed`."""
+        m = 0 if fixed is None else len(fixed)
+        if isinstance(init, InheritedSettings):
+            init = init.aligned(self.points)
+            start: str | np.ndarray = init.start(k, self.dtype)
+            init.announce(k, self.carried)
+        else:
+            n_rows = k - m if m and np.shape(init)[:1] == (k - m,) else k
+            start = checks.init(init, n_rows, self.rows.shape[1], self.dtype, self.points.columns)
+        if fixed is None or isinstance(start, str):
+            return start
+        return start[m:] if len(start) + m > k or np.array_equal(start[:m], fixed) else start
+
+    def fixed(self, given: Any, k: int) -> np.ndarray | None:
+        """The centroids that never move, in the original units."""
+        if given is None:
+            return None
+        if isinstance(given, InheritedSettings):
+            given = given.aligned(self.points).centroids
+        elif isinstance(given, str | os.PathLike) or open_frame(given, None):
+            rows = read_as(given, self.points.schema).data
+            given = compute(rows)[0]
+        return checks.fixed(given, k, self.rows.shape[1], self.dtype)
 
     def sources(self, k: int, scheduler: Scheduler) -> list[DeviceArray]:
         """The rows and, as a column, any weights. They are counted, and enough for k clusters."""

@@ -30,4 +30,5 @@ def add_former_modules() -> None:
 
 def estimator_state(stored: Mapping[str, Any]) -> dict[str, Any]:
     """A pickled estimator's attributes, with the parameters that it predates."""
-    return {"max_cluster_size": None, **stored}
+    sizes = {"min_cluster_size": None, "max_cluster_size": None, "equal_sizes": False}
+    return {**sizes, "fixed": None, **stored}

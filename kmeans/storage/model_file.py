@@ -21,9 +21,11 @@ from kmeans.storage.checkpoints.format import Name
 from kmeans.storage.locations import Location, PathOrUrl, StorageOptions
 from kmeans.wording import Message, mention
 
-FORMAT_VERSION = 2
+# A model has the lowest version that holds it: 2 adds categories and dates, and 3 adds offsets and
+# fixed centroids.
+FORMAT_VERSION = 3
 
-_OF_VERSION_2 = ("categories", "dates")  # a model without them stays in version 1
+_OF_VERSION_2 = ("categories", "dates")
 # These stand apart from the schema, where earlier releases pass them over.
 _ROLES = ("ids", "decimal", "weight_column")
 
@@ -32,6 +34,8 @@ def encode(fitted: Fitted) -> bytes:
     preparation, schema = fitted._preparation, asdict(fitted._schema)
     roles = {key: schema.pop(key) for key in _ROLES}
     version = 2 if any(schema[key] for key in _OF_VERSION_2) else 1
+    if fitted.offsets is not None or fitted.n_fixed:
+        version = 3
     arrays = {
         "centroids": fitted.centroids,
         "counts": fitted.counts,
@@ -46,11 +50,15 @@ def encode(fitted: Fitted) -> bytes:
         "profile": json.dumps(asdict(fitted.profile)),
         "n_skipped": fitted.n_skipped,
         "summary": fitted.summary,
-        "schema": json.dumps(schema if version == 2 else toolz.dissoc(schema, *_OF_VERSION_2)),
+        "schema": json.dumps(schema if version > 1 else toolz.dissoc(schema, *_OF_VERSION_2)),
         "roles": json.dumps(roles),
         "metric": preparation.metric,
         "missing": preparation.missing,
     }
+    if fitted.offsets is not None:
+        arrays["offsets"] = fitted.offsets
+    if fitted.n_fixed:
+        arrays["n_fixed"] = fitted.n_fixed
     if fitted._remainders is not None:
         arrays["remainders"] = fitted._remainders
     if preparation.fill is not None:
@@ -111,6 +119,10 @@ def _fitted(stored: Mapping[str, np.ndarray]) -> Fitted | None:
     inertia = float(stored["inertia"])
     weights = _floats(stored, "weights", counts.shape) if "weights" in stored else counts * 1.0
     has_remainders = "remainders" in stored
+    offsets = _floats(stored, "offsets", counts.shape) if "offsets" in stored else None
+    n_fixed = int(stored.get("n_fixed", 0))
+    if not 0 <= n_fixed <= len(counts) or (offsets is not None and offsets.min() < 0):
+        raise ValueError("no fit has its offsets or its number of fixed centroids")
     return Fitted(
         centroids=centroids,
         counts=counts,
@@ -125,6 +137,8 @@ def _fitted(stored: Mapping[str, np.ndarray]) -> Fitted | None:
         ),
         n_skipped=int(stored["n_skipped"]),
         summary=str(stored.get("summary", "")),
+        offsets=offsets,
+        n_fixed=n_fixed,
         _schema=schema,
         _preparation=Preparation(metric, missing, fill, scale),
         _prepared_centroids=prepared,

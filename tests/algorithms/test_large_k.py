@@ -34,6 +34,7 @@ def test_a_cap_holds_for_little_inertia(options):
     free = kmeans.fit(points, 50, **options)
     model = kmeans.fit(points, 50, max_cluster_size=cap, **options)
     assert model.converged
+    assert model.offsets is None
     assert np.array_equal(np.bincount(model.predict(points)), model.counts)
     assert model.counts.max() <= cap < free.counts.max()
     assert model.inertia < 1.03 * free.inertia
@@ -62,23 +63,9 @@ def test_a_capped_fit_has_the_same_bits_on_workers_and_resumed(client, tmp_path)
     points, options = hubs(), {"max_cluster_size": 200, "effort": 0}
     expected = reference.bits(kmeans.fit(points, 50, **options))
     assert reference.bits(kmeans.fit(points, 50, client=client, **options)) == expected
-    with pytest.warns(UserWarning, match="was not reached"):
-        kmeans.fit(points, 50, checkpoint=tmp_path, callback=lambda epoch: True, **options)
+    stopped = kmeans.fit(points, 50, checkpoint=tmp_path, callback=lambda epoch: True, **options)
+    assert stopped.counts.max() <= 200
     assert reference.bits(kmeans.fit(points, 50, checkpoint=tmp_path, **options)) == expected
-
-
-@pytest.mark.parametrize(
-    ("points", "cap", "remedy"),
-    [
-        (POINTS, 100, "6,000 rows need k of at least 60"),
-        (np.concatenate([POINTS, np.zeros((2000, 6), "f4")]), 1000, "Equal rows cannot be parted"),
-    ],
-)
-def test_a_cap_out_of_reach_is_told_with_the_size_reached(points, cap, remedy):
-    with pytest.warns(UserWarning, match=remedy) as warned:
-        model = kmeans.fit(points, 30, max_cluster_size=cap)
-    assert f"has {model.counts.max():,} rows" in str(warned[0].message)
-    assert model.inertia < 1.3 * kmeans.fit(points, 30).inertia
 
 
 def test_the_estimator_takes_a_cap():

@@ -106,7 +106,6 @@ def test_max_iter_may_grow_and_shrinks_only_as_far_as_epochs_are_kept(tmp_path, 
         fit(checkpoint=tmp_path, max_iter=5)
 
 
-@pytest.mark.filterwarnings("ignore:max_cluster_size")
 def test_a_capped_fit_goes_on_with_a_larger_max_iter(tmp_path):
     points = np.random.default_rng(0).standard_t(3, size=(2000, 2))
     options = {"points": points, "k": 20, "max_cluster_size": 200}

@@ -64,9 +64,9 @@ class Seeding:
 
     def steps(self, resumed: Unfinished | None) -> Iterator[Unfinished | State]:
         """Yield any points after `resumed` from which the choice can go on, and then the start."""
-        init = self.settings.init
-        if not isinstance(init, str):
-            yield State(init if len(init) == self.settings.k else self._completed(init))
+        init, first = self.settings.init, self.settings.first
+        if first is not None:
+            yield State(first if len(first) == self.settings.k else self._completed(first))
         elif init == "auto" and isinstance(resumed, Refinement):
             yield from self._breathing(resumed)
         elif init == "auto" and self._is_small():
@@ -79,7 +79,9 @@ class Seeding:
                 "k-means++": self._plus_plus,
                 "k-means||": self._parallel,
             }
-            yield State(repeated(dense(ways[init]().astype(self.points.dtype)), self.settings.k))
+            yield State(
+                repeated(dense(ways[str(init)]().astype(self.points.dtype)), self.settings.k)
+            )
 
     def _is_small(self) -> bool:
         points, k = self.points, self.settings.k

@@ -36,6 +36,7 @@ _SLAB_DISTANCES = 2**18
 _LEAST_SCREENED = 2**19  # multiply-adds; fewer are quicker to take than a screen is to set up
 _LEAST_IN_LANES = 2**18  # the same for lanes, with an allowance for each distance
 _MOST_IN_LANES = 2**13  # for a row; beyond that, the integer screens win
+_FEW_A_RANK = 10  # centroids, up to which a screen would leave most of the distances to take
 _SORTING_COST = 4  # for each centroid, in the steps of putting one among the ranks
 _MOST_KEPT = 2**11  # the largest k whose groups are cached
 _HEADROOM = 8  # bits above the centroids, so that one packing serves rows of any usual size
@@ -56,19 +57,14 @@ def are_many(n: int, k: int) -> bool:
 def nearest(block: Block, centroids: np.ndarray, n: int) -> Ranks:
     """See `kmeans.kernels.interface.Kernels.nearest`."""
     centroids, shape = np.ascontiguousarray(centroids), (len(block.rows), n)
-    (k, d), targets = centroids.shape, Rows.of(centroids)
+    k, d = centroids.shape
     ranks = Ranks(np.empty(shape, np.int32), np.empty(shape))
-    if are_many(n, k):
-        return _sorted(block, centroids, ranks)
     if n <= 2 < k and k * (d + 8) <= _MOST_IN_LANES and shape[0] * k * (d + 8) >= _LEAST_IN_LANES:
         return _in_lanes(block, centroids, ranks)
-    if k <= 2 * n or block.rows.size * k < _LEAST_SCREENED:
-        for start, stop in block.slabs(_SLAB_ROWS):
-            labels, squares = ranks.labels[start:stop], ranks.squares[start:stop]
-            _rank_all(Rows.of(block.rows[start:stop]), targets, k, labels, squares)
-        return ranks
+    if are_many(n, k) or k <= _FEW_A_RANK * n or block.rows.size * k < _LEAST_SCREENED:
+        return _from_all(block, centroids, ranks)
 
-    screens, tile = [*screens_for(k, d), FINE], None
+    screens, tile, targets = [*screens_for(k, d), FINE], None, Rows.of(centroids)
     n_groups = MAX_GROUPS // (2 if n <= 2 else 1)  # few ranks seldom meet in one group
     for start, stop in block.slabs(_SLAB_ROWS):
         if tile is None:
@@ -83,15 +79,18 @@ def nearest(block: Block, centroids: np.ndarray, n: int) -> Ranks:
     return ranks
 
 
-def _sorted(block: Block, centroids: np.ndarray, ranks: Ranks) -> Ranks:
-    """Many `ranks`, from all the distances."""
-    k, n, centroids = len(centroids), ranks.labels.shape[1], pad_columns(centroids)
+def _from_all(block: Block, centroids: np.ndarray, ranks: Ranks) -> Ranks:
+    """`ranks` from all the distances, with no screen."""
+    k, n = len(centroids), ranks.labels.shape[1]
+    wide = remembered(centroids, "padded", lambda: pad_columns(centroids))
     for start, stop in block.slabs(max(1, _SLAB_DISTANCES // k)):
-        all_distances(
-            Rows.of(block.rows[start:stop]), centroids, squares := np.empty((stop - start, k))
-        )
-        ranks.labels[start:stop] = labels = squares.argsort(axis=1, kind="stable")[:, :n]
-        ranks.squares[start:stop] = np.take_along_axis(squares, labels, 1)
+        squares = np.empty((stop - start, k))
+        all_distances(Rows.of(block.rows[start:stop]), wide, squares)
+        if are_many(n, k):
+            ranks.labels[start:stop] = labels = squares.argsort(axis=1, kind="stable")[:, :n]
+            ranks.squares[start:stop] = np.take_along_axis(squares, labels, 1)
+        else:
+            _enter_all(squares, ranks.labels[start:stop], ranks.squares[start:stop])
     return ranks
 
 
@@ -130,11 +129,11 @@ def _dealt(k: int, n_groups: int) -> tuple[Grouping, Motion]:
 
 
 @kernel
-def _rank_all(rows: Rows, centroids: Rows, k: int, labels: np.ndarray, squares: np.ndarray) -> None:
+def _enter_all(distances: np.ndarray, labels: np.ndarray, squares: np.ndarray) -> None:
     for row in range(len(labels)):
         clear(squares[row])
-        for label in range(k):
-            enter(label, distance(rows, row, centroids, label, row), labels[row], squares[row])
+        for label in range(distances.shape[1]):
+            enter(label, distances[row, label], labels[row], squares[row])
 
 
 @kernel

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from kmeans.algorithms.restarts import Progress
 from kmeans.algorithms.settings import Settings
 from kmeans.engine.points import PointSet
@@ -31,15 +33,16 @@ class Checkpointing:
         self._settings = {
             "k": settings.k,
             "init": init if isinstance(init, str) else "an array",
-            "start": None if isinstance(init, str) else hashlib.sha256(init.data).hexdigest(),
+            "start": None if isinstance(init, str) else _digest(init),
             "tol": "auto" if settings.stops_early else settings.least_shift,
             "random_state": settings.seed,
             "n_init": settings.n_init,
             "effort": settings.effort,
             # One run can be taken further, but earlier restarts would have gone further too.
             # A capped run may take its last epoch differently: see `Folder.resume`.
-            "max_iter": settings.max_iter if settings.n_init > 1 or settings.cap else None,
-            **({"max_cluster_size": settings.cap} if settings.cap else {}),
+            "max_iter": settings.max_iter if settings.n_init > 1 or settings.limits else None,
+            **settings.limits.keywords,
+            **({} if settings.fixed is None else {"fixed": _digest(settings.fixed)}),
             **others,
         }
         if resume:
@@ -65,3 +68,7 @@ class Checkpointing:
 
     def save(self, progress: Progress) -> None:
         self._writer.save(Checkpoint(self._identity, progress))
+
+
+def _digest(centroids: np.ndarray) -> str:
+    return hashlib.sha256(centroids.data).hexdigest()

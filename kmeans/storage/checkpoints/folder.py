@@ -24,8 +24,10 @@ _SUMMARIES = {
     "points": "the points' values differ",
     "sample_weight": "the weights differ",
     "start": "the init array differs",
+    "fixed": "the fixed centroids differ",
     "sample": "the sample was not drawn by weight",
 }
+_LEFT_OUT_AT_THEIR_DEFAULTS = "min_cluster_size", "max_cluster_size", "equal_sizes", "fixed"
 _SHAPE = {
     "rows": "the number of rows",
     "columns": "the number of columns",
@@ -144,7 +146,7 @@ class Folder:
 
 
 def _differences(stored: Identity, wanted: Identity) -> list[str]:
-    wanted = {"max_cluster_size": None, **wanted}  # which is left out at its default
+    wanted = {**dict.fromkeys(_LEFT_OUT_AT_THEIR_DEFAULTS), **wanted}
     keys = [key for key, value in wanted.items() if stored.get(key) != value]
     if "max_iter" in keys and 1 in (stored["n_init"], wanted["n_init"]):
         keys.remove("max_iter")  # one run can be taken further

@@ -19,7 +19,7 @@ from kmeans.kernels.partials import Score
 from kmeans.kernels.running import Running
 from kmeans.storage import npz
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # a checkpoint without offsets stays in version 1
 
 # Everything that decides a fit's epochs, under the names that users know. The values are JSON's.
 Identity: TypeAlias = Mapping[str, Any]
@@ -95,7 +95,8 @@ class Checkpoint:
                 "centroids": state.centroids,
                 "refinement": json.dumps({**vars(state), "centroids": None}),
             }
-        return npz.encode(FORMAT_VERSION, arrays | (_state_arrays(best, "best_") if best else {}))
+        arrays |= _state_arrays(best, "best_") if best else {}
+        return npz.encode(2 if arrays.keys() & {"offsets", "best_offsets"} else 1, arrays)
 
     @classmethod
     def decode(cls, content: bytes, name: str) -> Checkpoint:
@@ -124,6 +125,7 @@ def _state_arrays(state: State, prefix: str) -> dict[str, Any]:
         "centroids": state.centroids,
         "previous": state.previous,
         "converged": state.converged,
+        "offsets": state.offsets,
     }
     if score := state.score:
         arrays |= {"counts": score.counts, "occupied": score.occupied, "total": hex(score.inertia)}
@@ -142,4 +144,5 @@ def _state(arrays: Mapping[str, np.ndarray], prefix: str) -> State:
         history=npz.history_from(arrays, prefix),
         converged=bool(arrays[prefix + "converged"]),
         score=score,
+        offsets=arrays.get(prefix + "offsets"),
     )

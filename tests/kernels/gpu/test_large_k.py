@@ -32,3 +32,14 @@ def test_an_update(gpu, options):
     assert model.devices == (gpu.name,)
     assert reference.bits(model) == reference.bits(expected)
     assert np.array_equal(model.weights, expected.weights)
+
+
+@pytest.mark.parametrize("options", [{}, {"metric": "cosine"}, {"fixed": POINTS[:2]}])
+def test_equal_sizes_have_the_bits_of_the_cpu(gpu, options):
+    options = {"equal_sizes": True, "init": POINTS[:18], "max_iter": 3, **options}
+    found, expected = (kmeans.fit(POINTS, 18, device=it, **options) for it in ("gpu", "cpu"))
+    assert np.array_equal(found.centroids, expected.centroids)
+    assert np.array_equal(found.offsets, expected.offsets)
+    ranks = found.nearest(POINTS, 2, device="gpu")
+    assert np.array_equal(ranks, expected.nearest(POINTS, 2, device="cpu"))
+    assert np.array_equal(np.bincount(found.predict(POINTS, device="gpu")), found.counts)

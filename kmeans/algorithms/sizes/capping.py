@@ -1,7 +1,7 @@
-"""A move for Lloyd's loop that keeps every cluster within a number of rows.
+"""A move for Lloyd's loop that tries to keep every cluster within a number of rows.
 
-Labels stay the nearest centroid, so only centroids can bring that about. A cluster that is too
-large is split among centroids that others can spare, and later epochs settle the parts.
+It moves only centroids, so labels stay the nearest. A cluster that is too large is split among
+centroids that others can spare, and later epochs settle the parts.
 """
 
 from __future__ import annotations
@@ -47,12 +47,14 @@ class Capping:
         splits = self._splits(totals, old) if tries else []
         update = to_means(self.points, self.tol, totals, old)
         if splits:
-            new = self._split(np.array(update.centroids), splits)
+            new = self._split(np.array(update.centroids), splits, totals.n_fixed)
             return Update(new, update.inertia, totals.shift(old, new))
 
         # The means may be over the cap again. If they gain little, the centroids stay as they are.
         gain = update.inertia - totals.inertia(update.centroids) * self.points.inertia_unit
-        is_settled = gain <= _NEGLIGIBLE * self.index**2 * update.inertia and totals.weights.all()
+        is_settled = gain <= _NEGLIGIBLE * self.index**2 * update.inertia and not len(
+            totals.empty()
+        )
         if not (update.converged or is_settled or self.index == self.max_iter):
             return update
         score = update.score or self.points.score(update.centroids)
@@ -81,6 +83,7 @@ class Capping:
     def _spare(self, totals: Totals, means: np.ndarray, most: int) -> list[int]:
         """The centroids of small clusters, whose rows a neighbour could take at least cost."""
         is_free, spare = 2 * totals.counts <= self.cap, list[int]()
+        is_free[: totals.n_fixed] = False
         if len(means) == 1 or not is_free.any():
             return []
         lightest = np.flatnonzero(is_free)[np.argsort(totals.weights[is_free], kind="stable")]
@@ -97,9 +100,10 @@ class Capping:
         return spare
 
     def _split(
-        self, centroids: np.ndarray, splits: list[tuple[list[int], np.ndarray]]
+        self, centroids: np.ndarray, splits: list[tuple[list[int], np.ndarray]], n_fixed: int
     ) -> np.ndarray:
         """Put the parts equally far around their mean, so that each gets a cone of its rows."""
+        fixed = centroids[:n_fixed].copy()
         for numbers, rows in splits:
             mean = centroids[numbers[:1]].astype(np.float64)
             ways = unit_rows(rows - mean, np.empty(rows.shape))
@@ -109,5 +113,6 @@ class Capping:
             centroids[numbers] = (
                 directions(parts, centroids[numbers]) if self.points.on_sphere else parts
             )
+        centroids[:n_fixed] = fixed
         centroids.flags.writeable = False
         return centroids

@@ -1,0 +1,1 @@
+"""Clusters whose sizes are bounded."""

@@ -1,0 +1,147 @@
+"""Find the offsets under which some centroids' clusters have the sizes that are asked for.
+
+Each round gathers a bounded number of rows near the borders, and solves for those. While the sizes
+are far off they come from a sample. The last rounds look at every row, and settle single ones.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from kmeans.algorithms.neighbours import nearest_few
+from kmeans.algorithms.sizes.limits import Bounds
+from kmeans.algorithms.sizes.pricing import Pricing
+from kmeans.engine.points import PointSet
+from kmeans.kernels.exact.randomness import Stream
+from kmeans.kernels.norms import directions
+from kmeans.kernels.offsets import BorderSearch, Candidates, lifted
+from kmeans.kernels.partials import Score
+from kmeans.wording import counted
+
+_BORDER_ROWS = 2**17  # of all the clusters together
+_LEAST_ROWS, _FEWEST_ROWS = 128, 16  # of each; the second where k is very large
+_MOST_ENTRIES = 2**24  # rows times their candidates
+_USUAL_ENTRIES = 2**20
+_FEW_CANDIDATES, _MANY_CANDIDATES = 8, 32  # clusters that a row may move to, at first
+_MOST_ROUNDS = 200
+_NUDGED_ROWS = 2**23  # times the nudges, each of which takes two passes
+_LEAST_NUDGES, _MOST_NUDGES = 8, 100
+_LONGEST_NUDGE = 0.05  # of the way to the nearest other centroid
+
+
+class SizesError(Exception):
+    """Why no offsets meet the bounds."""
+
+
+@dataclass
+class Balancing:
+    """One search for offsets. The first `n_fixed` centroids never move, and the others rarely."""
+
+    points: PointSet
+    bounds: Bounds
+    stream: Stream
+    centroids: np.ndarray
+    offsets: np.ndarray
+    n_fixed: int = 0
+
+    def __post_init__(self) -> None:
+        k = len(self.centroids)
+        least = max(min(_LEAST_ROWS, _MOST_ENTRIES // (_FEW_CANDIDATES * k)), _FEWEST_ROWS)
+        self._limit = max(_BORDER_ROWS // k, least)
+        affordable = max(_USUAL_ENTRIES // self.points.n, _FEW_CANDIDATES)
+        self._n_candidates = min(k, affordable, _MANY_CANDIDATES)
+        self._trust = 1.0
+        self._missed = math.inf  # rows, in the last round
+
+    def exactly(self) -> Score:
+        """Meet the bounds, and return the score. Centroids are nudged where rows tie."""
+        means, fewest, n_nudges, n_equal = self.centroids, math.inf, 0, 1
+        most_nudges = np.clip(_NUDGED_ROWS // self.points.n, _LEAST_NUDGES, _MOST_NUDGES)
+        may_sample = True
+        for _ in range(_MOST_ROUNDS):
+            score = self._score()
+            misses = self.bounds.misses(score.counts)
+            if not misses.any():
+                return score
+            if misses.sum() >= fewest:
+                may_sample = False
+                self._look_further()
+            fewest = min(fewest, misses.sum())
+
+            wanted = min(4 * misses.max(), score.counts.max())  # rows of a cluster
+            rate = min(1.0, self._limit / wanted) if may_sample else 1.0
+            limits = self._limit + (2 * rate * misses).astype(np.int64)
+            pricing = self._pricing(rate, score.counts, limits)
+            priced = pricing.exactly() if rate == 1 else pricing.roughly()
+            self.offsets = priced.offsets
+            if priced.tied is not None:
+                n_equal, n_nudges, fewest = max(n_equal, priced.n_equal), n_nudges + 1, math.inf
+                if n_nudges > most_nudges or self.n_fixed == len(means):
+                    break
+                self._nudge(means, priced.tied, n_nudges)
+        raise SizesError(self._cause(n_equal, score.counts))
+
+    def _score(self) -> Score:
+        return self.points.score(lifted(self.centroids, self.offsets))
+
+    def _pricing(self, rate: float, counts: np.ndarray, limits: np.ndarray) -> Pricing:
+        """The problem at the present offsets. The `counts` must be exact if `rate` is below 1."""
+        self.stream = self.stream.later(1)
+        search = BorderSearch(self._candidates(counts), limits, rate)
+        borders = self.points.borders(search, self.stream)
+        if (n_equal := int(borders.copies.max())) > self.bounds.most:
+            raise SizesError(
+                f"cannot be met: {'' if rate == 1 else 'at least '}{n_equal:,} rows are equal, and "
+                f"a cluster may have {self.bounds.most:,}. Equal rows cannot be parted. "
+                "Allow larger clusters, or drop the repeats."
+            )
+        counts = borders.counts if rate == 1 else counts
+        missed = self.bounds.misses(counts).sum()
+        self._trust = self._trust / 4 if missed > 2 * self._missed else min(2 * self._trust, 1)
+        self._missed = missed
+        # With every cluster as a candidate, the rows cannot mislead.
+        trust = self._trust * (len(counts) if self._n_candidates == len(counts) else 1)
+        return Pricing(borders, self.offsets, counts, rate, self.bounds, trust)
+
+    def _candidates(self, counts: np.ndarray) -> tuple[Candidates, ...]:
+        """Half of a row's are among the clusters that lack rows, which may all be far from it."""
+        centroids, m = lifted(self.centroids, self.offsets), self._n_candidates
+        lacks = self.bounds.lacking(counts) & (m < len(counts))
+        lacking, others = np.flatnonzero(lacks), np.flatnonzero(~lacks)
+        n_lacking = max(min(m // 2, len(lacking)), m - len(others))
+        parts = (lacking, n_lacking), (others, m - n_lacking)
+        return tuple(Candidates(some, centroids[some], count) for some, count in parts if count)
+
+    def _look_further(self) -> None:
+        """Gather more rows and candidates, since those so far have misled."""
+        k = len(self.centroids)
+        if 2 * min(self.points.n, 2 * self._limit * k) * self._n_candidates <= _MOST_ENTRIES:
+            self._limit *= 2
+            self._n_candidates = min(k, 2 * self._n_candidates)
+
+    def _nudge(self, means: np.ndarray, tied: np.ndarray, number: int) -> None:
+        """Put the `tied` centroids a little way from their `means`, to turn their borders."""
+        (k, d), points = means.shape, self.points
+        tied = tied[tied >= self.n_fixed]
+        if not len(tied) or number % 8 == 0:
+            tied = np.arange(self.n_fixed, k)
+        squares = nearest_few(points.kernels, means[tied], means, 2)[1][:, 1]
+        gaps = np.where(squares > 0, np.sqrt(squares), 2.0**-10 * points.arithmetic.magnitude)
+        length = min(number * k / points.n, _LONGEST_NUDGE)  # enough to pass a few rows
+        self.stream = self.stream.later(1)
+        ways = 2 * self.stream.uniform(0, len(tied) * d).reshape(-1, d) - 1
+        moved = means[tied] + length / math.sqrt(d) * gaps[:, np.newaxis] * ways
+        self.centroids = np.array(self.centroids)
+        self.centroids[tied] = directions(moved, means[tied]) if points.on_sphere else moved
+        self.centroids.flags.writeable = False
+
+    def _cause(self, n_equal: int, counts: np.ndarray) -> str:
+        rows = f"{n_equal:,} equal rows" if n_equal > 1 else "Rows that tie between two centroids"
+        return (
+            f"cannot be met. {rows} lie on a border between clusters, and cannot be parted. "
+            f"The sizes came to {counts.min():,} to {counted(int(counts.max()), 'row')}, where "
+            f"{self.bounds.least:,} to {self.bounds.most:,} are allowed. Allow a wider range."
+        )
