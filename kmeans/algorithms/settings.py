@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from kmeans.algorithms.sizes.limits import Bounds, SizeLimits
+from kmeans.algorithms.sizes.limits import SizeBounds, SizeLimits
 
 USUAL_TOL = 1e-4
 
@@ -23,7 +23,9 @@ class Settings:
     effort: float = 1.0
     fixed: np.ndarray | None = None  # the first centroids, which never move
     limits: SizeLimits = field(default_factory=SizeLimits)
-    bounds: Bounds | None = None  # the limits for the rows that are fitted, once those are known
+    bounds: SizeBounds | None = (
+        None  # the limits for the rows that are fitted, once those are known
+    )
 
     @property
     def n_fixed(self) -> int:

@@ -58,7 +58,7 @@ def _read_only(array: np.ndarray) -> np.ndarray:
     return array
 
 
-class Candidates(NamedTuple):
+class CandidatePool(NamedTuple):
     """Some of the clusters, of which a row may go to its best few."""
 
     clusters: np.ndarray
@@ -70,7 +70,7 @@ class Candidates(NamedTuple):
 class BorderSearch:
     """What a pass for `Borders` looks for."""
 
-    candidates: tuple[Candidates, ...]  # every cluster is in one of these
+    candidates: tuple[CandidatePool, ...]  # every cluster is in one of these
     limits: np.ndarray  # as in `Borders`
     rate: float  # the chance that a row is looked at
 

@@ -10,7 +10,7 @@ from scipy.optimize import linear_sum_assignment
 
 import kmeans
 from kmeans.algorithms.sizes import balancing, sizing
-from kmeans.kernels.cpu.transport import Problem, transport
+from kmeans.kernels.cpu.transport import TransportProblem, transport
 from tests import FIXTURES, reference
 
 RNG = np.random.default_rng(0)
@@ -53,7 +53,7 @@ def test_the_auction_finds_the_cheapest_labels(seed):
     costs, n = rng.random((20, k)) + 3 * rng.random(k), copies.sum()
     least, most = rng.integers(0, n // k + 1), rng.integers(-(-n // k), n // 2 + 2)
     labels, bounds = np.tile(np.arange(k), (20, 1)), (np.full(k, least), np.full(k, most))
-    found = transport(Problem(labels, costs, copies, *bounds, rng.random(k), 99.0), 1e-12)
+    found = transport(TransportProblem(labels, costs, copies, *bounds, rng.random(k), 99.0), 1e-12)
 
     seats = np.repeat(np.repeat(costs, copies, 0), most, 1)
     best = linear_sum_assignment(seats - 1000 * (np.arange(k * most) % most < least))

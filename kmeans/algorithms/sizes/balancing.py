@@ -12,12 +12,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from kmeans.algorithms.neighbours import nearest_few
-from kmeans.algorithms.sizes.limits import Bounds
+from kmeans.algorithms.sizes.limits import SizeBounds
 from kmeans.algorithms.sizes.pricing import Pricing
 from kmeans.engine.points import PointSet
 from kmeans.kernels.exact.randomness import Stream
 from kmeans.kernels.norms import directions
-from kmeans.kernels.offsets import BorderSearch, Candidates, lifted
+from kmeans.kernels.offsets import BorderSearch, CandidatePool, lifted
 from kmeans.kernels.partials import Score
 from kmeans.wording import counted
 
@@ -41,7 +41,7 @@ class Balancing:
     """One search for offsets. The first `n_fixed` centroids never move, and the others rarely."""
 
     points: PointSet
-    bounds: Bounds
+    bounds: SizeBounds
     stream: Stream
     centroids: np.ndarray
     offsets: np.ndarray
@@ -106,14 +106,14 @@ class Balancing:
         trust = self._trust * (len(counts) if self._n_candidates == len(counts) else 1)
         return Pricing(borders, self.offsets, counts, rate, self.bounds, trust)
 
-    def _candidates(self, counts: np.ndarray) -> tuple[Candidates, ...]:
+    def _candidates(self, counts: np.ndarray) -> tuple[CandidatePool, ...]:
         """Half of a row's are among the clusters that lack rows, which may all be far from it."""
         centroids, m = lifted(self.centroids, self.offsets), self._n_candidates
         lacks = self.bounds.lacking(counts) & (m < len(counts))
         lacking, others = np.flatnonzero(lacks), np.flatnonzero(~lacks)
         n_lacking = max(min(m // 2, len(lacking)), m - len(others))
         parts = (lacking, n_lacking), (others, m - n_lacking)
-        return tuple(Candidates(some, centroids[some], count) for some, count in parts if count)
+        return tuple(CandidatePool(some, centroids[some], count) for some, count in parts if count)
 
     def _look_further(self) -> None:
         """Gather more rows and candidates, since those so far have misled."""

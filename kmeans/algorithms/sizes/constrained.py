@@ -15,10 +15,10 @@ from typing import NamedTuple
 import numpy as np
 
 from kmeans.algorithms.sizes.labelled import LabelledSample
-from kmeans.algorithms.sizes.limits import Bounds
+from kmeans.algorithms.sizes.limits import SizeBounds
 from kmeans.algorithms.sizes.quotas import redistribute
 from kmeans.engine.points import Host
-from kmeans.kernels.cpu.transport import Problem, transport
+from kmeans.kernels.cpu.transport import TransportProblem, transport
 from kmeans.kernels.partials import Sample
 
 _KEPT, _NEW = 4, 3  # of a row's candidates, in each epoch
@@ -29,7 +29,7 @@ _TOLERANCE = 1 / 16  # of a small gap between a row's two nearest centroids
 
 
 class Goal(NamedTuple):
-    bounds: Bounds  # on the sample's rows
+    bounds: SizeBounds  # on the sample's rows
     n_fixed: int
     max_iter: int
     least_gain: float  # the share of the inertia that an epoch must save
@@ -42,7 +42,7 @@ def constrained(
     with host.points(sample) as points:
         rows = LabelledSample(sample, points, host.threads, centroids, goal.n_fixed)
         redistribute(rows, goal.bounds, goal.n_fixed)
-        candidates, before = Candidates(rows, goal.bounds), math.inf
+        candidates, before = Choices(rows, goal.bounds), math.inf
         for done in range(goal.max_iter if goal.n_fixed < len(centroids) else 0):
             host.on_progress(100 * done // goal.max_iter)
             labels, costs = candidates.cheapest()
@@ -59,10 +59,10 @@ def constrained(
         return rows.centroids, candidates.offsets
 
 
-class Candidates:
+class Choices:
     """The clusters that each row may join, the best first."""
 
-    def __init__(self, rows: LabelledSample, bounds: Bounds) -> None:
+    def __init__(self, rows: LabelledSample, bounds: SizeBounds) -> None:
         k = len(rows.centroids)
         self._rows = rows
         self._least, self._most = (np.full(k, bound) for bound in bounds)
@@ -84,7 +84,9 @@ class Candidates:
             is_repeated = (labels[:, :place] == labels[:, place, np.newaxis]).any(axis=1)
             costs[is_repeated, place] = np.inf
         copies = np.ones(len(labels), np.int64)
-        problem = Problem(labels, costs, copies, self._least, self._most, self.offsets, self._reach)
+        problem = TransportProblem(
+            labels, costs, copies, self._least, self._most, self.offsets, self._reach
+        )
         tolerance = max(self._tolerance, 2.0**-40 * self._reach)
         self.offsets, flows, self.is_cut_short = transport(problem, tolerance)
         if self.is_cut_short:

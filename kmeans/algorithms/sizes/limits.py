@@ -12,7 +12,7 @@ import toolz
 from kmeans.wording import Argument, Message, counted, mention
 
 
-class Bounds(NamedTuple):
+class SizeBounds(NamedTuple):
     """The limits as numbers, for a known number of rows."""
 
     least: int
@@ -31,16 +31,16 @@ class Bounds(NamedTuple):
         are_short = (counts - counts.clip(self.least, self.most)).sum() < 0
         return counts < (self.least if are_short else self.most)
 
-    def scaled(self, share: float) -> Bounds:
+    def scaled(self, share: float) -> SizeBounds:
         """Those for a `share` of the rows, rounded outwards."""
-        return Bounds(math.floor(self.least * share), math.ceil(self.most * share))
+        return SizeBounds(math.floor(self.least * share), math.ceil(self.most * share))
 
-    def for_sample(self, size: int, rate: float, k: int) -> Bounds:
+    def for_sample(self, size: int, rate: float, k: int) -> SizeBounds:
         """Those for `size` rows, each of which was drawn with the chance `rate`."""
         share = self.most * rate
         # Leave room for chance, but stay well above the mean size.
         most = int(max(share - 3 * math.sqrt(share), (share + size / k) / 2))
-        return Bounds(min(int(self.least * rate), size // k), max(most, -(-size // k)))
+        return SizeBounds(min(int(self.least * rate), size // k), max(most, -(-size // k)))
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class SizeLimits:
     def is_cap_alone(self) -> bool:
         return list(self.keywords) == ["max_cluster_size"]
 
-    def bounds(self, n: int, k: int) -> Bounds:
+    def bounds(self, n: int, k: int) -> SizeBounds:
         """Those for k clusters of `n` rows, if they can be met."""
         least, most, rows = (
             self.min_cluster_size or 0,
@@ -89,7 +89,9 @@ class SizeLimits:
                 + f"k={k} such clusters need {least * k:,} rows, and there are {n:,}. "
                 f"Lower it to {n // k:,}" + (f", or k to {n // least:,}." if n >= least else ".")
             )
-        return Bounds(n // k, -(-n // k)) if self.equal_sizes else Bounds(least, min(most, n))
+        return (
+            SizeBounds(n // k, -(-n // k)) if self.equal_sizes else SizeBounds(least, min(most, n))
+        )
 
     def unmet(self, cause: str) -> ValueError:
         named = toolz.interpose(" with ", (Argument(*item) for item in self.keywords.items()))

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmeans.algorithms.sizes.limits import Bounds
-from kmeans.kernels.cpu.transport import Problem, Solution, transport
+from kmeans.algorithms.sizes.limits import SizeBounds
+from kmeans.kernels.cpu.transport import Solution, TransportProblem, transport
 from kmeans.kernels.offsets import Borders
 
 _ROUGH = 2.0**-24  # a tolerance, as a share of the costs
@@ -39,7 +39,7 @@ class Pricing:
     offsets: np.ndarray
     counts: np.ndarray  # of all the rows
     rate: float  # the chance that the pass looked at a row
-    bounds: Bounds
+    bounds: SizeBounds
     trust: float  # how far an offset may move, in mean spans of a row's costs
 
     def __post_init__(self) -> None:
@@ -78,7 +78,9 @@ class Pricing:
         least = self._own + np.floor(self.rate * (self._least - self.counts)).astype(np.int64)
         most = self._own + np.ceil(self.rate * (self._most - self.counts)).astype(np.int64)
         rows, reach = self.borders, self.trust * (self._span or self._scale)
-        problem = Problem(rows.labels, self._costs, rows.copies, least, most, self.offsets, reach)
+        problem = TransportProblem(
+            rows.labels, self._costs, rows.copies, least, most, self.offsets, reach
+        )
         return transport(problem, tolerance * (self._scale + reach))
 
     def _counts_after(self, flows: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ import numpy as np
 
 from kmeans.algorithms.neighbours import nearest_others
 from kmeans.algorithms.sizes.labelled import LabelledSample
-from kmeans.algorithms.sizes.limits import Bounds
+from kmeans.algorithms.sizes.limits import SizeBounds
 from kmeans.kernels.cpu.distance import paired_distances
 
 _AROUND = 4  # neighbours, which would share a cluster's rows
@@ -20,7 +20,7 @@ _WORTHWHILE = 0.2  # of the mean size, squared: what a move must take off the sq
 _MOST_ROUNDS = 24
 
 
-def redistribute(rows: LabelledSample, bounds: Bounds, n_fixed: int) -> None:
+def redistribute(rows: LabelledSample, bounds: SizeBounds, n_fixed: int) -> None:
     k = len(rows.centroids)
     is_kept = np.ones(k, bool)
     for _ in range(_MOST_ROUNDS):
@@ -57,7 +57,7 @@ class Quotas:
 
 
 def _spare(
-    rows: LabelledSample, kept: np.ndarray, quotas: Quotas, bounds: Bounds, n_fixed: int
+    rows: LabelledSample, kept: np.ndarray, quotas: Quotas, bounds: SizeBounds, n_fixed: int
 ) -> list[int]:
     """Some of the `kept` centroids, no two of them neighbours, that are of more use elsewhere."""
 

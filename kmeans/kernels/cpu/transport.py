@@ -23,7 +23,7 @@ _FIRST_STEP = 2.0**-12  # ε, as a share of the reach
 _BIDS_A_ROW = 4  # more show that ε is too small to begin with
 
 
-class Problem(NamedTuple):
+class TransportProblem(NamedTuple):
     """Rows that may each join a few clusters, and how many each cluster is to have."""
 
     labels: np.ndarray  # (n, m) the candidates
@@ -41,7 +41,7 @@ class Solution(NamedTuple):
     is_cut_short: bool  # some size is out of bounds, as its price could go no further
 
 
-class Entries(NamedTuple):
+class Arcs(NamedTuple):
     """The candidates of all the rows, `m` in a row."""
 
     m: int
@@ -68,7 +68,7 @@ class Market(NamedTuple):
     heaps: Heaps
 
 
-def transport(problem: Problem, tolerance: float) -> Solution:
+def transport(problem: TransportProblem, tolerance: float) -> Solution:
     """Flows in which no row would gain more than `tolerance` by moving, at the prices."""
     (n, m), k = problem.labels.shape, len(problem.centre)
     prices = np.append(problem.centre, _sink_price(problem))
@@ -79,7 +79,7 @@ def transport(problem: Problem, tolerance: float) -> Solution:
     flows[:, 0] = copies
     excess = -capacities
     np.add.at(excess, labels[:, 0], copies)
-    entries = Entries(m, labels.astype(np.int32).ravel(), costs.ravel(), flows.ravel())
+    entries = Arcs(m, labels.astype(np.int32).ravel(), costs.ravel(), flows.ravel())
     room = np.bincount(entries.labels, minlength=k + 1)
     slots = np.empty(flows.size, np.int32), np.empty(flows.size)
     heaps = Heaps(np.cumsum(room) - room, np.zeros_like(room), *slots)
@@ -95,14 +95,14 @@ def transport(problem: Problem, tolerance: float) -> Solution:
     return Solution(prices[:k] - prices[:k].min(), flows[:n], bool(is_cut_short))
 
 
-def _sink_price(problem: Problem) -> float:
+def _sink_price(problem: TransportProblem) -> float:
     """The price above which clusters must be full, if all the rows are to have a place."""
     dearest, room = np.argsort(-problem.centre, kind="stable"), problem.most - problem.least
     last = np.cumsum(room[dearest]).searchsorted(problem.copies.sum() - problem.least.sum())
     return float(problem.centre[dearest[last]])
 
 
-def _fillers(problem: Problem, level: float) -> tuple[np.ndarray, ...]:
+def _fillers(problem: TransportProblem, level: float) -> tuple[np.ndarray, ...]:
     """Their labels, costs and copies, and the capacities. Each cluster has three kinds.
 
     The first takes up the room between its bounds, unless it is dearer than the sink. The second
@@ -120,7 +120,7 @@ def _fillers(problem: Problem, level: float) -> tuple[np.ndarray, ...]:
 
 
 @kernel
-def _auction(entries: Entries, market: Market, step: float, most_bids: int) -> bool:
+def _auction(entries: Arcs, market: Market, step: float, most_bids: int) -> bool:
     """Bid with an ε of `step` until no cluster has an excess. Return whether that came about."""
     _begin(entries, market, step)
     prices, excess, waiting, heaps = market
@@ -151,7 +151,7 @@ def _auction(entries: Entries, market: Market, step: float, most_bids: int) -> b
 
 
 @called
-def _begin(entries: Entries, market: Market, step: float) -> None:
+def _begin(entries: Arcs, market: Market, step: float) -> None:
     """Move the rows that would gain more than `step`, and let all bid anew."""
     prices, excess, _, heaps = market
     for cluster in range(len(prices)):
@@ -169,7 +169,7 @@ def _begin(entries: Entries, market: Market, step: float) -> None:
 
 
 @inlined
-def _best_other(entries: Entries, prices: np.ndarray, entry: int) -> Any:
+def _best_other(entries: Arcs, prices: np.ndarray, entry: int) -> Any:
     """The row's cheapest other entry, and its cost plus price."""
     first = np.int64(np.uint32(entry) // np.uint32(entries.m)) * entries.m
     best, least = first, np.inf
@@ -181,7 +181,7 @@ def _best_other(entries: Entries, prices: np.ndarray, entry: int) -> Any:
 
 
 @inlined
-def _move(entries: Entries, excess: np.ndarray, entry: int, other: int, amount: int) -> None:
+def _move(entries: Arcs, excess: np.ndarray, entry: int, other: int, amount: int) -> None:
     entries.flows[entry] -= amount
     entries.flows[other] += amount
     excess[entries.labels[entry]] -= amount
@@ -189,7 +189,7 @@ def _move(entries: Entries, excess: np.ndarray, entry: int, other: int, amount: 
 
 
 @inlined
-def _bid(entries: Entries, heaps: Heaps, entry: int, total: float) -> None:
+def _bid(entries: Arcs, heaps: Heaps, entry: int, total: float) -> None:
     """Put an entry in its cluster's heap, to stay until its cost plus price comes to `total`."""
     cluster = entries.labels[entry]
     _sift_up(
