@@ -50,4 +50,5 @@ def use_every_kernel() -> None:
     for points in rows, scipy.sparse.csr_matrix(rows):
         with dask.config.set(num_workers=2):
             kmeans.fit(da.from_array(points, asarray=False), k, init=rows[:k], max_iter=2, **here)
+    kmeans.fit(rows[:200], 20, equal_sizes=True, **here)
     kmeans.sweep(rows[:200], [2, 3], metric="cosine", **here)
