@@ -85,6 +85,9 @@ def sweep(
 
 
 def _swept(job: Job, given: Given, ks: Sequence[int], settings: Settings) -> Sweep:
+    def on_percent(percent: int) -> None:
+        listener.stage("Seeding: adding centroids", percent, 100)
+
     models, scores, seed = {}, {}, settings.seed
     with job.started(given, replace(settings, k=ks[-1])) as placed:
         scorer, sample, listener = Scorer(placed, seed), None, job.listener
@@ -93,9 +96,9 @@ def _swept(job: Job, given: Given, ks: Sequence[int], settings: Settings) -> Swe
             if not done:
                 state = job.run(settings)
             else:
-                listener.stage("Seeding: adding centroids")
+                on_percent(0)
                 sample = sample or growth_sample(placed, ks[-1], seed)
-                start = grown(placed, sample, state.centroids, replace(settings, k=k))
+                start = grown(placed, sample, state.centroids, replace(settings, k=k), on_percent)
                 state = job.run(replace(settings, k=k, init=start))
             models[k] = model = Model._of(job.fitted(state))
             listener.stage("Scoring the clusters")

@@ -54,7 +54,7 @@ def at_half_time(monkeypatch, action):
     """Call `action` once, when the start says that it is half done."""
     actions = [action]
 
-    def stage(self, name, done=0, total=0):
+    def stage(self, name, done=0, total=0, inertia=None):
         if "refining" in name and done >= 50 and actions:
             actions.pop()()
 

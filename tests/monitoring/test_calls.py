@@ -9,12 +9,13 @@ import pytest
 from rich.console import Console
 
 import kmeans
+from kmeans.algorithms.seeding import starts, steps
 from kmeans.command import main
 from kmeans.command.writing.tables import LabelWriter
 from kmeans.monitoring import progress
 from kmeans.monitoring.dashboard import record
 from kmeans.monitoring.listeners import listening
-from tests import clusters
+from tests import clusters, reference
 from tests.dashboards import POINTS, figures, gauges, shows
 
 QUICK = {"max_iter": 2, "effort": 0}
@@ -52,18 +53,18 @@ def at_stage(monkeypatch, text, action):
 @pytest.mark.cluster
 def test_a_sweep_is_one_call_that_runs_between_its_fits(client, monkeypatch):
     def look():
-        part = {"noun": "k", "done": len(seen) + 1, "total": 3}
+        part = {"noun": "k", "done": len(seen), "total": 3}
         seen.append(gauges(client, shows(client, part=part)))
 
     seen = []
-    at_stage(monkeypatch, "Seeding: adding centroids", look)
+    at_stage(monkeypatch, "Scoring the clusters", look)
     sweep = kmeans.sweep(POINTS, [2, 3, 5], client=client, **QUICK)
 
-    for done, live in enumerate(seen, 1):
+    for done, live in enumerate(seen):
         assert live["state", "running"] == live["call", "sweep"] == 1
         assert (live["parts_done",], live["parts",]) == (done, 3)
         assert ("age_seconds",) in live
-    assert (len(seen), len(client.new_calls())) == (2, 1)
+    assert (len(seen), len(client.new_calls())) == (3, 1)
     ended = figures(client)["call"]
     assert (ended["name"], ended["state"], ended["job"]["k"]) == ("sweep", "done", 5)
     assert {each["k"]: each["inertia"] for each in ended["models"]} == {
@@ -135,6 +136,34 @@ def test_inner_fits_belong_to_the_outer_call_but_a_callbacks_do_not(client):
             kmeans.fit(POINTS, 2, init="random", max_iter=1, client=client, callback=each)
     calls = {(call["name"], call["state"], call["job"]["k"]) for call in client.new_calls()}
     assert calls == {("quantize", "done", 2), ("fit", "stopped", 4)}
+
+
+@pytest.mark.parametrize("way", ["breaths", "steps"])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"metric": "cosine"}, {"sample_weight": np.linspace(100, 900, 4000)}],
+    ids=["plain", "cosine", "weights"],
+)
+def test_a_start_estimates_the_inertia_in_the_epochs_units(way, options, monkeypatch):
+    def stage(self, text, done=0, total=None, inertia=None):
+        estimates.extend(filter(None, [inertia]))
+
+    estimates, points = [], np.random.default_rng(0).normal(0, 50, (4000, 32))
+    monkeypatch.setattr(progress.Log, "stage", stage)
+    monkeypatch.setattr(starts, "_SMALL_JOB", 2**40 if way == "breaths" else 0)
+    monkeypatch.setattr(steps, "_LEAST_STRETCH", 0)
+    model = kmeans.fit(points, 20, max_iter=1, **options)
+    assert len(estimates) > 1
+    assert estimates[-1] == pytest.approx(model.history[0].inertia, rel=0.05)
+
+
+def test_a_sweeps_starts_tell_their_progress(monkeypatch):
+    stages = []
+    monkeypatch.setattr(progress.Log, "stage", lambda self, *stage: stages.append(stage))
+    kmeans.sweep(reference.blobs(500, 2, 9), [2, 9], max_iter=1)
+    percents = [stage[1] for stage in stages if "adding" in stage[0]]
+    assert 0 == percents[0] < percents[-1] <= 100
+    assert percents == sorted(percents)
 
 
 def test_lines_name_their_part(capsys):

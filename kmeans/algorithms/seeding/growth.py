@@ -10,7 +10,7 @@ from kmeans.algorithms.seeding.refinement import Breath, Refinement, epoch_work,
 from kmeans.algorithms.seeding.sampling import importance_sample, refinement_size
 from kmeans.algorithms.seeding.starts import repeated
 from kmeans.algorithms.settings import Settings
-from kmeans.engine.passes.samples import HeldSample
+from kmeans.engine.passes.samples import HeldSample, OnProgress
 from kmeans.engine.points import Host, PointSet
 from kmeans.kernels.exact.randomness import Stream
 from kmeans.kernels.partials import Sample
@@ -27,19 +27,28 @@ def growth_sample(points: PointSet, k: int, seed: int) -> HeldSample:
 
 
 def grown(
-    points: PointSet, sample: HeldSample, centroids: np.ndarray, settings: Settings
+    points: PointSet,
+    sample: HeldSample,
+    centroids: np.ndarray,
+    settings: Settings,
+    on_percent: OnProgress,
 ) -> np.ndarray:
     """`settings.k` centroids, from fewer."""
     stream = Stream(settings.seed, _GROWTH, settings.k)
-    return points.on_sample(sample, _grow, centroids, settings.k, stream, settings.effort)
+    arguments = centroids, settings.k, stream, settings.effort
+    return points.on_sample(sample, _grow, *arguments, on_progress=on_percent)
 
 
 def _grow(
     sample: Sample, host: Host, centroids: np.ndarray, k: int, stream: Stream, effort: float
 ) -> np.ndarray:
+    def report(state: Refinement) -> None:
+        host.on_progress(min(int(100 * state.work / budget), 100))
+
     added = k - len(centroids)
     with host.points(sample) as points:
         while (before := len(centroids)) < k:
+            host.on_progress(0)
             stream = stream.later(1)
             breath = Breath(sample, points, stream)
             centroids = breath.inhale(centroids, min(k - before, max(1, before // 2)))
@@ -51,4 +60,4 @@ def _grow(
         state, stream = Refinement.of(centroids, points.n), stream.later(1)
         state = replace(state, depth=min(state.depth, max(_DEPTH, added)))
         budget = effort * _EPOCHS * added * epoch_work(points, k)
-        return refine(sample, points, state, stream, budget).centroids
+        return refine(sample, points, state, stream, budget, on_breath=report).centroids

@@ -13,6 +13,7 @@ sums run in row order, so it too gives the same bits anywhere.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -69,6 +70,7 @@ def refine(
     stream: Stream,
     until_work: float,
     is_brief: bool = False,
+    on_breath: Callable[[Refinement], object] = lambda state: None,
 ) -> Refinement:
     """Breathe until the work is spent, or no breath pays. `points` are the `sample`'s.
 
@@ -97,6 +99,7 @@ def refine(
             state, best = replace(state, centroids=centroids, inertia=inertia), errors
         work = state.work + breath.epochs * epoch_work(points, len(centroids))
         state = replace(state, depth=depth if inertia else 0, breaths=state.breaths + 1, work=work)
+        on_breath(state)
     return state
 
 

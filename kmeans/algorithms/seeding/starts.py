@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -32,8 +32,6 @@ from kmeans.kernels.exact.randomness import Stream
 from kmeans.kernels.partials import Sample, first_occurrences
 from kmeans.kernels.sparse.rows import dense
 
-OnStage: TypeAlias = Callable[[str, int, int], None]  # what is going on, steps done, steps in all
-
 ROUNDS = 5  # Bahmani et al. found five enough, with 2k candidates in each
 OVERSAMPLING = 2
 RECLUSTERING_EPOCHS = 10
@@ -50,6 +48,12 @@ _GREEDY, _SAMPLE, _ROUND, _BREATH, _STEPS = 0, 1, 3, 2**32, 2**35
 _BATCHES, _LAST_BREATHS = 8, 16  # from `_STEPS` on, after those of the sample
 
 Unfinished: TypeAlias = Refinement | Stepping
+
+
+class OnStage(Protocol):
+    """Is told what is going on, its steps, and perhaps an estimate of all the rows' inertia."""
+
+    def __call__(self, text: str, done: int, total: int, inertia: float | None = None) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -134,7 +138,7 @@ class Seeding:
         brief = _progress_alone if self.ahead == math.inf else None
         for state in self.points.on_workers(algorithm, resumed, brief, self.ahead):
             if isinstance(state, Stepping):
-                self.on_stage("Seeding: refining", state.percent, 100)
+                self.on_stage("Seeding: refining", state.percent, 100, state.inertia)
             if isinstance(state, State):
                 yield state
             elif state.running and not brief:
@@ -162,7 +166,11 @@ class Seeding:
         while state.depth and state.work < budget:
             self.on_stage("Seeding: refining", int(100 * state.work / budget), 100)
             until = min(budget, state.work + stretch_of(budget))
-            state = points.on_sample(sample, _refine, state, self._stream(_BREATH), until, is_brief)
+            arguments = state, self._stream(_BREATH), until, is_brief
+            state, inertias = points.on_sample(sample, _refine, *arguments)
+            for work, inertia in inertias.items():
+                percent = min(int(100 * work / budget), 100)
+                self.on_stage("Seeding: refining", percent, 100, inertia * points.inertia_unit)
             yield state
         sample.drop()
         yield State(state.centroids)
@@ -252,6 +260,14 @@ def _unrefined(
     return Refinement.of(repeated(centroids, k), len(sample.rows), depth)
 
 
-def _refine(sample: Sample, host: Host, *arguments: Any) -> Refinement:
+def _refine(
+    sample: Sample, host: Host, state: Refinement, stream: Stream, until: float, is_brief: bool
+) -> tuple[Refinement, dict[int, float]]:
+    """A later state, and by work done, the inertia after each breath in the sample's weights."""
+
+    def note(later: Refinement) -> None:
+        inertias[later.work] = later.inertia * points.arithmetic.weight_unit
+
+    inertias: dict[int, float] = {}
     with host.points(sample) as points:
-        return refine(sample, points, *arguments)
+        return refine(sample, points, state, stream, until, is_brief, note), inertias

@@ -23,7 +23,7 @@ from kmeans.algorithms.seeding.schedule import Round, Schedule
 from kmeans.algorithms.seeding.search import BatchSearch, Partition, in_cell_order
 from kmeans.engine.passes.team import Team
 from kmeans.engine.points import PointSet
-from kmeans.kernels.arrays import picked, to_host
+from kmeans.kernels.arrays import DeviceArray, picked, to_host
 from kmeans.kernels.exact.randomness import Stream
 from kmeans.kernels.exact.screen import some_of
 from kmeans.kernels.interface import pass_work
@@ -50,6 +50,7 @@ class Stepping:
     running: Running | None = None  # None in a mere report of progress
     rounds: int = 0  # those that are done
     percent: int = 0  # of the work
+    inertia: float | None = None  # the last batch's estimate for all the rows; only for display
 
     def on_host(self) -> Stepping:
         return replace(self, running=self.running and Running(*map(to_host, self.running)))
@@ -86,10 +87,12 @@ class Steps:
         spent = list(itertools.accumulate(works, initial=0))
         stretch = stretch_of(spent[-1])
 
-        for done in self._walk(running, rounds, resumed.rounds, batches, cells, schedule.n_probes):
+        walk = self._walk(running, rounds, resumed.rounds, batches, cells, schedule.n_probes)
+        for done, weights, squares in walk:
             if done < len(rounds) and spent[done] // stretch > spent[done - 1] // stretch:
                 copy = Running(*(array.copy() for array in running.head(rounds[done].k)))
-                yield Stepping(copy, done, 100 * spent[done] // spent[-1])
+                percent = 100 * spent[done] // spent[-1]
+                yield Stepping(copy, done, percent, self._inertia(weights, squares))
                 self._team.swap([])  # a worker's task can report only at a swap
         yield self.placed(to_host(running.centroids))
 
@@ -116,6 +119,14 @@ class Steps:
         placed.flags.writeable = False
         return placed
 
+    def _inertia(self, weights: np.ndarray, squares: DeviceArray) -> float:
+        """That of all the points, from a batch's `weights` and `squares`."""
+        inertia = math.fsum((weights * to_host(squares)[:, 0]).tolist())
+        if self._points.on_sphere:  # a mean of length r has the error 1 − r², its direction 2 − 2r
+            weight = math.fsum(weights.tolist())
+            inertia *= 2 / (1 + math.sqrt(max(1 - inertia / weight, 0)))
+        return inertia * self._points.inertia_unit
+
     def _schedule(self, k: int, effort: float) -> Schedule:
         n, d = self._search.rows.shape
         return Schedule(n, d, self._width, k, effort)
@@ -136,8 +147,8 @@ class Steps:
         batches: Batches,
         cells: Partition | None = None,
         n_probes: int = 0,
-    ) -> Iterator[int]:
-        """Take the `rounds` from the `first` on, and count those that are done."""
+    ) -> Iterator[tuple[int, np.ndarray, DeviceArray]]:
+        """Take the `rounds` from the `first` on. Count each, with its last weights and squares."""
         kernels, search = self._team.kernels, self._search
         position = sum(len(each.rates) * each.size for each in rounds[:first])
         for done, (k, size, rates, added, most_moved) in enumerate(rounds[first:], first + 1):
@@ -162,4 +173,4 @@ class Steps:
                 pairs = choose(figures, self._unit, added or most_moved)
                 if len(pairs[0]):
                     moves.split(kernels, running, figures, pairs, self._unit, self._reach)
-            yield done
+            yield done, weights, batch.squares
