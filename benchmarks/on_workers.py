@@ -19,7 +19,7 @@ JOBS = {
 LAYOUTS = {"2 threads": (0, 2), "1 worker of 2": (1, 2), "2 workers of 1": (2, 1)}
 
 
-TURNS, CALLS = 3, 3
+TURNS, DEFAULT_TURNS, CALLS = 3, 2, 3
 
 
 @contextmanager
@@ -53,35 +53,41 @@ def _turn(layout):
     return np.min(times, axis=1)
 
 
+def _compare(title, seconds):
+    rows = (
+        (job, threads, *(f"{each:.3g} ({each / threads:.2f}×)" for each in others))
+        for job, (threads, *others) in zip(JOBS, seconds, strict=True)
+    )
+    table(title, ["", *LAYOUTS], rows)
+
+
 def overhead(options):
     """A fit on workers that hold the rows, beside the same on threads; what checkpoints add."""
     turns = [[isolated(_turn, layout) for layout in LAYOUTS] for _ in range(TURNS)]
     plain, saved = np.min(turns, axis=0).T
-    rows = (
-        (job, threads, *(f"{seconds:.3g} ({seconds / threads:.2f}×)" for seconds in others))
-        for job, (threads, *others) in zip(JOBS, plain, strict=True)
-    )
-    table(f"Seconds for up to {EPOCHS} epochs from a given start", ["", *LAYOUTS], rows)
+    _compare(f"Seconds for up to {EPOCHS} epochs from a given start", plain)
     extras = zip(JOBS, saved / plain - 1, strict=True)
     rows = ((job, *(f"{share:+.0%}" for share in shares)) for job, shares in extras)
     table("What `checkpoint=` adds", ["", *LAYOUTS], rows)
 
 
-def _seeding_share(points, start):
-    """The scheduler runs in the client's process here, so its time counts too."""
-    for _ in range(2):  # the first loads the kernels
-        began = time.perf_counter(), time.process_time()
-        kmeans.fit(points, len(start), progress=False)
-    wall, cpu = time.perf_counter() - began[0], time.process_time() - began[1]
-    return f"{cpu / wall:.0%} of {wall:.2g} s"
+def _default_call(points, start):
+    """Its seconds, and this process's CPU time. The scheduler runs here, so its time counts too."""
+    began = time.perf_counter(), time.process_time()
+    kmeans.fit(points, len(start), progress=False)
+    return time.perf_counter() - began[0], time.process_time() - began[1]
 
 
-def _seeding_shares(layout):
+def _default_turn(layout):
     with _placed(layout) as jobs:
-        return [_seeding_share(*job) for job in jobs]
+        return [min(_default_call(*job) for _ in range(CALLS)) for job in jobs]
 
 
 def seeding(options):
-    """The client's CPU time, as a share of the time that the default call takes."""
-    rows = ((layout, *isolated(_seeding_shares, layout)) for layout in list(LAYOUTS)[1:])
-    table("The client's share of the default call", ["", *JOBS], rows)
+    """The default call on workers, beside the same on threads; the client's share of it."""
+    turns = [[isolated(_default_turn, layout) for layout in LAYOUTS] for _ in range(DEFAULT_TURNS)]
+    wall, cpu = np.min(turns, axis=0).T
+    _compare("Seconds for the default call", wall)
+    shares = zip(JOBS, (cpu / wall)[:, 1:], strict=True)
+    rows = ((job, *(f"{share:.0%}" for share in own)) for job, own in shares)
+    table("The client's CPU time, as a share of that", ["", *list(LAYOUTS)[1:]], rows)

@@ -19,8 +19,8 @@ import kmeans
 from kmeans.algorithms.totals import Totals
 from kmeans.engine.passes import exchange, replicas
 from kmeans.engine.passes.exchange import Contribution, all_reduce
-from kmeans.engine.passes.team import SWAP
-from kmeans.engine.schedulers import leases, messages
+from kmeans.engine.passes.team import SWAP, FoundRows
+from kmeans.engine.schedulers import leases, links, messages
 from kmeans.engine.schedulers.cluster import Cluster
 from kmeans.engine.schedulers.interface import BlocksLostError
 from kmeans.kernels.arrays import is_cupy
@@ -189,7 +189,7 @@ def test_nor_in_a_step_and_the_trips_are_as_few_for_any_team(team, monkeypatch):
     assert reference.bits(kmeans.fit(POINTS, K, **options, client=team)) == reference.bits(expected)
     assert len(wires.by_step[SWAP]) > 30
     assert 0 < max(wires.by_step[SWAP]) <= 3 * a_set
-    assert len(trips) == 4  # the scan, the sample, the steps and the epochs
+    assert len(trips) == 3  # the scan, the start and the epochs
 
 
 @pytest.mark.cluster
@@ -241,6 +241,27 @@ def test_only_distributed_takes_sums_off_a_gpu(team, fuse_below, monkeypatch):
 
 
 @pytest.mark.cluster
+@pytest.mark.usefixtures("_untimed")
+def test_a_steps_labels_stay_on_the_gpus_too(monkeypatch):
+    def exchanging(replica, own):
+        total = exchange_of(replica, own)
+        if isinstance(total.value, FoundRows):
+            found.extend(*total.value.arrays.values())
+        return total
+
+    if reason := emulator.missing():
+        pytest.skip(reason)
+    found, exchange_of = [], replicas.Replica.exchange
+    monkeypatch.setattr("kmeans.algorithms.seeding.starts._SMALL_JOB", 0)
+    monkeypatch.setattr(replicas.Replica, "exchange", exchanging)
+    fit = partial(kmeans.fit, POINTS[: 3 * A_BLOCK], 4, effort=0, max_iter=1)
+    with emulator.emulated_gpu(), clusters.in_this_process(3, 1) as client:
+        model = fit(device="gpu", client=client)
+    assert reference.bits(model) == reference.bits(fit(device="cpu"))
+    assert set(map(is_cupy, found)) == {True}
+
+
+@pytest.mark.cluster
 def test_a_start_may_run_under_a_resource():
     gpu, options = {"resources": {"GPU": 1}}, {"effort": 0, "max_iter": 2}
     points = da.from_array(POINTS, (1024, -1)) + 0
@@ -252,6 +273,26 @@ def test_a_start_may_run_under_a_resource():
 
     with clusters.in_this_process(2, 1, **gpu) as client, ThreadPoolExecutor(2) as pool:
         assert list(pool.map(fit, [True, False])) == [expected] * 2
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize("fuse_below", ["1 hour", 0], ids=["short", "long"])
+def test_a_worker_that_another_cannot_reach_is_left_out(fuse_below, monkeypatch, caplog):
+    async def refusing(connect, address, **options):
+        if address == unreachable.address:
+            raise ConnectionRefusedError
+        return await connect(address, **options)
+
+    fit = partial(kmeans.fit, POINTS[: 3 * A_BLOCK], 5, init=POINTS[:5], max_iter=3)
+    with clusters.in_this_process(3, 1) as client, monkeypatch.context() as patch:
+        *others, unreachable = client.cluster.workers.values()
+        for owner in links, *(worker.rpc for worker in others):
+            patch.setattr(owner, "connect", partial(refusing, owner.connect))
+        patch.setattr(links, "CHECK_SECONDS", 0.1)
+        with dask.config.set({"kmeans.fuse-below": fuse_below}):
+            model = fit(client=client)
+    assert reference.bits(model) == reference.bits(fit())
+    assert f"{unreachable.address} is left out" in caplog.text
 
 
 def _swapped(topic, source):

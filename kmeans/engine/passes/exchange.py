@@ -82,7 +82,8 @@ def swapping(lease_name: str, topic: str, team: Sequence[str], on_gpus: bool) ->
     def swap(value: Any, source: int) -> Any:
         outline, arrays = _taken_apart(value)
         arrays = [to_serialize(finished(each) if on_gpus else to_host(each)) for each in arrays]
-        message = {"outline": outline, "arrays": arrays}
+        # Only a message's first buffer arrives out of line, so that should be no array.
+        message = {"outline": to_serialize(bytearray(outline)), "arrays": arrays}
         return _put_together(**messages.swap(lease_name, topic, message, team[source]))
 
     return swap
@@ -121,5 +122,5 @@ class _Unpacker(pickle.Unpickler):
 
     def persistent_load(self, number: int) -> DeviceArray:
         array = self._arrays[number]
-        # A frame may begin at any byte, and such an array would be another type to compile for.
+        # An array that is out of line would be another type to compile for.
         return array if is_cupy(array) else np.require(array, requirements="A")

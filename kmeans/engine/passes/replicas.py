@@ -31,6 +31,12 @@ from kmeans.kernels.interface import Kernels
 from kmeans.kernels.partials import fetched
 
 SLICE_SECONDS = 0.5  # the client hears from a task of many rounds after about this long
+_SMALL_TEAM = 16  # workers; a trip through the scheduler takes longer with every further one
+
+
+def trip_factor(n_workers: int) -> float:
+    """How much longer than a small team's a task must be, to be worth a trip."""
+    return max(1, n_workers / _SMALL_TEAM)
 
 
 class NumberedState(NamedTuple):
@@ -98,7 +104,7 @@ class Replica:
             raise BlocksLostError("a worker has lost its centroids")
         self.lease = lease
         self.request = replace(request.bare(), number=0)
-        self._members = request.members
+        self.members = request.members
         self._worker = this_worker()
         self.step: str | None = "assign"  # the pass that it waits for
         self.operation: Operation = lambda visit: None  # that pass's
@@ -144,10 +150,11 @@ class Replica:
 
     def team(self, kernels: Kernels) -> Team:
         """This replica's place among all, for work that needs none of the points."""
-        members = self._members
+        members = self.members
         threads = Threads(members[self._worker].n_threads, self.lease.raise_if_ended)
         capacities = [member.n_rows for member in members.values()]
-        return Team(kernels, threads, list(members).index(self._worker), capacities, self._swap)
+        place = list(members).index(self._worker)
+        return Team(kernels, threads, place, capacities, self._swap, self.request.on_gpus)
 
     def _swap(self, own: Any) -> Any:
         self.step = SWAP
@@ -161,14 +168,14 @@ class Replica:
         self._has_exchanged = True
         if self.is_alone:
             return own
-        request, team = self.request, list(self._members)
+        request, team = self.request, list(self.members)
         swap = swapping(request.lease, request.name, team, request.on_gpus)
         with self._remembering_errors():
             return all_reduce(own, team.index(self._worker), len(team), swap, self.step != SWAP)
 
     @property
     def is_alone(self) -> bool:
-        return len(self._members) < 2
+        return len(self.members) < 2
 
     def record(self, timing: Timing) -> None:
         self._events.append(timing)
@@ -257,7 +264,8 @@ def update(request: RoundRequest, total: PartialResult | None) -> RoundResult:
 
 def fused_rounds(share: Share | EmptyShare, request: RoundRequest) -> RoundResult:
     """Many short rounds in one task a worker, with no trip through the scheduler between them."""
-    replica, deadline = Replica.awaiting(request), time.monotonic() + SLICE_SECONDS
+    replica = Replica.awaiting(request)
+    deadline = time.monotonic() + SLICE_SECONDS * trip_factor(len(replica.members))
     if not replica.is_alone:
         _give_up_thread()
 
@@ -265,11 +273,10 @@ def fused_rounds(share: Share | EmptyShare, request: RoundRequest) -> RoundResul
         last = replica.latest.number + request.most_states
         is_late = False
         while replica.step and replica.latest.number < last and not is_late:
-            needs_rows, has_rows = replica.step != SWAP, not isinstance(share, EmptyShare)
-            if needs_rows != has_rows:
+            if replica.step != SWAP and isinstance(share, EmptyShare):
                 break
-            operation = replica.operation
-            own = share.visit(operation if replica.is_alone else partial(_finishing, operation))
+            visited, operation = EmptyShare() if replica.step == SWAP else share, replica.operation
+            own = visited.visit(operation if replica.is_alone else partial(_finishing, operation))
             total = replica.exchange(Contribution(own.value, time.monotonic() > deadline))
             is_late = total.is_late  # all must stop after the same round
             yield PartialResult(total.value, own.work)

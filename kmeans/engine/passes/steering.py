@@ -25,6 +25,7 @@ from kmeans.engine.passes.replicas import (
     RoundRequest,
     RoundResult,
     newest_state,
+    trip_factor,
 )
 from kmeans.engine.passes.runner import PassRunner
 from kmeans.engine.passes.team import SWAP, Member
@@ -119,7 +120,9 @@ class Steering:
             # Two fits' waiting tasks would each hold a resource that the other's fellow task needs.
             with dask.annotate(resources=partial(_unless_waiting, resources)):
                 return graphs.scheduler.start(graphs.round(step, request))
-        pays = size == 1 or step == SWAP or self._epoch_seconds < self._fuse_below
+        pays = (
+            size == 1 or step == SWAP or self._epoch_seconds < self._fuse_below * trip_factor(size)
+        )
         is_fused = self._fuse_below > 0 and pays and (step == SWAP or len(graphs.shares) == size)
         build = graphs.fused_rounds if is_fused else graphs.round
         return graphs.scheduler.start(build(step, request))

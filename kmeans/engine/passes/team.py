@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -17,7 +18,8 @@ from kmeans.kernels.partials import joined
 
 SWAP = "refine"  # the name of a round, and of its tasks, in which no block is visited
 
-_LEAST_SHARED = 2**26  # multiply-adds; less work takes less time than a swap
+_LEAST_SHARED = 2**26  # multiply-adds; on a CPU, less work takes less time than a swap
+_GPU_SPEEDUP = 500  # over a thread, roughly
 _MULTIPLY_ADDS = 16  # of a search, in the time of one in float64
 
 
@@ -61,12 +63,14 @@ class Team:
     place: int = 0
     capacities: Sequence[int] = (1,)  # of every member
     swap: Callable[[Any], Any] = lambda own: own  # adds up all the members' values
+    on_gpus: bool = False  # whether every member uses one
 
     def mapped(
         self, function: Callable[[slice], Sequence[DeviceArray]], n: int, work: int
     ) -> list[DeviceArray]:
         """The arrays that `function` gives for all of `n` rows, on this worker's device."""
-        if len(self.capacities) == 1 or work < _LEAST_SHARED:
+        n_swaps = math.ceil(math.log2(len(self.capacities)))
+        if not n_swaps or work < n_swaps * _LEAST_SHARED * (_GPU_SPEEDUP if self.on_gpus else 1):
             return self._joined(self._on_threads(function, range(n), work))
         before, total = sum(self.capacities[: self.place]), sum(self.capacities)
         own = range(n * before // total, n * (before + self.capacities[self.place]) // total)
