@@ -18,13 +18,16 @@ from kmeans.preprocessing.inputs import Given
 from kmeans.wording import mention
 
 
-def updated(old: Fitted, given: Given, decay: float, job: Job) -> Fitted:
+def updated(
+    old: Fitted, given: Given, decay: float, job: Job, labels: list[np.ndarray] | None = None
+) -> Fitted:
+    """If no row is skipped, their new labels are appended to `labels`, which saves a search."""
     if old._is_weighted and given.weights is None:
         fault = "The model's rows had weights, but these have none. "
         raise ValueError(fault + mention("Give {sample_weight}, if only as ones."))
     with job.listening("update") as listener:
         try:
-            new = _after_an_epoch(old, given, decay, job)
+            new = _after_an_epoch(old, given, decay, job, labels)
         except TooFewLeftError as error:  # one bad batch must not end a stream
             return replace(
                 old,
@@ -39,7 +42,9 @@ def updated(old: Fitted, given: Given, decay: float, job: Job) -> Fitted:
         return new
 
 
-def _after_an_epoch(old: Fitted, given: Given, decay: float, job: Job) -> Fitted:
+def _after_an_epoch(
+    old: Fitted, given: Given, decay: float, job: Job, labels: list[np.ndarray] | None
+) -> Fitted:
     start = old._prepared_centroids
     settings = Settings(len(start), start, max_iter=1, seed=old.random_state)
     with job.started(given, settings, least_rows=1) as points:
@@ -48,6 +53,8 @@ def _after_an_epoch(old: Fitted, given: Given, decay: float, job: Job) -> Fitted
         (state,) = lloyd(points, State(start, offsets=old.offsets), 1, move, old.n_fixed)
         job.tell(state)
         new = job.fitted(state.scored(points), move.weights)
+        if labels is not None and not new.n_skipped:
+            labels.append(points.labels(state.choosers))
 
     # Undoing the scale rounds, so what has not moved is kept as it was.
     stayed = (state.centroids == start).all(axis=1, keepdims=True)

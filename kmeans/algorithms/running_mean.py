@@ -31,11 +31,13 @@ class RunningMean:
         new, moved = np.array(old), totals.n_fixed + np.flatnonzero(gained[totals.n_fixed :])
         shares, means = (gained[moved] / self.weights[moved])[:, np.newaxis], totals.means[moved]
         # A step from the nearer end, so that a mean of equal values is that value.
-        before = old[moved].astype(np.float64)
+        before = old[moved].astype(np.float64, copy=False)
         if self.remainders is not None:
             before += self.remainders[moved]
-        ways = means - before
-        means = np.where(shares < 0.5, before + shares * ways, means - (1 - shares) * ways)
+        ways, is_short = means - before, shares < 0.5
+        ways *= np.where(is_short, shares, shares - 1)
+        np.copyto(means, before, where=is_short)
+        means += ways
         new[moved] = means = directions(means, before) if points.on_sphere else means
         if new.dtype == np.float32:  # or a heavy centroid would never move by a few rows
             kept = self.remainders

@@ -152,6 +152,10 @@ class PointSet:
     def score(self, centroids: np.ndarray) -> Score:
         return self._pass("score", BlockPasses.score, centroids)
 
+    def labels(self, centroids: np.ndarray) -> np.ndarray:
+        """Each row's nearest centroid. Only a job in this process adds its blocks up in order."""
+        return np.concatenate(self._pass("label", _listed_labels, centroids))
+
     def cluster_weights(self, centroids: np.ndarray) -> np.ndarray:
         return self._pass("score", BlockPasses.cluster_weights, centroids)
 
@@ -290,6 +294,10 @@ def _as_replica(
     replica: Replica,
 ) -> Iterator[Any]:
     return algorithm(PointSet(**{**fields, "runner": replica}), state)
+
+
+def _listed_labels(passes: BlockPasses, centroids: np.ndarray) -> list[np.ndarray]:
+    return [passes.labels(centroids)]
 
 
 def scan_visit(fingerprinted: bool, visit: Visit) -> Scan:

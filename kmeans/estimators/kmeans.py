@@ -156,8 +156,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         if weights is None:  # as in scikit-learn, each row then counts as 1
             schema = replace(model._schema, weight_column=None)
             model = replace(model, _is_weighted=False, _schema=schema)
-        model = model.update(points, sample_weight=weights, device=self.device, progress=False)
-        self._adopt(model, points)
+        labels: list[np.ndarray] = []
+        model = model._updated(points, 1.0, weights, self.device, None, False, labels)
+        self._adopt(model, points, *labels)
         self.n_steps_ = steps + 1
         return self
 
@@ -216,12 +217,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self.n_steps_ = self.n_iter_
         return points
 
-    def _adopt(self, model: Model, points: Points) -> None:
+    def _adopt(self, model: Model, points: Points, labels: np.ndarray | None = None) -> None:
         self.model_, self.cluster_centers_ = model, model.centroids.copy()
         self.inertia_, self.n_iter_ = model.inertia, model.n_iter
         self.__dict__.pop("labels_", None)
         if getattr(self, "compute_labels", True):
-            self.labels_ = self._labels(points)
+            self.labels_ = self._labels(points) if labels is None else labels
 
     def _labels(self, points: Points) -> Any:
         return _detached(self.model_._labeller(points, self.device, None).predict(points.data))

@@ -67,6 +67,8 @@ def _is_scikit_learns(X: Any, frame: ObjectTable | None) -> bool:
 
 def _validated(estimator: BaseEstimator, X: Any, reset: bool) -> Points:
     """`X` as points, after scikit-learn's checks. Its columns keep their names, for errors."""
+    if not reset and _passes_as_it_is(estimator, X):
+        return read(X)
     try:
         points = read(
             validate_data(estimator, X, reset=reset, accept_sparse=True, ensure_all_finite=False)
@@ -83,6 +85,13 @@ def _validated(estimator: BaseEstimator, X: Any, reset: bool) -> Points:
         points.schema = replace(points.schema, columns=tuple(estimator.feature_names_in_))
         points.summary = f"Using columns {listing(points.columns or ())} of X. Left out: none."
     return points
+
+
+def _passes_as_it_is(estimator: BaseEstimator, X: Any) -> bool:
+    """Whether those checks have nothing to say. They take as long as labelling a small batch."""
+    if type(X) is not np.ndarray or hasattr(estimator, "feature_names_in_"):
+        return False
+    return X.dtype.kind == "f" and X.shape[1:] == (estimator.n_features_in_,) and len(X) > 0
 
 
 def _constant(rows: DeviceArray, value: float) -> np.ndarray:

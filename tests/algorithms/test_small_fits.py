@@ -9,6 +9,7 @@ import pytest
 from sklearn import cluster, datasets
 
 import kmeans
+from kmeans.engine.labelling import Labeller
 from kmeans.engine.passes.runner import PassRunner
 from kmeans.engine.placement.placement import Placement
 from kmeans.engine.schedulers.threads import Threads
@@ -77,3 +78,32 @@ def test_a_pass_that_fails_on_one_block_leaves_no_hint():
         with pytest.raises(KeyboardInterrupt):
             runner.run("scan", failing)
         assert runner.run("scan", lambda visit: [visit.hints.labels]) == [None]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"metric": "cosine"}, {"standardize": True}, {"missing": "skip"}, {"missing": "mean"}],
+)
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_batch_has_the_labels_that_predict_gives(options, dtype):
+    estimator = kmeans.MiniBatchKMeans(20, random_state=0, **options)
+    batch = NOISE[100:].astype(dtype) + 0.5
+    if "missing" in options:
+        batch[::9, 3] = np.nan
+    labels = estimator.partial_fit(NOISE[:100].astype("f4")).partial_fit(batch).labels_
+    np.testing.assert_array_equal(labels, estimator.predict(batch), strict=True)
+
+
+def test_a_batch_is_labelled_by_the_offsets_too():
+    estimator = kmeans.KMeans(5, random_state=0).fit(NOISE)
+    estimator.model_ = kmeans.fit(NOISE**3, 5, equal_sizes=True)
+    estimator.cluster_centers_ = estimator.model_.centroids
+    labels = estimator.partial_fit(NOISE).labels_
+    assert estimator.model_.offsets is not None
+    np.testing.assert_array_equal(labels, estimator.predict(NOISE))
+
+
+def test_a_batch_is_not_searched_again_for_its_labels(monkeypatch):
+    estimator = kmeans.MiniBatchKMeans(5, random_state=0).partial_fit(NOISE)
+    monkeypatch.setattr(Labeller, "predict", None)
+    assert len(estimator.partial_fit(NOISE[:70]).labels_) == 70
