@@ -302,11 +302,13 @@ def test_a_forked_child_predicts_without_its_parents_client(fleet, tmp_path):
         assert "belongs to the process that this one was forked" in parent.communicate()[0]
 
 
-def test_the_scheduler_remembers_no_more_of_a_long_fit_than_of_a_short_one(fleet):
+def test_the_scheduler_remembers_no_more_of_a_long_fit_than_of_a_short_one(fleet, monkeypatch):
     def remembered(dask_scheduler):
         spans = dask_scheduler.extensions["spans"].spans.values()
         return np.array([len(spans), sum(len(span.groups) for span in spans)])
 
+    # A fetch of the centroids has a group of its own, and goes by the clock.
+    monkeypatch.setattr("kmeans.engine.passes.steering.FETCH_SECONDS", 1e9)
     points, counts = np.linspace(0, 1, 5000).reshape(-1, 1), []
     for epochs in 1, 5, 40:
         with dask.config.set({"kmeans.fuse-below": 0}):
