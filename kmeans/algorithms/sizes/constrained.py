@@ -22,7 +22,7 @@ from kmeans.kernels.cpu.transport import TransportProblem, transport
 from kmeans.kernels.partials import Sample
 
 _KEPT, _NEW = 4, 3  # of a row's candidates, in each epoch
-_FEW_CLUSTERS = 16  # all of so many are candidates
+_FEW_CLUSTERS, _FEW_DISTANCES = 16, 2**18  # up to either, every cluster is a candidate
 _MOST_STILL_EPOCHS = 12  # at the end, in which only the offsets move
 _STRAYS = 0.02  # the share of the rows whose best cluster may then be no candidate
 _TOLERANCE = 1 / 16  # of a small gap between a row's two nearest centroids
@@ -66,7 +66,7 @@ class Choices:
         k = len(rows.centroids)
         self._rows = rows
         self._least, self._most = (np.full(k, bound) for bound in bounds)
-        self._are_all = k <= _FEW_CLUSTERS
+        self._are_all = k <= _FEW_CLUSTERS or k * len(rows.labels) <= _FEW_DISTANCES
         self.offsets = np.zeros(k)
         self.is_cut_short = False  # whether the offsets could not go as far as the bounds need
 

@@ -13,12 +13,14 @@ from kmeans.algorithms.sizes.balancing import Balancing, SizesError
 from kmeans.algorithms.sizes.constrained import Goal, constrained
 from kmeans.engine.points import PointSet
 from kmeans.kernels.exact.randomness import Stream
+from kmeans.kernels.interface import pass_work
 
 _SAMPLE, _BALANCING = 2**40, 2**40 + 1  # streams
 _ROWS_A_CLUSTER, _FEWEST_ROWS_A_CLUSTER = 128, 16
 _LEAST_ROWS, _MOST_VALUES = 2**15, 2**26
 _MOST_EPOCHS = 40
-_LEAST_GAIN = 1e-3
+_LEAST_GAIN = 1e-3  # the share of the inertia that a dear epoch must save, at an effort of 1
+_DEAR_EPOCH = 2**30  # in multiply-adds; a cheaper one need save less
 
 
 def relocated(points: PointSet, state: State, settings: Settings, on_stage: OnStage) -> State:
@@ -35,7 +37,9 @@ def relocated(points: PointSet, state: State, settings: Settings, on_stage: OnSt
     size = min(max(_LEAST_ROWS, _ROWS_A_CLUSTER * k), _MOST_VALUES // points.width)
     size = min(max(size, _FEWEST_ROWS_A_CLUSTER * k), points.n)
     max_iter = min(settings.max_iter, _MOST_EPOCHS)
-    goal = Goal(bounds.scaled(size / points.n), settings.n_fixed, max_iter, _LEAST_GAIN)
+    dearness = min(pass_work(size, k, points.width) / _DEAR_EPOCH, 1.0)
+    least_gain = _LEAST_GAIN * dearness / max(settings.effort * settings.effort, _LEAST_GAIN)
+    goal = Goal(bounds.scaled(size / points.n), settings.n_fixed, max_iter, least_gain)
     sample = points.even_sample(size, Stream(settings.seed, _SAMPLE))
     arguments = constrained, state.centroids, goal
     centroids, offsets = points.on_sample(sample, *arguments, on_progress=on_progress)
