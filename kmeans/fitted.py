@@ -36,6 +36,7 @@ class Fitted:
     _recent_error: float = math.nan  # that of the last update's rows, before the centroids moved
     _is_weighted: bool = False
     _remainders: np.ndarray | None = None  # of the prepared centroids, as `RunningMean` has them
+    _start_errors: tuple[float, ...] = ()  # estimates of the inertia, as the start was refined
 
     def __post_init__(self) -> None:
         for array in (self.centroids, self.counts, self.weights, self._prepared_centroids):

@@ -15,6 +15,7 @@ from kmeans.algorithms.lloyd import State
 from kmeans.algorithms.restarts import Progress, restarts
 from kmeans.algorithms.settings import Settings
 from kmeans.algorithms.sizes.sizing import within_bounds
+from kmeans.algorithms.start_errors import StartErrors
 from kmeans.engine.arrays import sparse_meta
 from kmeans.engine.passes.runner import PassRunner
 from kmeans.engine.placement.plan import Persist
@@ -112,6 +113,7 @@ class Job:
                 checks.room_for_centroids(
                     settings.k, given.rows.shape[1], given.dtype, self._scheduler
                 )
+            self._starts = StartErrors(self.listener.stage)
             self.listener.stage("Reading the points")
             may_sample = max_samples is not None
             # A sample has the first claim to the memory.
@@ -162,9 +164,11 @@ class Job:
             if checkpointing:
                 opened = checkpointing.opened(points, settings.max_iter, self._saved)
                 progress = stack.enter_context(opened)
-            steps = restarts(points, settings, progress, listener.stage, listener.restarted, ahead)
+            on_stage = self._starts.stage
+            steps = restarts(points, settings, progress, on_stage, listener.restarted, ahead)
             while later := self._in_span(steps, progress):
                 progress = later
+                self._starts.reached(progress.state)
                 if checkpointing:
                     checkpointing.save(progress)
                 if self.tell(progress.state, callback):
@@ -213,6 +217,7 @@ class Job:
             _prepared_centroids=state.centroids,
             _fitted_error=mean_error(inertia, weights),
             _is_weighted=points.is_weighted,
+            _start_errors=self._starts.of(state),
         )
 
     def announce(self, settings: Settings, checkpointing: Checkpointing | None = None) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import colorsys
 import math
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Self
@@ -12,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 64, 16, 12, 38
+_FOUR_DIGITS = re.compile(r"^(-?\d),(?=\d{3}(?!,))")
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,8 @@ class Axis:
     start: float  # in pixels, as is `stop`
     stop: float
     is_whole: bool
-    has_ticks: bool = True
+    least_tick: float = -math.inf
+    is_dates: bool = False  # as days since 1970
 
     @classmethod
     def over(cls, values: ArrayLike, start: float, stop: float) -> Self:
@@ -42,15 +45,26 @@ class Axis:
 
     def ticks(self) -> list[tuple[float, str]]:
         """The places and texts of a few round numbers."""
-        if not self.has_ticks:
-            return []
+        if self.is_dates:
+            return self._date_ticks()
         rough = (self.high - self.low) / 6
         power = 10.0 ** math.floor(math.log10(rough))
         step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
         step = max(step, 1) if self.is_whole else step
         multiples = range(math.ceil(self.low / step), math.floor(self.high / step) + 1)
         digits = len(str(max(map(abs, multiples), default=0))) + 1
-        return [(self(m * step), _tick(m * step, digits)) for m in multiples]
+        return [
+            (self(m * step), _tick(m * step, digits))
+            for m in multiples
+            if m * step >= self.least_tick
+        ]
+
+    def _date_ticks(self) -> list[tuple[float, str]]:
+        span = self.high - self.low
+        unit = "Y" if span > 800 else "M" if span > 70 else "D"
+        first, last = np.floor([self.low, self.high]).astype("M8[D]").astype(f"M8[{unit}]")
+        starts = np.arange(first + 1, last + 1, (last - first).astype(int) // 6 + 1)
+        return [(self(start.astype("M8[D]").astype(int)), str(start)) for start in starts]
 
 
 @dataclass(frozen=True)
@@ -66,7 +80,14 @@ class Chart:
         return cls(width, height, x, y)
 
     def without_x_ticks(self) -> Self:
-        return replace(self, x=replace(self.x, has_ticks=False))
+        return replace(self, x=replace(self.x, least_tick=math.inf))
+
+    def counting_from_zero(self) -> Self:
+        return replace(self, x=replace(self.x, is_whole=True, least_tick=0))
+
+    def with_dates(self, on_x: bool, on_y: bool) -> Self:
+        x = replace(self.x, is_dates=on_x, start=self.x.start + 30 * on_y)
+        return replace(self, x=x, y=replace(self.y, is_dates=on_y))
 
     def places(self, xs: Iterable[float], ys: Iterable[float]) -> list[tuple[float, float]]:
         """The pixel positions of those points whose y is finite."""
@@ -82,8 +103,12 @@ def number(value: float, digits: int = 4) -> str:
     """`value` with `digits` digits, or all those before the point."""
     if math.isnan(value):
         return "–"
-    text = f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e12 else f"{value:,.{digits}g}"
-    return text.replace("-", "−")
+    is_long = 10 ** (digits - 1) <= abs(value) < 1e12
+    return fixed_point(value, 0) if is_long else _typeset(f"{value:,.{digits}g}")
+
+
+def fixed_point(value: float, decimals: int) -> str:
+    return _typeset(f"{value:z,.{decimals}f}")
 
 
 def date(days: float) -> str:
@@ -106,11 +131,21 @@ def shortened(text: str, most: int = 120) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
 
 
-def colour(cluster: int) -> str:
-    """A CSS colour. Hues are a golden angle apart, at three lightnesses, so that any few differ."""
+def colour(cluster: int, own: np.ndarray | None = None) -> str:
+    """A CSS colour. Hues are a golden angle apart, at three lightnesses, so that any few differ.
+
+    Clusters may have their `own` instead: three bytes each, or one for a grey.
+    """
+    if own is not None:
+        return "#" + np.resize(own[cluster], 3).tobytes().hex()
     hue, lightness = (0.6 + cluster * 0.381966) % 1, (0.52, 0.42, 0.62)[cluster // 5 % 3]
     lightness -= 0.12 * (0.12 < hue < 0.52)  # yellow to cyan look brighter than they are
     return "#" + bytes(round(255 * c) for c in colorsys.hls_to_rgb(hue, lightness, 0.68)).hex()
+
+
+def _typeset(numeral: str) -> str:
+    """With a true minus, and with no comma in four digits, which may be a year."""
+    return _FOUR_DIGITS.sub(r"\1", numeral).replace("-", "−")
 
 
 def _tick(value: float, digits: int) -> str:

@@ -9,7 +9,9 @@ import jinja2
 import numpy as np
 
 from kmeans.charts import axes
+from kmeans.charts.convergence import Convergence
 from kmeans.charts.names import short_names
+from kmeans.charts.words import are_documents, telling_words
 from kmeans.wording import counted
 
 
@@ -19,7 +21,7 @@ def render(package: str, template: str, model: Any, **values: Any) -> str:
         k, d = model.centroids.shape
         values |= {"model": model, "k": k, "d": d, "n": int(model.counts.sum())}
         values["by_size"] = np.argsort(-model.counts, kind="stable").tolist()
-        values["epochs"] = [model.history[index] for index in axes.thinned(model.n_iter)]
+        values["course"] = Convergence.of(model)
     return _templates(package).get_template(template).render(values)
 
 
@@ -42,5 +44,10 @@ def _templates(package: str) -> jinja2.Environment:
         counted=counted,
         whole="{:,}".format,
     )
-    templates.globals.update(chart_over=axes.Chart.over, thinned=axes.thinned)
+    templates.globals.update(
+        chart_over=axes.Chart.over,
+        thinned=axes.thinned,
+        are_documents=are_documents,
+        telling_words=telling_words,
+    )
     return templates

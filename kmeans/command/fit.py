@@ -35,7 +35,6 @@ def run(options: argparse.Namespace) -> int:
 
     from kmeans.command import labelling, rescue, summary
     from kmeans.command.writing import formats
-    from kmeans.engine.arrays import sparse_meta
     from kmeans.fitting import fit_and_keep
     from kmeans.preprocessing import checks
     from kmeans.report.cluster_summary import ClusterSummary
@@ -62,12 +61,12 @@ def run(options: argparse.Namespace) -> int:
         with (stage / "centroids.npy").writing() as file:
             np.save(file, model.centroids)
 
-        sampler = RowSampler.of(model, sparse_meta(points.data) is not None)
+        sampler = RowSampler.of(model, points)
         tally = labelling.label(options, client, model, points, writer, stage, runner, sampler)
         assert tally.sample is not None
         clusters = ClusterSummary(model, sampler, tally.sample)
         dominant = clusters.dominant_feature()
-        page = fit_html(clusters, points.summary, points.locate)
+        page = fit_html(clusters, points, writer.has_distinct_colours)
         (stage / "report.html").write_text(page)
         result = {
             **summary.of_model(model),

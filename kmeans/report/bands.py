@@ -8,7 +8,8 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-_PADDING = 2  # of a cell, in characters
+# In characters: the width of paper, that at which a text wraps, and a cell's padding.
+PAPER, LONGEST_TEXT, _PADDING = 92, 28, 2
 
 
 def bands(columns: list[T], widths: Sequence[int], room: int) -> list[list[T]]:

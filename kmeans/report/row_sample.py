@@ -5,23 +5,26 @@ Its size depends on k and d, and not on the number of rows.
 
 from __future__ import annotations
 
-import reprlib
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
+from operator import add
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from kmeans.charts.axes import shortened
+from kmeans.engine.arrays import sparse_meta
 from kmeans.kernels.sparse.rows import SparseRows, dense
 from kmeans.model import Model
+from kmeans.reading import Points
+from kmeans.report.cells import cell_texts
+from kmeans.report.kept_tally import KeptColumn, KeptTally, kept_columns
+from kmeans.report.label_map import MapPixels, as_raster
 
 LISTED_CLUSTERS = 1000
 SAMPLED_ROWS = 3000
 SAMPLED_VALUES = 2**20
 SHOWN_FEATURES = 12  # the values of a wider row tell a reader nothing
-SHOWN_KEPT = 6
 _SLAB_VALUES = 2**17
 
 
@@ -44,15 +47,22 @@ class RowSample:
     drawn: list[tuple[np.ndarray, np.ndarray]]  # rows and their labels
     nearest: dict[int, list[Neighbour]]
     n_nearest: int
-    kept_names: tuple[str, ...]
+    kept: list[KeptTally]
+    mapped: list[np.ndarray]  # the labels of the map's pixels
 
     def __add__(self, later: RowSample) -> RowSample:
         nearest = dict(self.nearest)
         for cluster, found in later.nearest.items():
             nearest[cluster] = sorted([*nearest.get(cluster, ()), *found])[: self.n_nearest]
-        moments, sums = self.moments + later.moments, self.distance_sums + later.distance_sums
-        drawn = self.drawn + later.drawn
-        return replace(self, moments=moments, distance_sums=sums, drawn=drawn, nearest=nearest)
+        return RowSample(
+            self.moments + later.moments,
+            self.distance_sums + later.distance_sums,
+            self.drawn + later.drawn,
+            nearest,
+            self.n_nearest,
+            list(map(add, self.kept, later.kept)),
+            self.mapped + later.mapped,
+        )
 
 
 @dataclass(frozen=True)
@@ -61,62 +71,84 @@ class RowSampler:
 
     centre: np.ndarray  # near the mean, so that the moments do not cancel; zero if sparse
     is_cosine: bool
-    sampled_rows: np.ndarray
-    is_listed: np.ndarray  # (k,): the largest clusters
-    n_nearest: int
-    columns: tuple[str, ...]  # if they are few enough to be shown
     is_sparse: bool
+    sampled_rows: np.ndarray
+    k: int
+    listed: np.ndarray  # the largest clusters, in that order
+    kept: list[KeptColumn]
+    untallied: list[str]  # the names of any further kept columns
+    map_pixels: MapPixels | None
 
     @classmethod
-    def of(cls, model: Model, is_sparse: bool = False) -> Self:
+    def of(cls, model: Model, points: Points | None = None) -> Self:
+        """Without the `points`, it takes dense rows, and neither kept columns nor a map."""
         (k, d), n_labelled = model.centroids.shape, int(model.counts.sum())
+        is_sparse = points is not None and sparse_meta(points.data) is not None
         n = n_labelled + model.n_skipped
         wanted = SAMPLED_ROWS if is_sparse else max(200, min(SAMPLED_ROWS, SAMPLED_VALUES // d))
         # More are drawn where most will turn out to be skipped.
         drawn = min(n, wanted * n // n_labelled, 100 * wanted)
-        is_listed = np.zeros(k, bool)
-        is_listed[np.argsort(-model.counts, kind="stable")[:LISTED_CLUSTERS]] = True
+        sizes = model.counts.astype(float)
+        kept, untallied = kept_columns(points, d <= SHOWN_FEATURES) if points else ([], [])
+        raster = as_raster(points) if points else None
         return cls(
-            np.zeros(d)
-            if is_sparse
-            else np.average(model.centroids, 0, model.counts.astype(float)),
-            model.metric == "cosine",
-            np.sort(np.random.default_rng(0).choice(n, drawn, replace=False)),
-            is_listed,
-            5 if k <= 100 else 3,
-            (model.columns or ()) if d <= SHOWN_FEATURES else (),
-            is_sparse,
+            centre=np.zeros(d) if is_sparse else np.average(model.centroids, 0, sizes),
+            is_cosine=model.metric == "cosine",
+            is_sparse=is_sparse,
+            sampled_rows=np.sort(np.random.default_rng(0).choice(n, drawn, replace=False)),
+            k=k,
+            listed=np.argsort(-model.counts, kind="stable")[:LISTED_CLUSTERS],
+            kept=kept,
+            untallied=untallied,
+            map_pixels=MapPixels.of(raster) if raster else None,
         )
+
+    @property
+    def n_nearest(self) -> int:
+        return 5 if self.k <= 100 else 3
 
     def __call__(self, rows: np.ndarray, table: pd.DataFrame) -> RowSample:
         labels, distances = table["cluster"].to_numpy(), table["distance"].to_numpy()
         first_row, used = int(table["row"].iloc[0]) if len(table) else 0, labels >= 0
+        span = first_row, first_row + len(table)
 
-        start, stop = np.searchsorted(self.sampled_rows, [first_row, first_row + len(table)])
-        sampled = self.sampled_rows[start:stop] - first_row
+        sampled = self.sampled_rows[slice(*np.searchsorted(self.sampled_rows, span))] - first_row
         sampled = sampled[used[sampled]]
 
-        carried = table.columns[1 : table.columns.get_loc("cluster")]
-        kept = [name for name in carried if name not in self.columns][:SHOWN_KEPT]
+        kept = [table.iloc[:, 1 + column.place] for column in self.kept]
         chosen = self._nearest(labels, distances)
-        cells = table.iloc[chosen][kept].astype(object)
+        texts = [cell_texts(cells.iloc[chosen]) for cells in kept]
         are_shown = rows.shape[1] <= SHOWN_FEATURES
         features = _floats(dense(rows[chosen])).tolist() if are_shown else [[]] * len(chosen)
         nearest: dict[int, list[Neighbour]] = {}
-        for row, texts, values in zip(
-            chosen.tolist(), cells.where(cells.notna(), "").to_numpy(), features, strict=True
-        ):
-            found = float(distances[row]), first_row + row, tuple(map(_text, texts)), tuple(values)
-            nearest.setdefault(int(labels[row]), []).append(Neighbour(*found))
+        for row, values, *cells in zip(chosen.tolist(), features, *texts, strict=True):
+            found = Neighbour(float(distances[row]), first_row + row, tuple(cells), tuple(values))
+            nearest.setdefault(int(labels[row]), []).append(found)
 
         return RowSample(
             self._moments(rows, used),
-            np.bincount(labels + 1, distances, len(self.is_listed) + 1)[1:],
+            np.bincount(labels + 1, distances, self.k + 1)[1:],
             [(self._centred(rows[sampled]), labels[sampled])] if len(sampled) else [],
             nearest,
             self.n_nearest,
-            tuple(map(str, kept)),
+            self._tallies(kept, labels) if kept else [],
+            [labels[self.map_pixels.among(*span)]] if self.map_pixels else [],
         )
+
+    @cached_property
+    def _ranks(self) -> np.ndarray:
+        """By label, a cluster's place among those listed. All others share the next place."""
+        ranks = np.full(self.k + 1, len(self.listed), np.int32)  # the last is for the label -1
+        ranks[self.listed] = np.arange(len(self.listed))
+        return ranks
+
+    def _tallies(self, kept: list[pd.Series], labels: np.ndarray) -> list[KeptTally]:
+        used = slice(None) if labels.min(initial=0) >= 0 else labels >= 0
+        ranks = self._ranks[labels[used]]
+        return [
+            column.tally(cells.iloc[used], ranks, len(self.listed) + 1)
+            for column, cells in zip(self.kept, kept, strict=True)
+        ]
 
     def _centred(self, rows: Any) -> Any:
         if isinstance(rows, SparseRows):
@@ -153,10 +185,10 @@ class RowSampler:
 
     def _nearest(self, labels: np.ndarray, distances: np.ndarray) -> np.ndarray:
         """Each listed cluster's nearest rows, nearest first. Sorting them all would be slower."""
-        rows, chosen = np.flatnonzero(self.is_listed[labels] & (labels >= 0)), []
+        rows, chosen = np.flatnonzero(self._ranks[labels] < len(self.listed)), []
         labels, left = labels[rows], distances[rows]
         for _ in range(self.n_nearest):
-            least = np.full(len(self.is_listed), np.nan, left.dtype)
+            least = np.full(self.k, np.nan, left.dtype)
             np.fmin.at(least, labels, left)
             ties = np.flatnonzero(left == least[labels])
             firsts = ties[np.unique(labels[ties], return_index=True)[1]]
@@ -167,9 +199,3 @@ class RowSampler:
 
 def _floats(rows: np.ndarray) -> np.ndarray:
     return np.asarray(np.ma.filled(rows.astype(np.float64), np.nan))
-
-
-def _text(value: object) -> str:
-    if isinstance(value, Iterable) and not isinstance(value, str):
-        return shortened(reprlib.repr(value.tolist() if isinstance(value, np.ndarray) else value))
-    return shortened(str(value))

@@ -59,6 +59,8 @@ def encode(fitted: Fitted) -> bytes:
         arrays["offsets"] = fitted.offsets
     if fitted.n_fixed:
         arrays["n_fixed"] = fitted.n_fixed
+    if fitted._start_errors:
+        arrays["start_inertia"] = np.array(fitted._start_errors)
     if fitted._remainders is not None:
         arrays["remainders"] = fitted._remainders
     if preparation.fill is not None:
@@ -144,6 +146,7 @@ def _fitted(stored: Mapping[str, np.ndarray]) -> Fitted | None:
         _prepared_centroids=prepared,
         _fitted_error=float(stored.get("fitted_error", mean_error(inertia, weights))),
         _recent_error=float(stored.get("recent_error", math.nan)),
+        _start_errors=tuple(map(float, stored.get("start_inertia", ()))),
         _is_weighted=bool(stored.get("weighted", False)),
         _remainders=_floats(stored, "remainders", prepared.shape) if has_remainders else None,
     )

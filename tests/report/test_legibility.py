@@ -19,14 +19,15 @@ from kmeans.charts.names import short_names
 from kmeans.command import summary
 from kmeans.report import pages
 from tests import browser
-from tests.report.test_report import page_of
+from tests.report import common
+from tests.report.common import page_of
 
 LONG = [
     f"customer_satisfaction_survey_score_for_{team}_department_in_the_year_{year}_weighted"
     for team, year in itertools.product(["sales", "support", "billing"], range(2020, 2024))
 ]
 WINE = load_wine(as_frame=True).data
-DESKTOP, A4 = 1280, 718  # in pixels; paper has margins of 1 cm
+DESKTOP, PHONE, A4 = 1280, 360, 718  # in pixels; paper has margins of 1 cm
 
 
 def long_table(d=12):
@@ -69,7 +70,7 @@ def test_long_names_are_told_apart_wherever_they_are_shown(d):
     notebook = replace(model, summary="")._repr_html_()  # that sentence has the names in full
     views = [*page.split("<h2>")[1:], notebook, summary.centroids(model)]
     names = [set(re.findall(r"(?<![\w\"])customer_[\w…]+", view)) for view in views]
-    assert list(map(len, names)) == [2 if d == 2 else 0, 0, 0, d, d, d, d]
+    assert list(map(len, names)) == [*([2, 0, 0, 2] if d == 2 else [d, 0, 0, 0]), d, d, d]
     assert all(re.search("202[0-3]", name) for name in set.union(*names))
 
 
@@ -131,28 +132,47 @@ def test_numbers_cover_neither_each_other_nor_a_centroid(middle, spread):
 
 # What sticks out of its card or hides behind a scroll bar, and cells too narrow for their text.
 CUT_OFF = """() => [...document
-    .querySelectorAll("html, section, section > div, td, th, summary > *")]
+    .querySelectorAll("html, section, section > div, .bands, td, th, summary > *")]
     .filter((each) => each.scrollWidth > each.clientWidth + 1)
     .map((each) => each.outerHTML.slice(0, 100))"""
+BROKEN_IDS = """() => [...document.querySelectorAll("td")]
+    .filter((each) => /^[0-9a-f-]{36}$/.test(each.textContent))
+    .filter((each) => {
+        const range = new Range();
+        range.selectNodeContents(each);
+        return range.getClientRects().length > 1;
+    })
+    .map((each) => each.textContent)"""
 BOXES = "(all) => all.map((each) => each.getBoundingClientRect().toJSON())"
 
 
-def test_in_a_browser_nothing_is_cut_off_or_covered():
+def test_in_a_browser_nothing_is_cut_off_or_covered(tmp_path):
     noted = kmeans.read(long_table().assign(note="some words " * 30, url="x" * 200), keep="all")
     reports = {
         "wine": page_of(WINE, 3, standardize=True),
         "sweep": pages.sweep_html(kmeans.sweep(WINE * 1000, range(2, 6), effort=0), "wine"),
         "long": page_of(noted, 12, standardize=True),
         "crowded": page_of(WINE, 50, standardize=True),
+        "customers": page_of(kmeans.read(common.customers(), keep="all"), 4, standardize=True),
+        "texts": page_of(kmeans.read(common.embeddings(), keep="all"), 30, init="auto"),
+        "words": page_of(common.documents(), 8, metric="cosine"),
+        "map": page_of(kmeans.read(common.photo(tmp_path)), 3),
     }
     with browser.opened("about:blank") as tab:
         for name, html in reports.items():
             tab.set_content(html)
-            for media, width in ("screen", DESKTOP), ("print", A4):
+            for media, width in ("screen", DESKTOP), ("screen", PHONE), ("print", A4):
                 tab.emulate_media(media=media)
                 tab.set_viewport_size({"width": width, "height": 800})
-                assert (name, media, tab.evaluate(CUT_OFF)) == (name, media, [])
+                assert (name, width, tab.evaluate(CUT_OFF)) == (name, width, [])
+                assert (name, width, tab.evaluate(BROKEN_IDS)) == (name, width, [])
 
+        tab.set_content(reports["texts"])
+        assert tab.locator("td:visible").filter(has_text="Story").count() == 150
+        tab.emulate_media(media="screen")
+        assert tab.locator("td:visible").filter(has_text="Story").count() == 0
+
+        tab.set_content(reports["crowded"])
         for grid in tab.locator(".grid").all():
             assert grid.locator("tbody th").all_inner_texts() == list(WINE.columns)
         assert tab.locator(".grid thead a").count() == 20

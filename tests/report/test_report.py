@@ -1,34 +1,18 @@
 """The reports and the notebook view: their figures, their size, and how a browser reads them."""
 
-from functools import reduce
-from operator import add
+import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import kmeans
-from kmeans.charts.axes import Axis
+from kmeans.charts.axes import Axis, Chart
 from kmeans.report import pages
-from kmeans.report.cluster_summary import ClusterSummary
-from kmeans.report.row_sample import RowSampler
+from kmeans.report.projection import Projection
 from tests import browser
-
-MARKUP = """</title></td>"'><img src=x><script>document.title='ran'</script>{{7*7}}"""
-
-
-def summary_of(source, k, n_blocks=3, **keywords):
-    points = kmeans.read(source)
-    model = kmeans.fit(points, k, **{"init": "random", "max_iter": 50, "tol": 0, **keywords})
-    sampler, table = RowSampler.of(model), model.assign(points)
-    parts = np.array_split(np.arange(len(table)), n_blocks)
-    samples = (sampler(points.values[part], table.iloc[part]) for part in parts)
-    return ClusterSummary(model, sampler, reduce(add, samples)), table
-
-
-def page_of(source, k, **keywords):
-    points = kmeans.read(source)
-    return pages.fit_html(summary_of(points, k, **keywords)[0], points.summary, points.locate)
+from tests.report.common import MARKUP, page_of, summary_of, text_of
 
 
 def shown(html, tmp_path):
@@ -45,40 +29,47 @@ def shown(html, tmp_path):
 def test_the_figures_are_those_of_the_rows(keywords):
     rows = np.random.default_rng(0).integers(1, 6, (400, 4)) * [1.0, 10, 3, 2]  # many ties
     rows[::7, 1] = np.nan
-    summary, table = summary_of(rows, 5, missing="skip", **keywords)
+    summary = summary_of(rows, 5, missing="skip", **keywords)
+    table = summary.model.assign(rows)
 
     used = table[table["cluster"] >= 0]
     values = rows[used["row"]]
     if "metric" in keywords:
         values /= np.linalg.norm(values, axis=1, keepdims=True)
-    assert [c.count for c in summary.clusters()] == used["cluster"].value_counts().tolist()
-    for cluster in summary.clusters():
-        members = used[is_member := (used["cluster"] == cluster.index).to_numpy()]
+    assert summary.listed == used["cluster"].value_counts().index.tolist()
+    for cluster in summary.listed:
+        members = used[is_member := (used["cluster"] == cluster).to_numpy()]
         nearest = members.sort_values(["distance", "row"])["row"][:5].tolist()
-        assert [neighbour.row for neighbour in cluster.nearest] == nearest
-        assert cluster.nearest[0].features == tuple(rows[nearest[0]])
-        assert cluster.mean_distance == pytest.approx(members["distance"].mean())
+        assert [neighbour.row for neighbour in summary.sample.nearest[cluster]] == nearest
+        assert summary.sample.nearest[cluster][0].features == tuple(rows[nearest[0]])
+        assert summary.mean_distances[cluster] == pytest.approx(members["distance"].mean())
         contrasts = (values[is_member].mean(axis=0) - values.mean(axis=0)) / values.std(axis=0)
-        np.testing.assert_allclose(summary.contrasts(cluster.index), contrasts, atol=1e-9)
-        assert cluster.traits[0].column == np.abs(contrasts).argmax()
+        np.testing.assert_allclose(summary.contrasts(cluster), contrasts, atol=1e-9)
+        assert summary.telling(cluster)[0] == np.abs(contrasts).argmax()
 
     centred = (values - values.mean(axis=0)) / (
         values.std(axis=0) if "standardize" in keywords else 1
     )
-    axes, projection = np.linalg.svd(centred, full_matrices=False).Vh[:2].T, summary.projection()
+    axes, projection = np.linalg.svd(centred, full_matrices=False).Vh[:2].T, Projection.of(summary)
     np.testing.assert_allclose(np.abs(projection.rows), np.abs(centred @ axes), atol=1e-7)
     np.testing.assert_array_equal(projection.labels, used["cluster"])
+    for cluster, mark in enumerate(projection.centres):  # under cosine too
+        amid = projection.rows[projection.labels == cluster].mean(axis=0)
+        np.testing.assert_allclose(mark, amid, atol=1e-7)
 
 
 def test_a_browser_shows_every_part_and_users_text_as_text(tmp_path):
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 2)), columns=[MARKUP, "y"])
     table["<b>note"] = MARKUP
-    points = kmeans.read(table, keep="<b>note")
-    page = shown(page_of(points, 4) + kmeans.fit(points, 12)._repr_html_(), tmp_path)
+    table["<b>note"] += table.index.astype(str)
+    table["<b>kind"] = ['"><img src=x>', "</td><script>"] * 30
+    points = kmeans.read(table, keep=["<b>note", "<b>kind"])
+    model = kmeans.fit(points, 12, init="random")
+    page = shown(page_of(points, 4) + model._repr_html_(), tmp_path)
 
     assert page.texts[0] == "60 rows in 4 clusters"
-    assert page.texts.count(MARKUP) == 4 * 5
-    assert "<b>note" in page.texts
+    assert sum(text.startswith(MARKUP) for text in page.texts) == 4 * 5
+    assert {"<b>note", '<b>kind="><img src=x>'} <= set(page.texts)
     charts = [svg["aria-label"] for svg in page.find("svg")]
     assert charts == ["Projection", *["Cluster sizes", "Convergence"] * 2]
     dots = [path["d"].count("M") for path in page.find("path") if path.get("class") == "rows"]
@@ -105,12 +96,14 @@ def test_the_sweeps_report_marks_its_suggestion(tmp_path):
 def test_size_is_bounded_for_many_clusters_wide_rows_and_long_text():
     rows = np.random.default_rng(0).normal(size=(4000, 400)).astype(np.float32)
     table = pd.DataFrame({"vector": list(rows), "text": "long " * 2000})
+    table["text"] += table.index.astype(str)
     points = kmeans.read(table, keep="all")
-    summary, _ = summary_of(points, 1100, max_iter=1)
-    page = pages.fit_html(summary, points.summary, points.locate)
+    summary = summary_of(points, 1100, max_iter=1)
+    page = pages.fit_html(summary, points)
     assert page.count("<details") == 1000
     assert "The 1,000 largest" in page
-    assert len(page.encode()) < 2_000_000
+    assert "Only the 1,000 largest of the 1,100 clusters are marked" in page
+    assert len(page.encode()) < 2_500_000
     assert len(summary.model._repr_html_()) < 30_000
 
 
@@ -143,3 +136,71 @@ def test_degenerate_points_give_a_finite_page(rows, k, keywords):
 )
 def test_ticks_are_round_and_distinct(values, texts):
     assert [text for _, text in Axis.over(values, 0, 100).ticks()] == texts
+
+
+@pytest.mark.parametrize(
+    ("last", "texts"),
+    [
+        ("2021-01-04", ["2021-01-01", "2021-01-02", "2021-01-03", "2021-01-04"]),
+        ("2021-04-20", ["2021-01", "2021-02", "2021-03", "2021-04"]),
+        ("2024-06-01", ["2021", "2022", "2023", "2024"]),
+    ],
+)
+def test_an_axis_of_dates_has_them_as_its_ticks(last, texts):
+    days = np.array(["2021-01-01", last], "M8[D]").astype(float)
+    chart = Chart.over(days, days, 500, 500).with_dates(True, False)
+    assert [text for _, text in chart.x.ticks()] == texts
+
+
+BLOBS = np.random.default_rng(0).normal(size=(300, 2)) + np.tile([[0], [9], [18]], (100, 1))
+
+
+def curve_of(html):
+    return [len(points.split()) for points in re.findall('<polyline points="([^"]*)', html)]
+
+
+def test_the_error_is_drawn_up_to_the_models_and_one_epoch_makes_no_chart():
+    model = kmeans.fit(BLOBS, 9, init="random", tol=0)
+    assert curve_of(model._repr_html_()) == [model.n_iter + 1]
+
+    first = kmeans.fit(BLOBS, 3, init=BLOBS[:3], max_iter=1)
+    settled = kmeans.fit(BLOBS, 9, init=model)
+    assert curve_of(first._repr_html_() + settled._repr_html_()) == []
+    ends = (f"{inertia:.6g}" for inertia in (first.history[0].inertia, first.inertia))
+    assert "It went from {} to {}.".format(*ends) in first._repr_html_()
+    assert "The start had settled" in settled._repr_html_()
+
+
+def test_the_error_begins_with_that_of_the_winning_start(tmp_path):
+    rows = np.random.default_rng(0).normal(size=(300, 2))
+    models = [kmeans.fit(rows, 24, n_init=n_init, effort=0.2) for n_init in (1, 2, 3, 4)]
+    models.append(kmeans.fit(rows, 5, sample_weight=np.full(300, 40.0)))
+    assert len({model.inertia for model in models}) > 1
+    for model in models:
+        start = model._start_errors
+        assert 1.5 * start[-1] > start[0] > start[1]
+        assert start[-1] == pytest.approx(model.history[0].inertia)
+        assert curve_of(model._repr_html_()) == [len(start) + model.n_iter + 1]
+    model.save(tmp_path / "model.npz")
+    assert kmeans.load(tmp_path / "model.npz")._repr_html_() == model._repr_html_()
+
+
+def test_a_samples_error_is_not_joined_to_that_of_all_rows():
+    summary = summary_of(BLOBS, 9, max_samples=150)
+    page = pages.fit_html(summary, kmeans.read(BLOBS))
+    assert curve_of(page) == [summary.model.n_iter]
+    assert "Inertia of the fitted sample" in page
+
+
+def test_offsets_and_fixed_centroids_are_shown():
+    plain = kmeans.fit(BLOBS, 3)
+    model = replace(plain, offsets=np.array([0.0, 0, 40]), n_fixed=2)
+    summary = summary_of(BLOBS, model)
+    page, view = pages.fit_html(summary, kmeans.read(BLOBS)), model._repr_html_()
+    for text in map(text_of, (page, view)):
+        assert "Centroids 0 to 1 are fixed" in text
+        assert "has an offset" in text
+    assert set(re.findall(r"(\d) <small>fixed", page)) == {"0", "1"}
+    assert set(re.findall(r"(\d) \(fixed", view)) == {"0", "1"}
+    assert page.count("<rect") == 2
+    assert not re.search("fixed|offset", text_of(page_of(BLOBS, plain) + plain._repr_html_()))

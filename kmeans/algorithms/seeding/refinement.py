@@ -89,6 +89,8 @@ def refine(
         centroids = breath.settled(centroids, state.inertia)
         errors, spread = Errors.of(points, centroids), breath.spread
         inertia = errors.inertia
+        if not best:
+            on_breath(replace(state, inertia=breath.unsettled))
 
         depth = state.depth
         if not inertia < state.inertia * (1 - _PAYS):
@@ -164,12 +166,16 @@ class Breath:
     stream: Stream
     spread: Spread | None = None  # the sample's, once an epoch has measured it
     epochs: int = 0
+    unsettled: float = math.inf  # the inertia after the last settling's first epoch
 
     def settled(self, centroids: np.ndarray, to_beat: float = math.inf) -> np.ndarray:
         """The best centroids that a few epochs find."""
         momentum = Momentum(self.points, centroids, to_beat)
         start = State(centroids, spread=self.spread)
-        self.epochs += sum(1 for _ in lloyd(self.points, start, _MAX_EPOCHS, momentum))
+        states = lloyd(self.points, start, _MAX_EPOCHS, momentum)
+        inertias = [state.history[-1].inertia for state in states]
+        self.epochs += len(inertias)
+        self.unsettled = inertias[0]
         self.spread = momentum.spread
         return np.asarray(momentum.best)
 

@@ -40,6 +40,7 @@ class LabelWriter:
     """A format for the labels. This one, for `--labels none`, makes no file."""
 
     name = ""  # of its entry in the output folder
+    has_distinct_colours = False  # even for a photo, so that the report must too
 
     def __init__(self, destination: Destination, n_blocks: int) -> None:
         self.destination = destination

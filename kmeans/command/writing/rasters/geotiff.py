@@ -12,12 +12,12 @@ import numpy as np
 from dask.array.core import normalize_chunks
 
 from kmeans.command.writing.folder import SIGNATURE
-from kmeans.command.writing.rasters.pictures import as_picture, distinct_colours
 from kmeans.command.writing.rasters.strips import StripWriter, checked_file
 from kmeans.model import Model
 from kmeans.reading import chunks
 from kmeans.reading.arrays.geotiff import gdal
 from kmeans.reading.failures import require
+from kmeans.report.pictures import as_picture, distinct_colours
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -29,6 +29,7 @@ _TILE = 256
 
 class GeoTiff(StripWriter):
     name = "labels.tif"
+    has_distinct_colours = True
 
     @classmethod
     def check(cls, points: Any) -> None:

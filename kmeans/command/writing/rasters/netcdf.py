@@ -25,6 +25,7 @@ _MOST_FLAGS = 2**8
 
 class NetCdf(StripWriter):
     name = "labels.nc"
+    has_distinct_colours = True
     columns = ("cluster", "distance")
 
     @classmethod

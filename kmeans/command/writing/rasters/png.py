@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kmeans.command.writing.folder import SIGNATURE
-from kmeans.command.writing.rasters.pictures import as_picture, distinct_colours
 from kmeans.command.writing.rasters.strips import StripWriter
 from kmeans.model import Model
-from kmeans.reading.arrays.photos import BANDS
+from kmeans.report.pictures import as_picture, centroid_colours, distinct_colours, painted
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -39,30 +38,13 @@ class Png(StripWriter):
             )
 
     def write(self, path: Path, results: xr.Dataset, model: Model, points: RasterPoints) -> None:
-        from PIL import Image, PngImagePlugin
+        from PIL import PngImagePlugin
 
-        k, colours = len(model.counts), _centroid_colours(model, points)
+        k, colours = len(model.counts), centroid_colours(model, points)
         is_in_colour = colours is not None and len(points.columns or ()) == 3
         profile = points.attrs["icc_profile"] if is_in_colour else None
-        palette = np.zeros((k + 1, 4), np.uint8)  # the last, for skipped pixels, is transparent
-        palette[:k, :3], palette[:k, 3] = distinct_colours(k) if colours is None else colours, 255
         lazy = as_picture(results["cluster"], points, "png").data
         labels = (lazy % (k + 1)).astype(np.min_scalar_type(k)).compute(scheduler="synchronous")
-        palette = palette if labels.max() == k else palette[:k, :3]
-        if len(palette) > 256:
-            image = Image.fromarray(palette[labels])
-        else:
-            image = Image.fromarray(labels.astype(np.uint8, copy=False))
-            image.putpalette(palette.tobytes(), "RGBA"[: palette.shape[1]])
+        image = painted(labels, distinct_colours(k) if colours is None else colours)
         (notes := PngImagePlugin.PngInfo()).add_text("Software", SIGNATURE)
         image.save(path, "PNG", pnginfo=notes, icc_profile=profile)
-
-
-def _centroid_colours(model: Model, points: RasterPoints) -> np.ndarray | None:
-    """`(k, 3)` or `(k, 1)` bytes, if the centroids are colours. By cosine they are only hues."""
-    white, names = points.attrs.get("white"), list(points.columns or ())
-    bands = BANDS.get(len(names), ())
-    if not white or model.metric == "cosine" or set(names) != set(bands):
-        return None
-    colours = model.centroids[:, [names.index(band) for band in bands]] * (255 / white)
-    return np.rint(colours).clip(0, 255).astype(np.uint8)
