@@ -16,6 +16,7 @@ from benchmarks import (
     race,
     scale,
     serving,
+    sizes,
     small,
     sparse,
     suggestions,
@@ -29,8 +30,11 @@ OTHERS = (peers.shapes, peers.predict, costs.rates, costs.scheduling, costs.surv
 USES = (inputs.inputs, race.reads, sparse.sparse, serving.serving, small.small, costs.command)
 ENGINE = (on_workers.overhead, on_workers.seeding)
 LARGE_K = (large_k.nearest, large_k.huge, large_k.million, large_k.cap, large_k.recall)
+SIZES = (sizes.equal, sizes.bounded)
 QUALITY = (quality.optima, quality.sweep, suggestions.suggestions)
-PARTS = {part.__name__: part for part in (*MAIN, *OTHERS, *USES, *ENGINE, *LARGE_K, *QUALITY)}
+PARTS = {
+    part.__name__: part for part in (*MAIN, *OTHERS, *USES, *ENGINE, *LARGE_K, *SIZES, *QUALITY)
+}
 PACKAGES = (
     "dask numba scikit-learn scikit-learn-intelex faiss-cpu superkmeans rabitqlib dask-ml bkmeans"
 )

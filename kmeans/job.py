@@ -267,7 +267,7 @@ class Job:
                 points = PointSet.of(self.all_rows, points.on_sphere)
             state = replace(state, score=None)
         self.listener.stage("Settling the sizes")
-        return points, within_bounds(points, state, self._settings)
+        return points, within_bounds(points, state, self._settings, points is self._points)
 
     def _turning_to_all_rows(self, holds: bool = False) -> AbstractContextManager[None]:
         """Free the sample, for a pass over all the rows. If more follow, the workers hold them."""

@@ -106,8 +106,18 @@ def test_a_vector_index(follow):
     assert [page["index"].invlists.list_size(i) for i in range(40)] == page["model"].counts.tolist()
     truth = page["faiss"].knn(page["vectors"][:100], page["vectors"], 10)[1]
     assert (page["found"][:, :, None] == truth[:, None]).any(axis=1).mean() > 0.95
+    assert {page["even_index"].invlists.list_size(i) for i in range(40)} == {45, 46}
+    assert (page["even_found"][:, :, None] == truth[:, None]).any(axis=1).mean() > 0.9
     assert page["pairs"] == {(row, 1797 + row) for row in range(30)}
     assert page["members"]["distance"].is_monotonic_increasing
+
+
+def test_sizes(follow):
+    page = follow("sizes.md")
+    labels = pd.read_parquet("kmeans-out/labels")["cluster"]
+    assert labels.tolist() == page["model"].predict(page["stops"]).tolist()
+    assert 214 <= np.bincount(page["shard_of_row"]).min() <= page["shards"].counts.max() <= 235
+    assert page["shards_to_search"][:, 0].tolist() == page["shard_of_row"][:5].tolist()
 
 
 def test_a_model_in_service(follow):

@@ -111,6 +111,12 @@ class Totals:
         centroids.flags.writeable = False
         return centroids
 
+    def centroids_or(self, old: np.ndarray) -> np.ndarray:
+        """The same on the host, but a cluster of no weight keeps its `old` centroid."""
+        centroids = np.where(self.weights[:, np.newaxis] > 0, np.asarray(self.centroids(old)), old)
+        centroids.flags.writeable = False
+        return centroids
+
     def empty(self) -> np.ndarray:
         """The clusters that have no weight, and may move."""
         return self.n_fixed + (self.weights[self.n_fixed :] == 0).nonzero()[0]

@@ -108,6 +108,12 @@ def test_sizes_hold_with_every_option(options):
     assert np.allclose(model.weights, np.bincount(model.predict(POINTS.astype("f4")), weights))
 
 
+def test_the_centroids_are_not_only_a_samples_means(in_small_pieces):
+    weights = np.where(np.arange(len(POINTS)) == 1000, 1e6, 1)
+    model = checked(POINTS, 9, 167, 167, equal_sizes=True, sample_weight=weights)
+    assert np.linalg.norm(model.centroids - POINTS[1000], axis=1).min() < 0.01
+
+
 def test_sizes_count_the_rows_that_are_not_skipped():
     points = POINTS.copy()
     points[::3, 0] = np.nan

@@ -56,15 +56,15 @@ class Balancing:
         self._trust = 1.0
         self._missed = math.inf  # rows, in the last round
 
-    def exactly(self) -> Score:
-        """Meet the bounds, and return the score. Centroids are nudged where rows tie."""
+    def reach(self, slack: float = 0.0) -> Score:
+        """Meet the bounds but for `slack` rows, and return the score. Tied centroids are nudged."""
         means, fewest, n_nudges, n_equal = self.centroids, math.inf, 0, 1
         most_nudges = np.clip(_NUDGED_ROWS // self.points.n, _LEAST_NUDGES, _MOST_NUDGES)
         may_sample = True
         for _ in range(_MOST_ROUNDS):
             score = self._score()
             misses = self.bounds.misses(score.counts)
-            if not misses.any():
+            if misses.sum() <= slack:
                 return score
             if misses.sum() >= fewest:
                 may_sample = False
@@ -73,7 +73,8 @@ class Balancing:
 
             wanted = min(4 * misses.max(), score.counts.max())  # rows of a cluster
             rate = min(1.0, self._limit / wanted) if may_sample else 1.0
-            limits = self._limit + (2 * rate * misses).astype(np.int64)
+            most = _MOST_ENTRIES // (self._n_candidates * np.count_nonzero(misses))
+            limits = self._limit + np.minimum(2 * rate * misses, most).astype(np.int64)
             pricing = self._pricing(rate, score.counts, limits)
             priced = pricing.exactly() if rate == 1 else pricing.roughly()
             self.offsets = priced.offsets

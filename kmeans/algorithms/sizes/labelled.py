@@ -63,9 +63,7 @@ class LabelledSample:
         grids = arithmetic.grid, arithmetic.weight_grid
         totals.apply(self.kernels.changes(self._block, old, new, len(self.centroids), *grids))
         self._counted = new
-        means = np.asarray(totals.centroids(self.centroids))
-        self.centroids = np.where(totals.weights[:, np.newaxis] > 0, means, self.centroids)
-        self.centroids.flags.writeable = False
+        self.centroids = totals.centroids_or(self.centroids)
 
     def split(self, groups: Sequence[Sequence[int]]) -> None:
         """Share the rows of each group's first cluster equally among the group, by halving."""
