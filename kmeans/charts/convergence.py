@@ -27,8 +27,8 @@ class Convergence:
         is_of_all_rows = bool(errors and model.history[0].n_changed == model.counts.sum())
         if is_of_all_rows:
             errors.append(model.inertia)
-        done, start = thinned(len(errors)).tolist(), model._start_errors
-        start = [start[index] for index in thinned(len(start), 100)]
+        done = thinned(len(errors)).tolist()
+        start = [model._start_errors[index] for index in thinned(len(model._start_errors), 100)]
         width = max(len(errors) - 1, min(len(start), 4))
         before = np.linspace(-width, 0, len(start), endpoint=False).tolist()
         return cls([*before, *done], [*start, *(errors[index] for index in done)], is_of_all_rows)

@@ -83,7 +83,9 @@ class ClusterSummary:
         if d <= 2:
             return "points"
         stems = {re.sub(r"\d+", "", name) for name in names}
-        if not names or (len(stems) == 1 and d >= _FEWEST_DIMENSIONS):
+        is_numbered = len(stems) == 1 and re.fullmatch(r"\D*0*[01]\D*", names[0])  # unlike years
+        are_vectors = d >= _FEWEST_DIMENSIONS or any(it.names_vectors for it in self.sampler.kept)
+        if not names or (is_numbered and are_vectors):
             if self.kept.text is not None or (self.kept.categories and d > SHOWN_FEATURES):
                 return "texts"
             return "vectors" if d > SHOWN_FEATURES else "points"

@@ -52,6 +52,7 @@ class KeptColumn:
     kind: Kind
     is_feature: bool
     date_format: str | None = None  # if it has dates, and the first ones show how they are written
+    names_vectors: bool = False  # as a file of word vectors has
 
     def tally(self, cells: pd.Series, ranks: np.ndarray, n_ranks: int) -> KeptTally:
         """`ranks` number the clusters of the `cells`, as the tally does."""
@@ -105,7 +106,9 @@ def kept_columns(points: Points, shows_features: bool) -> tuple[list[KeptColumn]
             return KeptColumn(name, place, Kind.IDS, False)
         kind = table.meaning_of(name)
         date_format = _date_format(table.sample(name)) if kind is Kind.DATES else None
-        return KeptColumn(name, place, kind, name in features, date_format)
+        return KeptColumn(
+            name, place, kind, name in features, date_format, name in table.always_kept
+        )
 
     further = [names[place] for place in sorted(places[MOST_TALLIED:])]
     return list(map(column, sorted(places[:MOST_TALLIED]))), further

@@ -236,6 +236,19 @@ def test_embeddings_with_a_category_are_described_by_that():
     assert "[0]" not in page
 
 
+def test_word_vectors_are_described_by_their_words_but_years_are_no_dimensions():
+    rows = np.random.default_rng(0).normal(np.arange(24)[:, None] // 12 * 9, size=(24, 70))
+    table = pd.DataFrame(rows, [*common.TOPICS[0], *common.TOPICS[1]], range(1950, 2020))
+    Path("w.vec").write_text("24 20\n" + table.iloc[:, :20].to_csv(sep=" ", header=False))
+    shown = lines(page_of("w.vec", 2)).values()
+    assert sorted("".join(word[0] for word in it.split(" · ")) for it in shown) == [
+        "sssss",
+        "ttttt",
+    ]
+    page = page_of(kmeans.read(table.reset_index(names="country"), keep="country"), 2)
+    assert headings(page)[0] == "What sets each cluster apart"
+
+
 @pytest.mark.parametrize("is_dense", [False, True])
 def test_every_cluster_of_documents_has_its_words(is_dense):
     points = common.documents(is_dense)
