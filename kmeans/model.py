@@ -228,7 +228,7 @@ class Model(Fitted):
         0, which forgets the old rows, to 1. If the fit had weights, so must these rows: by default,
         in the same column. The other arguments are as in `predict` and `fit`.
         """
-        return self._updated(points, decay, sample_weight, device, client, progress)
+        return self._updated(points, decay, sample_weight, device, client, progress)[0]
 
     def _updated(
         self,
@@ -238,15 +238,16 @@ class Model(Fitted):
         device: Device,
         client: Client | None,
         progress: bool | Literal["auto"],
-        labels: list[np.ndarray] | None = None,
-    ) -> Model:
-        """`update`. The new labels of a small batch may be appended to `labels`."""
+        with_labels: bool = False,
+    ) -> tuple[Model, np.ndarray | None]:
+        """`update`'s model and, `with_labels`, a small batch's labels if they are at hand."""
         decay = checks.share("decay", decay)
         sample_weight = self._schema.weight_column if sample_weight is None else sample_weight
         given = Given.for_update(points, sample_weight, self._inherited)
         is_direct = runs_directly(given.rows, len(self.centroids), device, client)
         job = Job(client, device, progress, "auto", is_direct)
-        return Model._of(updated(self, given, decay, job, labels if is_direct else None))
+        new, labels = updated(self, given, decay, job, with_labels and is_direct)
+        return Model._of(new), labels
 
     def save(self, path: PathOrUrl, storage_options: StorageOptions = None) -> None:
         """Write one `.npz` file at exactly `path`, whole or not at all. `load` reads it.

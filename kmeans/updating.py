@@ -19,17 +19,17 @@ from kmeans.wording import mention
 
 
 def updated(
-    old: Fitted, given: Given, decay: float, job: Job, labels: list[np.ndarray] | None = None
-) -> Fitted:
-    """If no row is skipped, their new labels are appended to `labels`, which saves a search."""
+    old: Fitted, given: Given, decay: float, job: Job, with_labels: bool
+) -> tuple[Fitted, np.ndarray | None]:
+    """The next fields and, `with_labels`, the rows' labels by those, unless some are skipped."""
     if old._is_weighted and given.weights is None:
         fault = "The model's rows had weights, but these have none. "
         raise ValueError(fault + mention("Give {sample_weight}, if only as ones."))
     with job.listening("update") as listener:
         try:
-            new = _after_an_epoch(old, given, decay, job, labels)
+            new, labels = _after_an_epoch(old, given, decay, job, with_labels)
         except TooFewLeftError as error:  # one bad batch must not end a stream
-            return replace(
+            new = replace(
                 old,
                 weights=decay * old.weights,
                 inertia=0.0,
@@ -38,13 +38,14 @@ def updated(
                 n_skipped=error.n_skipped,
                 _recent_error=math.nan,
             )
+            return new, None
         listener.finished(FitResult(None, new.history[-1], new.inertia, new.counts))
-        return new
+        return new, labels
 
 
 def _after_an_epoch(
-    old: Fitted, given: Given, decay: float, job: Job, labels: list[np.ndarray] | None
-) -> Fitted:
+    old: Fitted, given: Given, decay: float, job: Job, with_labels: bool
+) -> tuple[Fitted, np.ndarray | None]:
     start = old._prepared_centroids
     settings = Settings(len(start), start, max_iter=1, seed=old.random_state)
     with job.started(given, settings, least_rows=1) as points:
@@ -53,12 +54,11 @@ def _after_an_epoch(
         (state,) = lloyd(points, State(start, offsets=old.offsets), 1, move, old.n_fixed)
         job.tell(state)
         new = job.fitted(state.scored(points), move.weights)
-        if labels is not None and not new.n_skipped:
-            labels.append(points.labels(state.choosers))
+        labels = points.labels(state.choosers) if with_labels and not new.n_skipped else None
 
     # Undoing the scale rounds, so what has not moved is kept as it was.
     stayed = (state.centroids == start).all(axis=1, keepdims=True)
-    return replace(
+    new = replace(
         new,
         centroids=np.where(stayed, old.centroids, new.centroids),
         counts=old.counts + state.counts,
@@ -70,3 +70,4 @@ def _after_an_epoch(
         _schema=old._schema,
         _preparation=old._preparation,
     )
+    return new, labels

@@ -156,9 +156,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         if weights is None:  # as in scikit-learn, each row then counts as 1
             schema = replace(model._schema, weight_column=None)
             model = replace(model, _is_weighted=False, _schema=schema)
-        labels: list[np.ndarray] = []
-        model = model._updated(points, 1.0, weights, self.device, None, False, labels)
-        self._adopt(model, points, *labels)
+        model, labels = model._updated(
+            points, 1.0, weights, self.device, client=None, progress=False, with_labels=True
+        )
+        self._adopt(model, points, labels)
         self.n_steps_ = steps + 1
         return self
 

@@ -15,8 +15,11 @@ from kmeans.engine.placement.placement import Placement
 from kmeans.engine.schedulers.threads import Threads
 from kmeans.kernels.passes import BlockPasses
 from tests import reference
+from tests.report.common import documents, model_of_topics
 
 IRIS = datasets.load_iris().data
+CENTRES = np.stack(np.divmod(np.arange(16.0), 4), axis=1)
+GRID = np.repeat(CENTRES, 60, axis=0) + 0.17 * np.random.default_rng(0).normal(size=(960, 2))
 NOISE = np.random.default_rng(0).normal(size=(500, 12))
 
 
@@ -32,11 +35,23 @@ def n_epochs(*args, **options):
 @pytest.mark.parametrize("seed", range(8))
 def test_few_clusters_reach_the_optimum(seed):
     assert kmeans.fit(IRIS, 3, random_state=seed).inertia == pytest.approx(78.85, abs=0.01)
-    centres = np.stack(np.divmod(np.arange(16.0), 4), axis=1)
-    rng = np.random.default_rng(0)
-    grid = np.repeat(centres, 60, axis=0) + 0.17 * rng.normal(size=(960, 2))
-    optimum = kmeans.fit(grid, 16, init=centres).inertia
-    assert kmeans.fit(grid, 16, random_state=seed).inertia < 1.001 * optimum
+    optimum = kmeans.fit(GRID, 16, init=CENTRES).inertia
+    assert kmeans.fit(GRID, 16, random_state=seed).inertia < 1.001 * optimum
+
+
+@pytest.mark.parametrize("k", [3, 5])
+def test_overlapping_blobs_are_cut_as_well_as_by_many_restarts(k):
+    for seed in range(8):
+        rows = datasets.make_blobs(100 * k, centers=k, random_state=seed)[0]
+        best = cluster.KMeans(k, n_init=10, random_state=0).fit(rows).inertia_
+        assert kmeans.fit(rows, k, random_state=seed).inertia < 1.001 * best
+
+
+def test_small_topics_beside_large_ones_are_found():
+    points = documents()
+    optimum = model_of_topics(points).inertia
+    for seed in range(5):
+        assert kmeans.fit(points, 8, metric="cosine", random_state=seed).inertia < 1.001 * optimum
 
 
 def test_noise_is_cut_better_than_by_scikit_learn():
@@ -46,7 +61,7 @@ def test_noise_is_cut_better_than_by_scikit_learn():
 
 
 def test_few_clusters_take_few_epochs_unless_the_effort_is_raised():
-    assert n_epochs(IRIS, 3) <= 20
+    assert n_epochs(GRID, 16) <= 30 < n_epochs(GRID, 16, effort=2)
     assert n_epochs(NOISE, 5) <= 35 < n_epochs(NOISE, 5, effort=10)
 
 

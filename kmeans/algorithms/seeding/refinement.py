@@ -30,7 +30,7 @@ from kmeans.kernels.interface import Kernels, pass_work
 from kmeans.kernels.partials import RowErrors, Sample
 from kmeans.kernels.sparse.rows import dense
 
-DEPTH = 5  # the centroids in the first breath, unless they are very many or few
+DEPTH = 5  # the least number of centroids in the first breath
 _PAYS = 1e-4  # the share of the inertia that a breath must save
 _SAME = 1e-3  # the share by which inertias at one optimum differ, as settling stops early
 _SETTLED = 3e-4  # an epoch that saves a smaller share ends the settling
@@ -52,9 +52,9 @@ class Refinement:
     work: int = 0
 
     @classmethod
-    def of(cls, centroids: np.ndarray, n: int, least: int = DEPTH) -> Refinement:
+    def of(cls, centroids: np.ndarray, n: int) -> Refinement:
         k = len(centroids)
-        return cls(centroids, depth=min(max(least, k // 5), k - 1, n - k))
+        return cls(centroids, depth=min(max(DEPTH, k // 5), k - 1, n - k))
 
 
 def epoch_work(points: PointSet, k: int) -> int:
@@ -74,7 +74,7 @@ def refine(
 ) -> Refinement:
     """Breathe until the work is spent, or no breath pays. `points` are the `sample`'s.
 
-    If it `is_brief`, a breath that only finds its way back to the same optimum is the last.
+    If it `is_brief`, a breath that comes back to the same optimum leaves only the shallowest.
     """
     best, spread = None, None
     if state.inertia < math.inf:  # an earlier release may have measured it on another sample
@@ -96,7 +96,7 @@ def refine(
         if not inertia < state.inertia * (1 - _PAYS):
             depth = depth - 1 if depth <= DEPTH else max(depth // 2, DEPTH)
             if is_brief and inertia < state.inertia * (1 + _SAME):
-                depth = 0
+                depth = min(depth, 1)
         if inertia < state.inertia:
             state, best = replace(state, centroids=centroids, inertia=inertia), errors
         work = state.work + breath.epochs * epoch_work(points, len(centroids))

@@ -13,7 +13,7 @@ import numpy as np
 
 from kmeans.algorithms.lloyd import State, lloyd, to_means
 from kmeans.algorithms.seeding.greedy import greedy_kmeans_plus_plus
-from kmeans.algorithms.seeding.refinement import DEPTH, Refinement, epoch_work, refine
+from kmeans.algorithms.seeding.refinement import Refinement, epoch_work, refine
 from kmeans.algorithms.seeding.sampling import (
     NEARLY_ALL,
     importance_sample,
@@ -40,8 +40,8 @@ _SMALL_JOB = 2**26  # an epoch's work, up to which breathing finds lower errors 
 _SMALL_JOB_OF_SINGLE_ROWS = 2**32  # likewise, where most clusters have one row
 _FEW_CLUSTERS = 48  # up to so many, it improves on the steps too
 _BREATHING_WORK, _BREATHING_EPOCHS = 2**33, 25  # at an effort of 1
-_CLUSTERS_A_MOVE = 4  # for each centroid that a small job's first breath moves
-_LEAST_EPOCHS = 8  # in a small job's budget, which then grows with k²
+_BRIEF_CLUSTERS = 20  # up to so many, a small job's breathing is brief
+_LEAST_EPOCHS = 12  # in a small job's budget, which then grows with k²
 
 # Streams of random numbers. Rounds, breaths and steps count up from theirs.
 _GREEDY, _SAMPLE, _ROUND, _BREATH, _STEPS = 0, 1, 3, 2**32, 2**35
@@ -152,16 +152,13 @@ class Seeding:
             sample = points.whole(self._stream(_SAMPLE))
         else:
             sample = importance_sample(points, k, size, self._stream(_SAMPLE), self._stream(_ROUND))
-        # Few clusters have few poor optima, so they take fewer and shallower breaths.
-        is_brief = effort <= 1 and k <= _CLUSTERS_A_MOVE * DEPTH
-        depth = math.ceil(min(max(effort, 1) * k / _CLUSTERS_A_MOVE, DEPTH))
+        # Few clusters have few poor optima, so they take fewer breaths.
+        is_brief = effort <= 1 and k <= _BRIEF_CLUSTERS
         epochs = effort * (_LEAST_EPOCHS + k * k / 3)
         budget = min(_breathing_budget(points, k, effort), epochs * epoch_work(points, k))
         if state is None:
             thinning = self._stream(_SAMPLE + 1)
-            state = self._choosing(
-                sample, _unrefined, thinning, sample_size(k, points.width), depth
-            )
+            state = self._choosing(sample, _unrefined, thinning, sample_size(k, points.width))
 
         while state.depth and state.work < budget:
             self.on_stage("Seeding: refining", int(100 * state.work / budget), 100)
@@ -253,11 +250,10 @@ def _unrefined(
     stream: Stream,
     thinning: Stream,
     size: int,
-    depth: int,
 ) -> Refinement:
     smaller = sample.thinned(size, thinning)
     centroids = greedy_kmeans_plus_plus(smaller, host, k, dtype, stream)
-    return Refinement.of(repeated(centroids, k), len(sample.rows), depth)
+    return Refinement.of(repeated(centroids, k), len(sample.rows))
 
 
 def _refine(
