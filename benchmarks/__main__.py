@@ -10,6 +10,7 @@ from benchmarks import (
     costs,
     inputs,
     large_k,
+    many,
     on_workers,
     peers,
     quality,
@@ -30,10 +31,12 @@ OTHERS = (peers.shapes, peers.predict, costs.rates, costs.scheduling, costs.surv
 USES = (inputs.inputs, race.reads, sparse.sparse, serving.serving, small.small, costs.command)
 ENGINE = (on_workers.overhead, on_workers.seeding)
 LARGE_K = (large_k.nearest, large_k.huge, large_k.million, large_k.cap, large_k.recall)
+MANY = (many.groups, many.codebooks)
 SIZES = (sizes.equal, sizes.bounded)
 QUALITY = (quality.optima, quality.sweep, suggestions.suggestions)
 PARTS = {
-    part.__name__: part for part in (*MAIN, *OTHERS, *USES, *ENGINE, *LARGE_K, *SIZES, *QUALITY)
+    part.__name__: part
+    for part in (*MAIN, *OTHERS, *USES, *ENGINE, *LARGE_K, *SIZES, *MANY, *QUALITY)
 }
 PACKAGES = (
     "dask numba scikit-learn scikit-learn-intelex faiss-cpu superkmeans rabitqlib dask-ml bkmeans"

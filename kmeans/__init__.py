@@ -13,7 +13,12 @@ if TYPE_CHECKING:
     from kmeans.estimators.kmeans import KMeans
     from kmeans.estimators.minibatch import MiniBatchKMeans
     from kmeans.fitting import fit
-    from kmeans.model import Model, load
+    from kmeans.loading import load
+    from kmeans.many.groups import fit_each
+    from kmeans.many.models import Models
+    from kmeans.many.quantizer import Quantizer
+    from kmeans.many.quantizing import quantize
+    from kmeans.model import Model
     from kmeans.reading import Points, read
     from kmeans.sweeping import Sweep, sweep
 
@@ -22,10 +27,14 @@ __all__ = [
     "KMeans",
     "MiniBatchKMeans",
     "Model",
+    "Models",
     "Points",
+    "Quantizer",
     "Sweep",
     "fit",
+    "fit_each",
     "load",
+    "quantize",
     "read",
     "sweep",
 ]
@@ -37,10 +46,14 @@ _MODULES = {
     "KMeans": "estimators.kmeans",
     "MiniBatchKMeans": "estimators.minibatch",
     "Model": "model",
+    "Models": "many.models",
     "Points": "reading",
+    "Quantizer": "many.quantizer",
     "Sweep": "sweeping",
     "fit": "fitting",
-    "load": "model",
+    "fit_each": "many.groups",
+    "load": "loading",
+    "quantize": "many.quantizing",
     "read": "reading",
     "sweep": "sweeping",
 }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from types import SimpleNamespace
@@ -20,7 +20,7 @@ from kmeans.kernels.devices import Device
 from kmeans.kernels.preparation import Metric, Missing
 from kmeans.model import Model
 from kmeans.preprocessing import checks
-from kmeans.preprocessing.inheritance import Default, InheritedSettings
+from kmeans.preprocessing.inheritance import Default
 from kmeans.preprocessing.inputs import Given
 from kmeans.storage.checkpoints.checkpointing import Checkpointing
 from kmeans.storage.checkpoints.folder import Folder
@@ -137,25 +137,35 @@ def fit_and_keep(
     keeper: ExitStack | None, points: Any, k: int, **keywords: Any
 ) -> tuple[Model, PassRunner]:
     """`fit`'s model, and the runner of its rows. That is open for as long as the `keeper` is."""
-    call = SimpleNamespace(**{**(fit.__kwdefaults__ or {}), **keywords})
-    settings = _settings(checks.whole_number("k", k, 1), call)
+    settings, call = checked_call(k, keywords)
     job = Job(call.client, call.device, call.progress, call.persist, keeper=keeper)
     with job.listening("fit"):
-        return _model(job, points, settings, call), job.all_rows
+        return fit_in(job, points, settings, call), job.all_rows
 
 
-def _model(job: Job, points: Any, settings: Settings, call: SimpleNamespace) -> Model:
-    init, fixed = (it._inherited if isinstance(it, Model) else it for it in (call.init, call.fixed))
-    given = Given(
+def given_for(points: Any, call: SimpleNamespace) -> Given:
+    """The `points`, read as the keywords say, or else as a model among those does."""
+    return Given(
         points,
         call.sample_weight,
-        next((it for it in (init, fixed) if isinstance(it, InheritedSettings)), None),
+        next((it._inherited for it in (call.init, call.fixed) if isinstance(it, Model)), None),
         metric=call.metric,
         missing=call.missing,
         standardize=call.standardize,
     )
+
+
+def with_start(settings: Settings, given: Given, call: SimpleNamespace) -> Settings:
+    """`settings` with the call's `init` and `fixed`, checked against the `given` points."""
+    init, fixed = (it._inherited if isinstance(it, Model) else it for it in (call.init, call.fixed))
     fixed = given.fixed(fixed, settings.k)
-    settings = replace(settings, init=given.start(init, settings.k, fixed), fixed=fixed)
+    return replace(settings, init=given.start(init, settings.k, fixed), fixed=fixed)
+
+
+def fit_in(job: Job, points: Any, settings: Settings, call: SimpleNamespace) -> Model:
+    """The model of a `checked_call`, fitted on the `job`'s workers."""
+    given = given_for(points, call)
+    settings = with_start(settings, given, call)
     if settings.n_init > 1 and settings.first is not None and len(settings.first) == settings.k:
         warn(mention("Restarts from the centroids of {init} would all be the same: running one."))
         settings = replace(settings, n_init=1)
@@ -187,8 +197,10 @@ def _model(job: Job, points: Any, settings: Settings, call: SimpleNamespace) -> 
         return Model._of(job.fitted(state))
 
 
-def _settings(k: int, call: SimpleNamespace) -> Settings:
-    """Check the arguments that need no points."""
+def checked_call(k: int, keywords: Mapping[str, Any]) -> tuple[Settings, SimpleNamespace]:
+    """The settings, and all of `fit`'s keywords. Those that need no points are checked."""
+    call = SimpleNamespace(**{**(fit.__kwdefaults__ or {}), **keywords})
+    k = checks.whole_number("k", k, 1)
     settings = checked_settings(
         k, call.max_iter, call.tol, call.random_state, call.effort, call.n_init
     )
@@ -196,4 +208,4 @@ def _settings(k: int, call: SimpleNamespace) -> Settings:
     checks.sample_count(call.max_samples, None, k)
     checks.callback(call.callback)
     limits = checks.size_limits(call.min_cluster_size, call.max_cluster_size, call.equal_sizes)
-    return replace(settings, limits=limits)
+    return replace(settings, limits=limits), call

@@ -195,7 +195,7 @@ class Job:
         if weights is None:
             weights = np.array(list(map(as_float, exact))) if points.is_weighted else score.counts
             weights = weights * points.arithmetic.weight_unit
-            _warn_of_empty_clusters(score, settings.n_fixed, points.arithmetic.magnitude)
+            self._note_empty_clusters(score)
             result = FitResult(state.converged, state.history[-1], inertia, score.counts)
             self.listener.finished(result)
         profile, self.profile = self.profile, Profile()
@@ -284,6 +284,9 @@ class Job:
         if fixed is None or preparation.scale is None:
             return restored
         return np.concatenate([fixed, restored[len(fixed) :]])
+
+    def _note_empty_clusters(self, score: Score) -> None:
+        _warn_of_empty_clusters(score, self._settings.n_fixed, self._points.arithmetic.magnitude)
 
     def _naming_defects(self) -> AbstractContextManager[None]:
         return naming_defects(self._given, self.all_rows, self._prepared.preparation)

@@ -295,11 +295,6 @@ def runs_directly(rows: Any, k: int, device: Device, client: Client | None) -> b
     return device in ("auto", "cpu") and is_small(rows, k)
 
 
-def load(path: PathOrUrl, storage_options: StorageOptions = None) -> Model:
-    """Read a model that `Model.save` wrote to a path or URL, in this release or an earlier one."""
-    return Model._of(model_file.read(path, storage_options))
-
-
 def _unpickle(content: bytes) -> Model:
     """The function that earlier releases' pickles of a model name."""
     return Model._of(model_file.decode(content, "The pickle"))

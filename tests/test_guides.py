@@ -70,6 +70,7 @@ def test_tables(follow):
     pd.testing.assert_frame_equal(labels, page["labels"], check_dtype=False)
     new = pd.read_csv("new-labels/labels.csv")["cluster"].tolist()
     assert new == page["new_labels"].tolist() == labels["cluster"].tolist()[::20]
+    assert page["within_colours"].groupby("colour")["cluster"].nunique().tolist() == [2, 2]
     expected = page["wines"].assign(cluster=labels["cluster"])
     sheet = pd.read_csv("cellar/labels.csv")[list(expected)]
     pd.testing.assert_frame_equal(sheet, expected, check_dtype=False)  # a sheet's 1.0 is its 1
@@ -94,6 +95,7 @@ def test_topics(follow):
     for index, name in enumerate(page["topics"]["topic"]):
         assert set(name.split(", ")) <= subjects[index % 4]
     assert page["new"].tolist() == [page["topics"]["cluster"][1]]
+    assert page["tree"]["group"].tolist() == page["topics"]["cluster"].tolist()
     assert sorted(page["labels"][:4]) == [0, 1, 2, 3]
     assert page["labels"].tolist() == page["labels"][:4].tolist() * 500
     report = Path("kmeans-out/report.html").read_text()
@@ -106,6 +108,10 @@ def test_a_vector_index(follow):
     assert [page["index"].invlists.list_size(i) for i in range(40)] == page["model"].counts.tolist()
     truth = page["faiss"].knn(page["vectors"][:100], page["vectors"], 10)[1]
     assert (page["found"][:, :, None] == truth[:, None]).any(axis=1).mean() > 0.95
+    assert (page["small_found"][:, :, None] == truth[:, None]).any(axis=1).mean() > 0.85
+    page["small_index"].make_direct_map()
+    decoded = page["quantizer"].decode(page["quantizer"].encode(page["vectors"]))
+    assert np.isclose(page["small_index"].reconstruct_n(), decoded, atol=1e-4).mean() > 0.99
     assert {page["even_index"].invlists.list_size(i) for i in range(40)} == {45, 46}
     assert (page["even_found"][:, :, None] == truth[:, None]).any(axis=1).mean() > 0.9
     assert page["pairs"] == {(row, 1797 + row) for row in range(30)}

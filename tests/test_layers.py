@@ -22,7 +22,8 @@ LAYERS = [
     {"updating"},
     {"model"},
     {"fitting", "sweeping"},
-    {"report", "estimators"},
+    {"many"},
+    {"report", "estimators", "loading"},
     {"command"},
     {"__main__"},
 ]

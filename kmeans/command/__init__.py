@@ -8,7 +8,18 @@ import traceback
 from collections.abc import Sequence
 
 import kmeans
-from kmeans.command import demo, doctor, fit, messages, predict, startup, sweep, update, warm
+from kmeans.command import (
+    demo,
+    doctor,
+    fit,
+    messages,
+    predict,
+    quantize,
+    startup,
+    sweep,
+    update,
+    warm,
+)
 from kmeans.wording import without_credentials
 
 _COMMANDS = {
@@ -16,6 +27,7 @@ _COMMANDS = {
     "predict": predict,
     "update": update,
     "sweep": sweep,
+    "quantize": quantize,
     "demo": demo,
     "doctor": doctor,
     "warm": warm,

@@ -13,6 +13,7 @@ from kmeans.wording import counted
 _EXAMPLES = """\
   kmeans fit 'shards/*.parquet' -k 1000 --metric cosine --keep id
   kmeans fit customers.csv -k 5 --standardize --keep customer_id --labels csv
+  kmeans fit customers.csv -k 5 --standardize --by country
   kmeans fit scene.tif -k 8 --missing skip
   kmeans fit ocean.nc -k 8 --variable sst --feature-dim time --missing skip
   kmeans fit photo.jpg -k 16
@@ -24,13 +25,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "kmeans fit INPUT... -k K [flags]"
     flags.add_inputs(parser, _EXAMPLES)
     parser.add_argument("-k", type=int, required=True, help="the number of clusters")
-    flags.add_keywords(parser, "clustering", [*flags.FITTING, *flags.RUNNING])
+    flags.add_keywords(parser, "clustering", [*flags.FITTING, *flags.GROUPING, *flags.RUNNING])
     flags.add_keywords(parser, "reading", flags.READING)
     flags.add_outputs(parser, labels=True)
     connection.add_arguments(parser)
 
 
 def run(options: argparse.Namespace) -> int:
+    if options.by or options.within:
+        from kmeans.command import many
+
+        return many.fit_groups(options)
+
     import numpy as np
 
     from kmeans.command import labelling, rescue, summary

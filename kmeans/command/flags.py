@@ -126,6 +126,16 @@ FITTING = {
     "persist": _flag("hold all blocks in memory, or none (default: as many as fit)", **_SWITCH),
 }
 
+GROUPING = {
+    "by": _list("fit a model for each value of these columns"),
+    "within": _flag("a model.npz, within whose clusters to fit", "MODEL"),
+}
+
+QUANTIZING = {
+    "subspaces": _flag("runs of features with codebooks of their own (default: 1)", "N", type=int),
+    "levels": _flag("each fits what the earlier ones leave (default: 1)", "N", type=int),
+}
+
 UPDATING = {
     "decay": _flag("the share of their weight that old rows keep (default: 1)", "SHARE", type=float)
 }
@@ -138,7 +148,7 @@ RUNNING = {
 _NEAREST = "also give the next nearest clusters, as cluster_2, distance_2 and so on"
 LABELLING = {"nearest": _flag(_NEAREST, "N", type=int, default=1)}
 
-KEYWORDS = {**READING, **FITTING, **UPDATING, **RUNNING, **LABELLING}
+KEYWORDS = {**READING, **FITTING, **GROUPING, **QUANTIZING, **UPDATING, **RUNNING, **LABELLING}
 
 
 def spelled(keyword: str) -> str:

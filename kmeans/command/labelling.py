@@ -9,12 +9,12 @@ from __future__ import annotations
 import argparse
 import logging
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import count
-from operator import add
-from typing import TYPE_CHECKING
+from operator import add, methodcaller
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -26,6 +26,8 @@ from kmeans.engine.counting import with_known_size
 from kmeans.engine.labelling import Labeller
 from kmeans.engine.passes.runner import PassRunner
 from kmeans.engine.passes.visits import Visit
+from kmeans.engine.schedulers.choice import scheduler_for
+from kmeans.kernels.devices import Device
 from kmeans.model import Model
 from kmeans.monitoring.listener import Listener
 from kmeans.monitoring.listeners import listening
@@ -62,29 +64,41 @@ class Tally:
         )
 
 
+# A block's table and tally, given its kept columns.
+Tabulate: TypeAlias = Callable[[Visit, pd.DataFrame | None], tuple[pd.DataFrame, Tally]]
+
+
 @dataclass(frozen=True)
 class _Labelling:
     """The pass: label a block, write its part, and tally it."""
 
-    labeller: Labeller
-    n_nearest: int
+    tabulate: Tabulate
     # By each block's first row: its number, and the function that reads its kept columns.
     blocks: Mapping[int, tuple[int, Callable[[], pd.DataFrame] | None]]
     writer: LabelWriter
-    sampler: RowSampler | None
 
     def __call__(self, visit: Visit) -> tuple[Work | None, Tally]:
-        labels, distances = self.labeller.nearest_in(visit, self.n_nearest)
         number, read_kept = self.blocks[visit.first_given]
-        table = result_table(read_kept and read_kept(), visit.first_given, labels, distances)
-        power = 1 if self.labeller.preparation.metric == "cosine" else 2
-        tally = Tally(
-            np.bincount(labels[:, 0] + 1, minlength=len(self.labeller.centroids) + 1)[1:],
-            float(np.nansum(distances[:, 0].astype(float) ** power)),
-            frozenset([visit.kernels.name]),
-            self.sampler(visit.given, table) if self.sampler else None,
-        )
+        table, tally = self.tabulate(visit, read_kept and read_kept())
         return self.writer.part(number, table), tally
+
+
+def _labelled(
+    labeller: Labeller,
+    n_nearest: int,
+    sampler: RowSampler | None,
+    visit: Visit,
+    kept: pd.DataFrame | None,
+) -> tuple[pd.DataFrame, Tally]:
+    labels, distances = labeller.nearest_in(visit, n_nearest)
+    table = result_table(kept, visit.first_given, labels, distances)
+    power = 1 if labeller.preparation.metric == "cosine" else 2
+    return table, Tally(
+        np.bincount(labels[:, 0] + 1, minlength=len(labeller.centroids) + 1)[1:],
+        float(np.nansum(distances[:, 0].astype(float) ** power)),
+        frozenset([visit.kernels.name]),
+        sampler(visit.given, table) if sampler else None,
+    )
 
 
 def label(
@@ -98,43 +112,64 @@ def label(
     sampler: RowSampler | None = None,
 ) -> Tally:
     """Write the labels into `stage`, and tally them. A fit's `runner` has the rows already."""
-    n_nearest = checks.rank_count("nearest", options.nearest, len(model.centroids))
-    checks.row_count(len(points.chunked), 1, None)
+    k = len(model.centroids)
+    n_nearest = checks.rank_count("nearest", options.nearest, k)
     labeller = model._labeller(points, options.device or "auto", client)
+    with ExitStack() as stack:
+        listener = stack.enter_context(listening_to(options, client, points))
+        if runner is None:
+            runner = stack.enter_context(streaming(points, client, labeller.device, k, listener))
+            runner.convert(labeller.conversion(points.chunked))
+        tabulate = partial(_labelled, replace(labeller, scheduler=None), n_nearest, sampler)
+        assemble = methodcaller("assemble", model, points, labeller.distance_dtype(points.chunked))
+        return write(runner, points, kind, stage, tabulate, listener, assemble)
+
+
+def write(
+    runner: PassRunner,
+    points: Points,
+    kind: type[LabelWriter],
+    stage: Location,
+    tabulate: Tabulate,
+    listener: Listener,
+    assemble: Callable[[LabelWriter], None] = lambda writer: None,
+) -> Tally:
+    """Write each block's table into `stage`. Once all are there, `assemble` any raster."""
     spans = zip(row_spans(points.chunked.chunks[0]), points.kept_readers(), strict=True)
     filled = {span: reader for span, reader in spans if span}
     blocks = {span.start: (i, reader) for i, (span, reader) in enumerate(filled.items())}
-    with ExitStack() as stack:
-        shown, source = options.progress is not False, getattr(points.source, "name", None)
-        listener = stack.enter_context(listening("predict", shown, client, source))
-        runner = runner or stack.enter_context(_streaming(labeller, points, listener))
-        destination = stack.enter_context(destination_in(stage, runner.scheduler))
+    with destination_in(stage, runner.scheduler) as destination:
         writer, at_once = kind(destination, len(blocks)), len(blocks)
         if writer.name and not destination.is_shared:
             logger.info("Not every worker can write to the output folder, so this process does.")
             at_once = _PARTS_A_THREAD * sum(runner.scheduler.threads().values())
-        elif writer.name and client:
+        elif writer.name and runner.scheduler.client:
             logger.info("The workers write the labels to the output folder.")
 
-        portable = replace(labeller, scheduler=None)
-        labelling = _Labelling(portable, n_nearest, blocks, writer, sampler)
+        labelling = _Labelling(tabulate, blocks, writer)
         tally = _run(runner, labelling, tuple(map(len, filled)), at_once, listener)
-        writer.assemble(model, points, labeller.distance_dtype(points.chunked))
+        assemble(writer)
         joins = (partial(destination.do_or_return, join) for join in writer.joins())
         for work in filter(None, chunks.on_workers("join", joins)):
             work()
     return tally
 
 
-def _streaming(labeller: Labeller, points: Points, listener: Listener) -> PassRunner:
-    assert labeller.scheduler is not None
-    rows = with_known_size(points.chunked, labeller.scheduler)
-    k = len(labeller.centroids)
-    runner = PassRunner(
-        [rows], labeller.scheduler, labeller.device, k, False, listener.timed, is_one_pass=True
-    )
-    runner.convert(labeller.conversion(rows))
-    return runner
+def listening_to(
+    options: argparse.Namespace, client: Client | None, points: Points
+) -> AbstractContextManager[Listener]:
+    shown, source = options.progress is not False, getattr(points.source, "name", None)
+    return listening("predict", shown, client, source)
+
+
+def streaming(
+    points: Points, client: Client | None, device: Device, k: int, listener: Listener
+) -> PassRunner:
+    """A runner for one pass that compares the `points` with `k` centroids, and holds no row."""
+    checks.row_count(len(points.chunked), 1, None)
+    scheduler = scheduler_for(client)
+    rows = with_known_size(points.chunked, scheduler)
+    return PassRunner([rows], scheduler, device, k, False, listener.timed, is_one_pass=True)
 
 
 def _run(

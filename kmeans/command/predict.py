@@ -1,12 +1,12 @@
-"""Label the rows of files with a saved model. Columns are matched by name."""
+"""Label the rows of files with a saved model, models or quantizer. Columns are matched by name."""
 
 from __future__ import annotations
 
 import argparse
 import json
 
+import kmeans
 from kmeans.command import connection, flags, startup
-from kmeans.wording import warn
 
 _EXAMPLES = """\
   kmeans predict kmeans-out/model.npz new.csv --keep customer_id --labels csv --out new-labels
@@ -27,7 +27,11 @@ def run(options: argparse.Namespace) -> int:
     from kmeans.command import labelling, summary
     from kmeans.command.writing import formats
 
-    model = startup.given_model(options)
+    model = startup.given_result(options)
+    if not isinstance(model, kmeans.Model):
+        from kmeans.command import many
+
+        return many.predict(options, model)
     supersedes = None if options.labels == "none" else "labels*"
     folder = startup.output_folder(options, formats.asked_for(options), supersedes)
     with startup.started(options, folder) as workspace:
@@ -35,9 +39,8 @@ def run(options: argparse.Namespace) -> int:
         writer = formats.writer_for(options, points, folder)
         client = workspace.client_for(points, len(model.centroids))
         tally = labelling.label(options, client, model, points, writer, workspace.stage)
-        other, used = folder.path / "model.npz", startup.model_file(options.model, options)
-        if writer.name and other.is_file() and other.read() != used.read():
-            warn(f"{other} stays, but it is another model: these labels are from {used}.")
+        if writer.name:
+            startup.warn_of_another_model(options, folder)
         result = {
             **summary.of_model(model),
             "n_rows": len(points.chunked),

@@ -7,19 +7,19 @@ import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from kmeans.command import messages
-from kmeans.model import Model
 from kmeans.storage.locations import Location
 
 
 @contextmanager
-def keeping(out: Location) -> Iterator[list[Model]]:
+def keeping(out: Location) -> Iterator[list[Any]]:
     """A list for the models, which are saved under new names if the block does not end well.
 
     By then the unfinished outputs are gone, so even a disk that they filled may have room.
     """
-    finished: list[Model] = []
+    finished: list[Any] = []
     try:
         yield finished
     except BaseException:
@@ -28,8 +28,8 @@ def keeping(out: Location) -> Iterator[list[Model]]:
         raise
 
 
-def _kept(model: Model, out: Location) -> str:
-    k = len(model.centroids)
+def _kept(model: Any, out: Location) -> str:
+    k = len(getattr(model, "_first", model).centroids)  # many fits go by their first
     for folder in out, Location.of(tempfile.gettempdir()):
         file = folder / f"kept-model-k{k}-{uuid.uuid4().hex[:8]}.npz"
         try:

@@ -19,7 +19,7 @@ import kmeans
 from kmeans.command import connection, flags, messages
 from kmeans.command.writing.folder import SUMMARY, OutputFolder
 from kmeans.storage.locations import Location, is_remote
-from kmeans.wording import without_credentials
+from kmeans.wording import warn, without_credentials
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -134,7 +134,8 @@ def output_folder(
     out = location(options.out, options)
     others = [getattr(options, name, None) for name in ("checkpoint", "scheduler_file")]
     used = [Location.of(path) for path in in_reach(others)]
-    used += [model_file(options.model, options)] if hasattr(options, "model") else []
+    models = (getattr(options, name, None) for name in ("model", "within"))
+    used += [model_file(path, options) for path in models if path]
     used += filter(
         None, (_start_file(options), _fixed_file(options), _file(options, "sample_weight"))
     )
@@ -169,13 +170,24 @@ def points_for(model: kmeans.Model, options: argparse.Namespace) -> Points:
 
 
 def given_model(options: argparse.Namespace) -> kmeans.Model:
+    return _one_model(given_result(options), options.model)
+
+
+def given_result(options: argparse.Namespace) -> Any:
     """The command's first argument. Sparse input too may be an `.npz` file."""
     last = options.inputs[-1]
     if last.endswith(".npz") and not (
         options.model.endswith(".npz") or (location(options.model, options) / _MODEL).is_file()
     ):
         raise ValueError(f"The model comes first: kmeans {options.command} {last} INPUT.")
-    return model(options.model, options)
+    return result(model_file(options.model, options))
+
+
+def warn_of_another_model(options: argparse.Namespace, folder: OutputFolder) -> None:
+    """For labels that are written beside a model which they are not from."""
+    other, used = folder.path / _MODEL, model_file(options.model, options)
+    if other.is_file() and other.read() != used.read():
+        warn(f"{other} stays, but it is another model: these labels are from {used}.")
 
 
 def fit_keywords(options: argparse.Namespace) -> dict[str, Any]:
@@ -199,6 +211,17 @@ def model(path: str, options: argparse.Namespace) -> kmeans.Model:
 
 
 def _loaded(file: Location) -> kmeans.Model:
+    return _one_model(result(file), file)
+
+
+def _one_model(found: Any, name: object) -> kmeans.Model:
+    if not isinstance(found, kmeans.Model):
+        raise ValueError(f"{name} holds {type(found).__name__}, where a single model is needed.")
+    return found
+
+
+def result(file: Location) -> Any:
+    """Whichever kind of result is saved in `file`."""
     try:
         return kmeans.load(file)
     except OSError as error:

@@ -79,7 +79,8 @@ class DealtRows:
         return whole[np.argsort(whole.cells, kind="stable")]
 
     def __getitem__(self, index: slice | np.ndarray) -> DealtRows:
-        return DealtRows(*(None if it is None else it[index] for it in vars(self).values()))
+        cut: list[Any] = [None if it is None else it[index] for it in vars(self).values()]
+        return DealtRows(*cut)
 
     def within(self, cells: range) -> DealtRows:
         return self[slice(*self.cells.searchsorted([cells.start, cells.stop]))]
@@ -284,7 +285,7 @@ def _count_by_chunk(
     return np.array([np.diff(each.searchsorted(ends), prepend=0) for each in numbers])
 
 
-def _index_type(wave: np.ndarray) -> type:
+def _index_type(wave: np.ndarray) -> type[np.signedinteger[Any]]:
     return np.int16 if len(wave) < 2**15 else np.int32  # NumPy sorts short integers by radix
 
 

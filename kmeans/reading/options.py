@@ -58,9 +58,10 @@ class ReadOptions:
         for option in options:
             if (value := getattr(self, option)) is None:
                 continue
-            if option == "sample_weight":
-                fault = f" names a column, but {source} is not a table. Give an array of weights."
-                raise ValueError(Message(Argument(option, value), fault))
+            if kind := {"sample_weight": "weights", "by": "keys"}.get(option):
+                fault = f" names a column, but {source} is not a table. Give an array of {kind}."
+                name = value[0] if option == "by" else value
+                raise ValueError(Message(Argument(option, name), fault))
             fault = f" does not apply to {source}. Leave it out."
             raise ValueError(Message(Argument(option), fault))
 

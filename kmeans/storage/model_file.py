@@ -70,10 +70,6 @@ def encode(fitted: Fitted) -> bytes:
     return npz.encode(version, arrays | npz.history_arrays(fitted.history))
 
 
-def read(path: PathOrUrl, storage_options: StorageOptions = None) -> Fitted:
-    return decode(*content_at(path, storage_options))
-
-
 def content_at(path: PathOrUrl, storage_options: StorageOptions = None) -> tuple[bytes, str]:
     """The bytes of a saved result, and its name for messages."""
     file = Location.of(path, storage_options)

@@ -13,7 +13,6 @@ import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
 import kmeans
-from kmeans.storage import model_file
 from tests import ROOT, clusters, reference, stores
 from tests.storage.test_checkpoints import crash_after, fit, resume
 
@@ -190,6 +189,6 @@ def test_a_checkpoint_is_not_taken_for_a_model(tmp_path):
     with pytest.raises(ValueError, match="is a checkpoint, " + remedy):
         kmeans.load(next(place.iterdir()))
     with pytest.raises(IsADirectoryError, match="holds checkpoints, " + remedy):
-        model_file.read(place)
+        kmeans.load(place)
     with pytest.raises(IsADirectoryError, match=r"is a folder\. Name a model's file"):
-        model_file.read(tmp_path)
+        kmeans.load(tmp_path)

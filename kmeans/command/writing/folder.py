@@ -27,7 +27,7 @@ _CONTENTS = {
     r"|(.+/)?\.z(array|attrs|group|metadata)|[^/]+/\d+(\.\d+)*|.+\.aux\.xml",
     r"k=\d+": r"model\.npz",
 }
-_CSV_HEADER = re.compile(rb"row,(.*,)?cluster,distance(,cluster_\d+,distance_\d+)*\r?\n")
+_CSV_HEADER = re.compile(rb"row,(.*,)?(cluster|code_\d+),distance(,cluster_\d+,distance_\d+)*\r?\n")
 
 
 class OutputFolder:

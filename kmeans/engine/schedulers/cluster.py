@@ -30,11 +30,11 @@ from dask.typing import Key
 from distributed import Client, Future
 from distributed.protocol.pickle import dumps
 
-from kmeans.dask_internals import nodes_of, shared_span
+from kmeans.dask_internals import shared_span
 from kmeans.engine.arrays import fresh_name, is_computed
 from kmeans.engine.schedulers import leases, masks
 from kmeans.engine.schedulers.admission import Admission
-from kmeans.engine.schedulers.graph import Graph
+from kmeans.engine.schedulers.graph import Graph, renamed
 from kmeans.engine.schedulers.interface import BlocksLostError, Held, Memory, Node, Scheduler
 from kmeans.engine.schedulers.watchdog import Watchdog, check_scheduler, ignore_outcome
 from kmeans.kernels import gpu
@@ -264,7 +264,7 @@ class Cluster(Scheduler):
         needed = set(graph.pins.values())
         if len(graph.pins) < len(graph.tasks) and (confinement or graph.pins):
             needed.update(confinement)
-            graph = _renamed(graph)
+            graph = renamed(graph)
         workers = partial(_pin, graph.pins, confinement) if graph.pins else confinement
         strictly = {"workers": workers, "allow_other_workers": False} if workers else {}
         with dask.annotate(**strictly):
@@ -330,28 +330,6 @@ def _left_to_end(transfer: Awaitable[Any]) -> Awaitable[Any]:
 def _release(futures: list[Future]) -> None:
     while futures:
         futures.pop().release()
-
-
-def _renamed(graph: Graph) -> Graph:
-    """The graph with new keys for the tasks that are not pinned, in their old task groups.
-
-    Dask would not confine a task that it knows already, and would wait for a frozen worker's.
-    And its late order to free one pass's chunk can hit the next pass's, which then waits for ever.
-    """
-    nodes, mark = nodes_of(graph.tasks), fresh_name("reading")
-    names = {
-        key: (*key, mark) if isinstance(key, tuple) else (key, mark)
-        for key in nodes
-        if key not in graph.pins
-    }
-    renamed = {
-        names.get(key, key): node.substitute(
-            {needed: names[needed] for needed in node.dependencies if needed in names},
-            names.get(key, key),
-        )
-        for key, node in nodes.items()
-    }
-    return Graph(renamed, [names.get(key, key) for key in graph.keys], graph.pins)
 
 
 def _priority(priorities: Mapping[Key, int], key: Key) -> int:

@@ -13,6 +13,7 @@ from dask.task_spec import Alias, Task, TaskRef
 from dask.typing import Key
 from toolz import groupby, identity, partition_all, unique
 
+from kmeans.dask_internals import nodes_of
 from kmeans.engine.arrays import fresh_key, fresh_name
 
 FAN_IN = 4  # the most partial results that a process receives in a reduction
@@ -83,6 +84,28 @@ class Graph(NamedTuple):
         if len(keys) == 1:
             return keys[0]
         return self.add(name, self.pins[keys[0]], combine, *map(TaskRef, keys))
+
+
+def renamed(graph: Graph) -> Graph:
+    """The graph with new keys for the tasks that are not pinned, in their old task groups.
+
+    Dask would not confine a task that it knows already, and would wait for a frozen worker's.
+    And its late order to free one pass's chunk can hit the next pass's, which then waits for ever.
+    """
+    nodes, mark = nodes_of(graph.tasks), fresh_name("reading")
+    names = {
+        key: (*key, mark) if isinstance(key, tuple) else (key, mark)
+        for key in nodes
+        if key not in graph.pins
+    }
+    tasks = {
+        names.get(key, key): node.substitute(
+            {needed: names[needed] for needed in node.dependencies if needed in names},
+            names.get(key, key),
+        )
+        for key, node in nodes.items()
+    }
+    return Graph(tasks, [names.get(key, key) for key in graph.keys], graph.pins)
 
 
 def combine(*partials: Any) -> Any:

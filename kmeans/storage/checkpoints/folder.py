@@ -24,6 +24,8 @@ _SUMMARIES = {
     "points": "the points' values differ",
     "sample_weight": "the weights differ",
     "start": "the init array differs",
+    "extras": "the weights or the rows' keys differ",
+    "by": "the groups differ",
     "fixed": "the fixed centroids differ",
     "sample": "the sample was not drawn by weight",
 }
@@ -37,6 +39,8 @@ _SHAPE = {
 
 class Folder:
     """The checkpoints at one location. Only `write` can hang: see `_ask` for the rest."""
+
+    _decode = Checkpoint.decode
 
     def __init__(self, location: str | os.PathLike[str]) -> None:
         """Open `location`, and prove that it can be written."""
@@ -109,7 +113,7 @@ class Folder:
             try:
                 size = self._ask(file.size) or 0
                 if (content := self._ask(file.read, size)) is not None:
-                    yield Checkpoint.decode(content, f"The checkpoint {file}")
+                    yield self._decode(content, f"The checkpoint {file}")
             except FileNotFoundError:
                 continue  # a running fit has pruned it
             except npz.DamagedError as error:
