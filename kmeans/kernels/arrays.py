@@ -110,7 +110,7 @@ def aligned_empty(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray
     n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
     step = _HUGE_PAGE if n_bytes > _HUGE_PAGE // 4 else 64
     memory = np.empty((math.ceil(n_bytes / step) + 1) * step, np.uint8)
-    address = ctypes.addressof(ctypes.c_char.from_buffer(memory))  # `memory.ctypes` is slower
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory.data))  # `.ctypes` is slower
     return np.ndarray(shape, dtype, memory, -address % step)
 
 

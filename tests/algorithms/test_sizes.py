@@ -53,7 +53,9 @@ def test_the_auction_finds_the_cheapest_labels(seed):
     costs, n = rng.random((20, k)) + 3 * rng.random(k), copies.sum()
     least, most = rng.integers(0, n // k + 1), rng.integers(-(-n // k), n // 2 + 2)
     labels, bounds = np.tile(np.arange(k), (20, 1)), (np.full(k, least), np.full(k, most))
-    found = transport(TransportProblem(labels, costs, copies, *bounds, rng.random(k), 99.0), 1e-12)
+    found = transport(
+        TransportProblem(labels, costs, copies, *bounds, rng.random(k), 99.0), 0.01, 1e-12
+    )
 
     seats = np.repeat(np.repeat(costs, copies, 0), most, 1)
     best = linear_sum_assignment(seats - 1000 * (np.arange(k * most) % most < least))
@@ -129,6 +131,12 @@ def test_sizes_hold_for_sparse_rows():
 @pytest.mark.parametrize(("k", "cap"), [(10, 5), (10, 4), (3, 14), (20, 2), (40, 1)])
 def test_distinct_rows_that_tie_are_parted(points, k, cap):
     checked(points, k, 0, cap, max_cluster_size=cap)
+
+
+def test_sizes_hold_beside_rows_that_are_a_million_times_as_far():
+    points = np.concatenate([POINTS[:-3], 1e6 * np.eye(3)])
+    checked(points, 20, 0, 90, max_cluster_size=90)
+    checked(points, 9, 167, 167, equal_sizes=True)
 
 
 def test_equal_rows_go_together_where_there_is_room():

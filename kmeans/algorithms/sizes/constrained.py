@@ -16,6 +16,7 @@ import numpy as np
 
 from kmeans.algorithms.sizes.labelled import LabelledSample
 from kmeans.algorithms.sizes.limits import SizeBounds
+from kmeans.algorithms.sizes.pricing import small_gap
 from kmeans.algorithms.sizes.quotas import redistribute
 from kmeans.engine.points import Host
 from kmeans.kernels.cpu.transport import TransportProblem, transport
@@ -25,7 +26,6 @@ _KEPT, _NEW = 4, 3  # of a row's candidates, in each epoch
 _FEW_CLUSTERS, _FEW_DISTANCES = 16, 2**18  # up to either, every cluster is a candidate
 _MOST_STILL_EPOCHS = 12  # at the end, in which only the offsets move
 _STRAYS = 0.02  # the share of the rows whose best cluster may then be no candidate
-_TOLERANCE = 1 / 16  # of a small gap between a row's two nearest centroids
 
 
 class Goal(NamedTuple):
@@ -73,9 +73,8 @@ class Choices:
         labels, costs = rows.ranks(k if self._are_all else _KEPT + _NEW - 1)
         self._labels = labels if self._are_all else np.column_stack([rows.labels, labels])
         span = math.fsum((costs[:, -1] - costs[:, 0]).tolist()) / len(costs)
-        self._reach = (span or 1.0) * (k if self._are_all else 1)
-        small_gap = float(np.sort(costs[:, 1] - costs[:, 0])[len(costs) // 4])
-        self._tolerance = max(_TOLERANCE * small_gap, 2.0**-30 * self._reach)
+        self._reach = (span or small_gap(costs)) * (k if self._are_all else 1)
+        self._tolerance = small_gap(costs)
 
     def cheapest(self) -> tuple[np.ndarray, np.ndarray]:
         """The labels of least cost within the bounds, and the rows' squared distances."""
@@ -87,8 +86,9 @@ class Choices:
         problem = TransportProblem(
             labels, costs, copies, self._least, self._most, self.offsets, self._reach
         )
-        tolerance = max(self._tolerance, 2.0**-40 * self._reach)
-        self.offsets, flows, self.is_cut_short = transport(problem, tolerance)
+        self.offsets, flows, self.is_cut_short = transport(
+            problem, 4 * self._tolerance, self._tolerance
+        )
         if self.is_cut_short:
             self._reach *= 2
 

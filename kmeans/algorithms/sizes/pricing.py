@@ -16,8 +16,7 @@ from kmeans.algorithms.sizes.limits import SizeBounds
 from kmeans.kernels.cpu.transport import Solution, TransportProblem, transport
 from kmeans.kernels.offsets import Borders
 
-_ROUGH = 2.0**-24  # a tolerance, as a share of the costs
-_EXACT = 2.0**-46
+_ROUGH, _EXACT = 2.0**-6, 2.0**-30  # tolerances, as shares of `small_gap`
 _MOST_TIGHTENINGS = 24
 _LEAST_MARGIN = 2.0**-42  # of the costs, which is well above their rounding
 _NEAR_ARCS = 16  # for each cluster, among which the margins are sought
@@ -29,6 +28,14 @@ class Priced(NamedTuple):
     offsets: np.ndarray
     tied: np.ndarray | None = None  # the clusters with rows on a border that no offset parts
     n_equal: int = 1  # the most equal rows that would have to be parted
+
+
+def small_gap(costs: np.ndarray) -> float:
+    """A small, positive difference between a row's two lowest `costs`. They must be in order."""
+    gaps = np.diff(costs, axis=1)
+    gaps = gaps[:, 0] if gaps[:, 0].any() else gaps.ravel()
+    gaps = np.sort(gaps[gaps > 0])
+    return float(gaps[len(gaps) // 4] if len(gaps) else costs.max() or 1.0) / 16
 
 
 @dataclass
@@ -46,7 +53,7 @@ class Pricing:
         labels, costs, k = self.borders.labels, self.borders.costs, len(self.offsets)
         self._costs = costs - self.offsets[labels]
         self._span = math.fsum((costs[:, -1] - costs[:, 0]).tolist()) / len(costs)
-        self._scale = float(costs.max()) or 1.0
+        self._gap = small_gap(costs)
         self._own = np.bincount(labels[:, 0], self.borders.copies, k).astype(np.int64)
         self._least, self._most = (np.full(k, bound) for bound in self.bounds)
 
@@ -77,11 +84,11 @@ class Pricing:
         # These rows stand for the changes alone: the pass has counted all the rows.
         least = self._own + np.floor(self.rate * (self._least - self.counts)).astype(np.int64)
         most = self._own + np.ceil(self.rate * (self._most - self.counts)).astype(np.int64)
-        rows, reach = self.borders, self.trust * (self._span or self._scale)
+        rows, reach = self.borders, self.trust * (self._span or self._gap)
         problem = TransportProblem(
             rows.labels, self._costs, rows.copies, least, most, self.offsets, reach
         )
-        return transport(problem, tolerance * (self._scale + reach))
+        return transport(problem, self._gap, tolerance * self._gap)
 
     def _counts_after(self, flows: np.ndarray) -> np.ndarray:
         """The sizes, if all copies of a row go where most of them do."""
@@ -110,16 +117,17 @@ class Pricing:
         slack = totals - totals[rows, places, np.newaxis]
         slack[rows, places] = np.inf
         rank = min(_NEAR_ARCS * len(prices), slack.size - len(rows) - 1)
-        reach = max(np.partition(slack, rank, axis=None)[rank], 2.0**-20 * self._span)
+        reach = max(np.partition(slack, rank, axis=None)[rank], 2.0**-10 * self._gap)
         near, others = np.nonzero(slack <= reach)
         tails, heads, slack = labels[near, places[near]], labels[near, others], slack[near, others]
 
+        least = _LEAST_MARGIN * totals[near, others]
         margin, rising = reach / 4, np.unique(heads)
-        while margin > _LEAST_MARGIN * totals[near, others].max():
+        while margin > max(_LEAST_MARGIN * prices.max(), 4 * _EXACT * self._gap):
             rises = np.zeros(len(prices))
             for _ in range(len(prices) + 1):
                 before = rises.copy()
-                np.maximum.at(rises, heads, before[tails] + margin - slack)
+                np.maximum.at(rises, heads, before[tails] + np.maximum(margin, least) - slack)
                 rising = np.flatnonzero(rises > before)
                 if rises.max() + margin > reach:
                     break

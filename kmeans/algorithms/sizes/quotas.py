@@ -33,7 +33,9 @@ def redistribute(rows: LabelledSample, bounds: SizeBounds, n_fixed: int) -> None
 
     kept, freed = np.flatnonzero(is_kept), np.flatnonzero(~is_kept)
     ends = np.cumsum(Quotas(rows.counts[kept], k).parts - 1)
-    rows.split([[own, *more] for own, more in zip(kept, np.split(freed, ends[:-1]), strict=True)])
+    rows.split(
+        [[own, *more] for own, more in zip(kept.tolist(), np.split(freed, ends[:-1]), strict=True)]
+    )
 
 
 class Quotas:

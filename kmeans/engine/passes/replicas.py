@@ -73,7 +73,7 @@ class RoundRequest:
 class RoundResult:
     """A replica's answer to a request."""
 
-    events: list[Event]  # the passes' timings and the numbered states, in their order
+    events: Sequence[Event]  # the passes' timings and the numbered states, in their order
     next_step: str | None  # None when the algorithm has ended
 
     @classmethod

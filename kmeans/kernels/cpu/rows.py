@@ -37,7 +37,7 @@ class Rows(NamedTuple):
     @classmethod
     def of(cls, array: np.ndarray) -> Rows:
         memory, size = np.frombuffer(array, _BYTE), LANES * array.itemsize
-        memory.setflags(False)  # some are read-only anyway, and Numba would compile for both
+        memory.setflags(write=False)  # some are read-only anyway, and Numba would compile for both
         tail = np.frombuffer(memory[-size:].tobytes().rjust(size, b"\0") + bytes(size), _BYTE)
         return cls(memory, tail, storage_code(array.dtype), array.itemsize, array.shape[1])
 

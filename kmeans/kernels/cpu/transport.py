@@ -19,7 +19,7 @@ from kmeans.kernels.compiling import called, inlined, kernel
 
 _NONE = -1
 _SCALING = 6  # ε shrinks by this factor
-_FIRST_STEP = 2.0**-12  # ε, as a share of the reach
+_LEAST_STEP = 2.0**-47  # of the prices; a smaller ε could be lost to rounding
 _BIDS_A_ROW = 4  # more show that ε is too small to begin with
 
 
@@ -68,12 +68,16 @@ class Market(NamedTuple):
     heaps: Heaps
 
 
-def transport(problem: TransportProblem, tolerance: float) -> Solution:
-    """Flows in which no row would gain more than `tolerance` by moving, at the prices."""
+def transport(problem: TransportProblem, step: float, tolerance: float) -> Solution:
+    """Flows in which no row would gain more than `tolerance` by moving, as far as floats tell.
+
+    `step` is the first ε. It is best a part of the gap between a row's two cheapest clusters.
+    """
     (n, m), k = problem.labels.shape, len(problem.centre)
     prices = np.append(problem.centre, _sink_price(problem))
     *fillers, capacities = _fillers(problem, prices[k])
     labels, costs, copies = map(np.concatenate, zip(problem[:3], fillers, strict=True))
+    costs -= costs.min(axis=1, keepdims=True)  # a far row's large costs would swallow ε
 
     flows = np.zeros(labels.shape, np.int64)
     flows[:, 0] = copies
@@ -85,12 +89,14 @@ def transport(problem: TransportProblem, tolerance: float) -> Solution:
     heaps = Heaps(np.cumsum(room) - room, np.zeros_like(room), *slots)
     market = Market(prices, excess, np.empty(k + 2, np.int64), heaps)
 
-    step = max(_FIRST_STEP * problem.reach, tolerance)
-    while not _auction(entries, market, step, _BIDS_A_ROW * len(labels)) and step < problem.reach:
+    def bid(step: float, most_bids: int = 2**62) -> bool:
+        prices[:] -= prices.min()
+        return bool(_auction(entries, market, max(step, _LEAST_STEP * prices.max()), most_bids))
+
+    while not bid(step, _BIDS_A_ROW * len(labels)) and step < problem.reach:
         step *= _SCALING * _SCALING
-    while step > tolerance or excess.any():
-        step = max(step / _SCALING, tolerance)
-        _auction(entries, market, step, 2**62)
+    while step > max(tolerance, _LEAST_STEP * prices.max()) or excess.any():
+        bid(step := max(step / _SCALING, tolerance))
     is_cut_short = flows[-2 * k : -k, 1].any() or flows[-k:, 0].any()
     return Solution(prices[:k] - prices[:k].min(), flows[:n], bool(is_cut_short))
 
@@ -172,7 +178,7 @@ def _begin(entries: Arcs, market: Market, step: float) -> None:
 def _best_other(entries: Arcs, prices: np.ndarray, entry: int) -> Any:
     """The row's cheapest other entry, and its cost plus price."""
     first = np.int64(np.uint32(entry) // np.uint32(entries.m)) * entries.m
-    best, least = first, np.inf
+    best, least = int(first), np.inf
     for other in range(first, first + entries.m):
         total = entries.costs[other] + prices[entries.labels[other]]
         is_better = (total < least) & (other != entry)
