@@ -12,6 +12,7 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -65,9 +66,9 @@ def private_memory(process):
     return total
 
 
-def fit(file, out, *flags):
-    """The command's summary, and the peak of its processes' private memory."""
-    command = [sys.executable, "-m", "kmeans", "fit", file, "--out", out, "--no-progress", *flags]
+def measured(name, file, out, *flags):
+    """A subcommand's summary, and the peak of its processes' private memory."""
+    command = [sys.executable, "-m", "kmeans", name, file, "--out", out, "--no-progress", *flags]
     peak = 0
     with psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
@@ -75,7 +76,7 @@ def fit(file, out, *flags):
             peak = max(peak, private_memory(process))
             time.sleep(max(0.05, 20 * (time.perf_counter() - began)))  # looking slows the fit
     if process.returncode:
-        raise SystemExit(f"kmeans fit ended with status {process.returncode}")
+        raise SystemExit(f"kmeans {name} ended with status {process.returncode}")
     return json.loads((out / "summary.json").read_text()), peak
 
 
@@ -89,6 +90,7 @@ def main():
     parser.add_argument("--folder", help="for the file and the outputs (default: a temporary one)")
     options = parser.parse_args()
 
+    fit = partial(measured, "fit")
     flags = "-k", options.k, "--max-iter", options.epochs, "--tol", 0
     with tempfile.TemporaryDirectory(dir=options.folder) as name:
         folder, file = Path(name), Path(name) / "points.npy"

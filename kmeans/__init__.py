@@ -10,6 +10,7 @@ from kmeans.storage.migrations import add_former_modules
 
 if TYPE_CHECKING:
     from kmeans.algorithms.epoch import Epoch
+    from kmeans.deduplicating import Duplicates, duplicates
     from kmeans.estimators.kmeans import KMeans
     from kmeans.estimators.minibatch import MiniBatchKMeans
     from kmeans.fitting import fit
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from kmeans.sweeping import Sweep, sweep
 
 __all__ = [
+    "Duplicates",
     "Epoch",
     "KMeans",
     "MiniBatchKMeans",
@@ -31,6 +33,7 @@ __all__ = [
     "Points",
     "Quantizer",
     "Sweep",
+    "duplicates",
     "fit",
     "fit_each",
     "load",
@@ -42,6 +45,7 @@ __version__ = version("dask-kmeans")
 
 # Names load on first use: Dask's arrays pull in pandas and SciPy wherever those are installed.
 _MODULES = {
+    "Duplicates": "deduplicating",
     "Epoch": "algorithms.epoch",
     "KMeans": "estimators.kmeans",
     "MiniBatchKMeans": "estimators.minibatch",
@@ -50,6 +54,7 @@ _MODULES = {
     "Points": "reading",
     "Quantizer": "many.quantizer",
     "Sweep": "sweeping",
+    "duplicates": "deduplicating",
     "fit": "fitting",
     "fit_each": "many.groups",
     "load": "loading",

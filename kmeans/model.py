@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from kmeans.curation.balancing import Pick, Quota, balanced_sample
 from kmeans.engine.labelling import Labeller
 from kmeans.engine.placement.layout import is_small
 from kmeans.engine.schedulers.choice import scheduler_for
@@ -210,6 +211,31 @@ class Model(Fitted):
         n = checks.rank_count("nearest", nearest, len(self.centroids))
         source = read_as(points, self._schema)
         return source.assignments(self._labeller(source, device, client), n)
+
+    def sample(
+        self,
+        points: Any,
+        size: int | float | None = None,
+        *,
+        per_cluster: int | None = None,
+        pick: Pick = "random",
+        random_state: checks.Seed = 0,
+        without: Any = None,
+        device: Device = "auto",
+        client: Client | None = None,
+        progress: bool | Literal["auto"] = "auto",
+    ) -> Any:
+        """The lines of `assign`'s table for equally many rows of each cluster, or all that it has.
+
+        Give `size`, a count or a share of the rows, which is met exactly; or `per_cluster`. `pick`
+        is "random", or "nearest" or "farthest" from the centroid. Rows are left out if they are
+        skipped, or if their numbers are in `without`. The rows are chosen now, though the table is
+        lazy for lazy input. A raster gets a table too, whose `row` counts its pixels.
+        """
+        quota = Quota.of(size, per_cluster, pick, random_state, without)
+        source = read_as(points, self._schema)
+        chosen = balanced_sample(source, self._labeller(source, device, client), quota, progress)
+        return source.table_at(chosen.rows, chosen.results)
 
     def update(
         self,

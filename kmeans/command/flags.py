@@ -140,6 +140,21 @@ UPDATING = {
     "decay": _flag("the share of their weight that old rows keep (default: 1)", "SHARE", type=float)
 }
 
+SEARCHING = {
+    "max_distance": _flag(
+        "up to which a row repeats another; under cosine, 1 - cos", "X", type=float
+    ),
+    "model": _flag("search its clusters, in its metric (default: fit about √n clusters)"),
+    "probes": _flag("the nearest clusters that each row goes to (default: 2)", "N", type=int),
+}
+
+SAMPLING = {
+    "size": _flag("the rows in all, or a share such as 0.1", "N", type=number),
+    "per_cluster": _flag("or the rows from each cluster", "N", type=int),
+    "pick": _flag("which rows (default: random)", choices=("random", "nearest", "farthest")),
+    "without": _flag("the output of kmeans duplicates, or a table with a column 'row'", "PATH"),
+}
+
 RUNNING = {
     "device": _flag("auto uses a GPU wherever there is one", choices=("auto", "cpu", "gpu")),
     "progress": _flag("a bar on a terminal and lines elsewhere (the default)", **_SWITCH),
@@ -148,7 +163,8 @@ RUNNING = {
 _NEAREST = "also give the next nearest clusters, as cluster_2, distance_2 and so on"
 LABELLING = {"nearest": _flag(_NEAREST, "N", type=int, default=1)}
 
-KEYWORDS = {**READING, **FITTING, **GROUPING, **QUANTIZING, **UPDATING, **RUNNING, **LABELLING}
+KEYWORDS = READING | FITTING | GROUPING | QUANTIZING | UPDATING | SEARCHING | SAMPLING
+KEYWORDS |= RUNNING | LABELLING
 
 
 def spelled(keyword: str) -> str:
@@ -178,12 +194,16 @@ def add_keywords(parser: argparse.ArgumentParser, title: str, keywords: Iterable
         group.add_argument(spelled(keyword), **KEYWORDS[keyword])
 
 
-def add_outputs(parser: argparse.ArgumentParser, *, labels: bool) -> None:
+def add_outputs(parser: argparse.ArgumentParser, *, labels: bool, table: bool = False) -> None:
     group = parser.add_argument_group("output")
     group.add_argument(
         "--out", default="kmeans-out", metavar="DIR", help="a folder or URL (default: kmeans-out)"
     )
     group.add_argument("--overwrite", action="store_true", help="replace earlier outputs there")
+    if table:
+        group.add_argument(
+            "--labels", choices=("parquet", "csv"), default="parquet", help="the table's format"
+        )
     if labels:
         group.add_argument(
             "--labels",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
@@ -148,11 +149,10 @@ class Points:
             return result_table(self._kept, 0, labels, distances, extras)
         labels, distances = self._aligned(labels), self._aligned(distances)
         sizes = self._sizes if has_unknown_rows(labels) else labels.chunks[0]
-        kept = (reader and chunks.delayed("keep", reader) for reader in self.kept_readers())
         extras = extras or {}
         further = {name: chunks.blocks_of(self._aligned(it)) for name, it in extras.items()}
         parts = zip(
-            kept,
+            self._kept_parts(),
             first_rows(sizes),
             chunks.blocks_of(labels),
             chunks.blocks_of(distances),
@@ -164,6 +164,28 @@ class Points:
         no_extras = {name: np.empty(0, column.dtype) for name, column in extras.items()}
         meta = result_table(self._kept, 0, next(empty), next(empty), no_extras)
         return chunks.lazy_frame([build(*part) for part in parts], meta, self._divisions)
+
+    def table_at(self, rows: np.ndarray, results: Mapping[str, np.ndarray]) -> Any:
+        """Like `table`, for the ascending `rows` alone, which have these columns of `results`."""
+        parts = self.parts_at(rows, results)
+        if self.values is not None:
+            return parts[0]
+        meta = _lines_at(self._kept, 0, rows[:0], {name: it[:0] for name, it in results.items()})
+        return chunks.lazy_frame(parts, meta, None)
+
+    def parts_at(self, rows: np.ndarray, results: Mapping[str, np.ndarray]) -> list[Any]:
+        """That table as pandas frames, at least one. They are delayed if the rows are lazy."""
+        if self.values is not None:
+            return [_lines_at(self._kept, 0, rows, results)]
+        firsts, parts = first_rows(self._sizes), list[Any]()
+        spans = chunks.slices(np.diff([*rows.searchsorted(firsts), len(rows)]))
+        build = dask.delayed(operator.call, name="kmeans-table")
+        for kept, first, span in zip(self._kept_parts(), firsts, spans, strict=True):
+            if span.start < span.stop or not (parts or len(rows)):
+                own = {name: column[span] for name, column in results.items()}
+                lines = partial(_lines_at, first_row=first, rows=rows[span], results=own)
+                parts.append(build(lines, kept))
+        return parts
 
     def __repr__(self) -> str:
         n, d = self.data.shape
@@ -177,6 +199,10 @@ class Points:
     def lazy_columns(self, names: Sequence[str]) -> Sequence[Any]:
         """Some kept columns of a lazy table, as delayed frames of consecutive rows."""
         raise NotImplementedError
+
+    def _kept_parts(self) -> list[Any]:
+        """For each chunk, its kept columns as a delayed frame, if there are any."""
+        return [reader and chunks.delayed("keep", reader) for reader in self.kept_readers()]
 
     @cached_property
     def _sizes(self) -> tuple[int, ...]:
@@ -244,8 +270,22 @@ def result_table(
     import pandas as pd
 
     rows = pd.RangeIndex(first_row, first_row + len(labels))
+    return _lines(kept, rows, result_columns(labels, distances, extras))
+
+
+def _lines_at(
+    kept: Any, first_row: int, rows: np.ndarray, results: Mapping[str, np.ndarray]
+) -> Any:
+    """The same for some `rows`, out of those whose `kept` columns begin at `first_row`."""
+    import pandas as pd
+
+    return _lines(None if kept is None else kept.take(rows - first_row), pd.Index(rows), results)
+
+
+def _lines(kept: Any, rows: Any, results: Mapping[str, np.ndarray]) -> Any:
+    import pandas as pd
+
     table = pd.DataFrame(index=rows) if kept is None else kept.copy(deep=False)
-    results = result_columns(labels, distances, extras)
     if renamed := free_names(table.columns, results):
         table = table.rename(columns=renamed)
     table.insert(0, "row", rows.to_numpy())

@@ -25,9 +25,14 @@ _CONTENTS = {
     r"labels": r"(cluster=-?\d+/)?part-\d+\.parquet",
     r"labels\.zarr": r"(.+/)?zarr\.json|[^/]+/c(/\d+)*"  # format 3
     r"|(.+/)?\.z(array|attrs|group|metadata)|[^/]+/\d+(\.\d+)*|.+\.aux\.xml",
+    r"duplicates|sample": r"part-\d+\.parquet",
     r"k=\d+": r"model\.npz",
 }
-_CSV_HEADER = re.compile(rb"row,(.*,)?(cluster|code_\d+),distance(,cluster_\d+,distance_\d+)*\r?\n")
+_CSV_HEADERS = {
+    "labels.csv": rb"row,(.*,)?(cluster|code_\d+),distance(,cluster_\d+,distance_\d+)*\r?\n",
+    "sample.csv": rb"row,(.*,)?cluster,distance\r?\n",
+    "duplicates.csv": rb"row,(.*,)?duplicate_of,(.*,)?distance\r?\n",
+}
 
 
 class OutputFolder:
@@ -185,9 +190,9 @@ def _is_ours(entry: Location) -> bool:
     if entry.name in _SIGNED and entry.is_file():
         with entry.open() as stream:
             return SIGNATURE.encode() in stream.read(2**24)
-    if entry.name == "labels.csv" and entry.is_file():
+    if entry.name in _CSV_HEADERS and entry.is_file():
         with entry.open() as stream:
-            return bool(_CSV_HEADER.match(stream.read(2**20)))
+            return bool(re.match(_CSV_HEADERS[entry.name], stream.read(2**20)))
     if entry.name == "labels.zarr" and not all(
         (entry / array).is_folder() for array in ("cluster", "distance")
     ):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -131,9 +131,22 @@ class ArrowFramePoints(Points):
 
     def table(self, labels: DeviceArray, distances: DeviceArray, extras: Extras = None) -> Any:
         results = result_columns(labels, distances, extras)
-        renamed = free_names(self._kept, results)
-        kept = {renamed.get(name, name): cells for name, cells in self._kept.items()}
-        return self._frame({"row": np.arange(len(labels)), **kept, **results})
+        return self._lines(np.arange(len(labels)), self._kept, results)
+
+    def table_at(self, rows: np.ndarray, results: Mapping[str, np.ndarray]) -> Any:
+        columns = {name: nw.from_native(it, series_only=True) for name, it in self._kept.items()}
+        kept = {name: cells[rows].to_native() for name, cells in columns.items()}
+        return self._lines(rows, kept, results)
+
+    def parts_at(self, rows: np.ndarray, results: Mapping[str, np.ndarray]) -> list[Any]:
+        table = nw.from_native(self.table_at(rows, results), eager_only=True).to_arrow()
+        kept = table.drop_columns(["row", *results]).to_pandas(types_mapper=pd.ArrowDtype)
+        return [pd.DataFrame({"row": rows, **kept, **results})]
+
+    def _lines(self, rows: np.ndarray, kept: dict[str, Any], results: Mapping[str, Any]) -> Any:
+        renamed = free_names(kept, results)
+        kept = {renamed.get(name, name): cells for name, cells in kept.items()}
+        return self._frame({"row": rows, **kept, **results})
 
     def _frame(self, columns: dict[str, Any]) -> Any:
         return nw.from_dict(columns, backend=self._backend).to_native()

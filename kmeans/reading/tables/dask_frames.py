@@ -72,6 +72,7 @@ class DaskFramePoints(Points):
         rows = self._lazy_rows(selection.features)
         super().__init__(source, options, rows, source.schema_of(selection), selection.summary)
         self.weights = self._lazy_rows(selection.weight)[:, 0] if selection.weight else None
+        self._kept = _kept_of(meta_of(self._needed), selection)
 
     def labels(self, labeller: Labeller) -> dd.Series:
         return self.mapped("predict", Points.labels, labeller)
@@ -100,6 +101,10 @@ class DaskFramePoints(Points):
         return table.assign(
             row=dd.map_partitions(_row_numbers, table, counts, meta=meta_of(counts))
         )
+
+    def _kept_parts(self) -> list[Any]:
+        keep = dask.delayed(partial(_kept_of, selection=self._selection), name=fresh_name("keep"))
+        return list(map(keep, self._partitions))
 
     def _mapped(
         self, step: str, result: Callable[[Points, Labeller], Any], labeller: Labeller, frame: Any
@@ -137,6 +142,10 @@ def _applied(partition: pd.DataFrame, recipe: _Recipe, partition_info: Any = Non
     table = FrameTable(partition, partition_info and partition_info["number"])
     points = FramePoints(table, ReadOptions(), recipe.selection)
     return recipe.result(points, replace(recipe.labeller, locate=points.locate))
+
+
+def _kept_of(partition: pd.DataFrame, selection: Selection) -> pd.DataFrame:
+    return FrameTable(partition).kept(selection)
 
 
 def _side_by_side(n: int, points: Points, labeller: Labeller) -> pd.DataFrame:

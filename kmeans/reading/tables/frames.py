@@ -114,6 +114,9 @@ class FrameTable(ObjectTable):
             return np.asarray(chosen.to_numpy(matrix.dtype))
         return matrix.build((cells_of(cells) for _, cells in chosen.items()), self.locate)
 
+    def kept(self, selection: Selection) -> pd.DataFrame:
+        return _flat(self.frame, self.labels(selection.kept))
+
     def points(self, options: ReadOptions) -> Points:
         return FramePoints(self, options, self.select(options))
 
@@ -123,7 +126,7 @@ class FramePoints(Points):
         rows = source.rows(selection.features)
         super().__init__(source, options, rows, source.schema_of(selection), selection.summary)
         self.weights = source.rows(selection.weight)[:, 0] if selection.weight else None
-        self._kept = _flat(source.frame, source.labels(selection.kept))
+        self._kept = source.kept(selection)
 
     def labels_like(self, labels: DeviceArray) -> Any:
         return _indexed(labels, self._kept.index)
