@@ -3,6 +3,7 @@
 import datetime
 import pickle
 import shutil
+from decimal import Decimal
 
 import dask
 import dask.array as da
@@ -154,6 +155,34 @@ def test_keys_of_several_parts_and_types_survive_files(tmp_path):
     assert list(loaded) == list(models)
     assert labels.min() == 0
     assert loaded.predict(tmp_path / "new.csv").compute().tolist() == labels.tolist()
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        pd.array([2**60 + 1, 2**60 + 2, None], "Int64"),
+        pd.Categorical(["b", "a", None], ["unused", "b", "a"]),
+        pd.interval_range(0, 3),
+        pd.period_range("2024", periods=3, freq="M"),
+        pd.Index([datetime.date(2024, 1, 31), datetime.date(2024, 2, 1), None]),
+        pd.Index([b"\xff", b"a", b"\0"]),
+        pd.Index([Decimal("1.5"), Decimal(2), None]),
+    ],
+)
+def test_keys_of_any_type_find_their_groups_again(values):
+    frame = FRAME.assign(country=values[np.arange(900) % 3])
+    models = pickle.loads(pickle.dumps(kmeans.fit_each(frame, 1, "country")))
+    assert models.groups["n_rows"].tolist() == [300] * 3
+    expected = models.assign(frame)["distance"].tolist()
+    assert np.isfinite(expected).all()
+    assert models.assign(ROWS, frame["country"].array)["distance"].tolist() == expected
+
+
+def test_a_dask_series_gives_the_keys():
+    frame = dd.from_pandas(FRAME, 3)
+    models = kmeans.fit_each(frame, 2, frame["country"], **QUICK)
+    check_lone_fits(models, ROWS, KEYS, 2, **QUICK)
+    assert models.assign(frame, frame["country"]).compute()["country"].tolist() == KEYS.tolist()
 
 
 def test_text_keys_stay_apart_however_alike_they_are_spelled():

@@ -146,20 +146,22 @@ class Deal:
         take: Callable[[int, Any], None],
         cells: np.ndarray | None = None,
         costs: np.ndarray | None = None,
+        holds_gil: bool = False,
     ) -> None:
         """Do the `work` on each of these `cells`, or on all, and `take` its index and result.
 
         Empty cells are passed over. Work may be done twice, but each result is taken once, in any
         order. `costs`, one for each of all the cells, share the work out; by default, `sizes` do.
+        Work that mostly `holds_gil` gets one of this process's threads, as more would only contend.
         """
         is_due = self.sizes > 0
         if cells is not None:
             is_due &= np.isin(np.arange(len(is_due)), cells)
-        done: list[int] = []
+        costs, done = self.sizes if costs is None else costs, list[int]()
 
         def attempt() -> None:
             for wave in self._waves(np.flatnonzero(is_due)):
-                results = self._wave(step, work, wave, self.sizes if costs is None else costs)
+                results = self._wave(step, work, wave, costs, holds_gil)
                 with closing(results):
                     for cell, result in concat(results):
                         take(cell, result)
@@ -175,7 +177,7 @@ class Deal:
         return (cells[run.start : run.stop] for run in _runs(self.sizes[cells], self._wave_rows))
 
     def _wave(
-        self, step: str, work: CellWork, wave: np.ndarray, costs: np.ndarray
+        self, step: str, work: CellWork, wave: np.ndarray, costs: np.ndarray, holds_gil: bool
     ) -> Generator[Any]:
         """Yield each batch's cells and results."""
         runner, scheduler = self._runner, self._runner.scheduler
@@ -194,7 +196,8 @@ class Deal:
             return
         parts = runner.run("deal", cut)
         run = partial(_run, runner.options.lease, runner.options.card, work, [parts])
-        pool = lease_named(runner.options.lease).pool(step, threads[THIS_PROCESS])
+        n_threads = 1 if holds_gil else threads[THIS_PROCESS]
+        pool = lease_named(runner.options.lease).pool(f"{step}-{n_threads}", n_threads)
         yield from pool.map(run, _costliest_first(batches))
 
     def _on_workers(

@@ -43,6 +43,7 @@ from kmeans.wording import Message
 
 # An epoch's multiply-adds from which a fit gains by more threads, or by more workers.
 _LARGE_ON_THREADS, _LARGE_ON_A_CLUSTER = 2**27, 2**32
+_TINY = 2**22  # below so many, a fit is mostly Python
 _LEAST_SHARE = 1.5  # of what each thread has to do; a larger cell would hold the others up
 _FIXED_COST = 2000  # of a fit, in rows
 _NOT_FOR_WORKERS = ("client", "progress", "sample_weight", "checkpoint", "callback")
@@ -166,7 +167,8 @@ class ManyFits:
         is_large = self._are_large(deal, np.where(is_due, deal.sizes, 0), width_of(like))
         if (small := np.flatnonzero(is_due & ~is_large)).size:
             self.listener.stage("Fitting", done, total)
-            deal.each("fit", fitter, take, small, deal.sizes + _FIXED_COST)
+            mean_work = pass_work(int(deal.sizes[small].mean()), self.settings.k, width_of(like))
+            deal.each("fit", fitter, take, small, deal.sizes + _FIXED_COST, mean_work < _TINY)
         for cell, fit_large in self._large(deal, fitter, like, np.flatnonzero(is_large)):
             folder = self._log and self._log.folder_for(first + cell)
             try:

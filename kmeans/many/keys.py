@@ -64,16 +64,18 @@ class RowKeys:
         names = _names_of(given)
         if is_a(given, "xarray", "DataArray"):
             given = _by_pixel(given, getattr(points, "grid", None))
-        elif hasattr(given, "to_dask_array"):
-            given = given.to_dask_array()
-        if isinstance(given, da.Array):
+        if is_a(given, "dask.dataframe", "Series", "DataFrame"):
+            frame = given.to_frame() if given.ndim == 1 else given
+            parts = list(map(dask.delayed(cells_in), frame.to_delayed()))
+            arrays = [_lazy_column(parts, *column) for column in enumerate(frame.dtypes)]
+        elif isinstance(given, da.Array):
             _check_shape(given)
             table = given[:, None] if given.ndim == 1 else given.rechunk({1: -1})
             frames = map(dask.delayed(pd.DataFrame), chunks.blocks_of(table))
             parts, arrays = list(map(dask.delayed(cells_in), frames)), list(table.T)
         else:
             parts = [cells := _cells_of_array(given)]
-            arrays = [np.asarray(column) for column in cells]
+            arrays = list(map(_as_array, cells))
         return cls(names or default_names(len(arrays)), parts, arrays)
 
     @property
@@ -162,8 +164,10 @@ def _names_of(given: Any) -> tuple[str, ...]:
 
 
 def _cells_of_array(given: Any) -> Cells:
-    if isinstance(given, pd.Index | pd.api.extensions.ExtensionArray | range | tuple):
+    if isinstance(given, pd.MultiIndex | range | tuple):
         given = list(given)
+    elif isinstance(given, pd.Index | pd.api.extensions.ExtensionArray):
+        given = pd.Series(given)
     if not isinstance(given, list | np.ndarray):
         if table := open_frame(given, None):
             return table.each_part(list, table.names)[0]
@@ -173,6 +177,17 @@ def _cells_of_array(given: Any) -> Cells:
     if isinstance(given, np.ndarray):
         _check_shape(given)
     return cells_in(pd.DataFrame(given)) or [pa.nulls(0)]
+
+
+def _as_array(cells: pa.Array) -> np.ndarray:
+    is_rounded = pa.types.is_integer(cells.type) and cells.null_count  # as NumPy would use floats
+    return np.array(cells.to_pylist(), object) if is_rounded else np.asarray(cells)
+
+
+def _lazy_column(parts: Sequence[Any], place: int, dtype: Any) -> da.Array:
+    meta = np.empty(0, dtype if isinstance(dtype, np.dtype) else object)
+    calls = [lambda cells: _as_array(cells[place]).astype(meta.dtype)] * len(parts)
+    return chunks.from_calls("keys", calls, [[math.nan] * len(parts)], meta, parts)
 
 
 def _by_pixel(keys: Any, grid: Any) -> DeviceArray:
@@ -223,16 +238,15 @@ def _distinct(cells: Cells) -> tuple[list[Key], np.ndarray]:
 def _encoded(cells: pa.Array) -> tuple[list[Any], np.ndarray]:
     if pa.types.is_dictionary(cells.type):
         cells = cells.cast(cells.type.value_type)
+    if isinstance(cells.type, pa.BaseExtensionType):  # such as periods, intervals and UUIDs
+        cells = cells_of(cells.to_pandas().astype("string"))
     if pa.types.is_nested(cells.type):
         raise TypeError(mention("{by} has lists or records. Give it a plain value in each cell."))
     if pa.types.is_null(cells.type) or pa.types.is_float16(cells.type):
         cells = cells.cast(pa.float64())
     whole = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
-    encoded = pc.dictionary_encode(getattr(whole, "storage", whole), null_encoding="encode")
-    values = encoded.dictionary.to_pylist()
-    if isinstance(whole, pa.ExtensionArray):  # such as pandas' periods and UUIDs
-        values = pa.ExtensionArray.from_storage(whole.type, encoded.dictionary).to_pandas().tolist()
-    return list(map(_plain, values)), np.asarray(encoded.indices, np.int64)
+    encoded = pc.dictionary_encode(whole, null_encoding="encode")
+    return list(map(_plain, encoded.dictionary.to_pylist())), np.asarray(encoded.indices, np.int64)
 
 
 def _plain(value: Any) -> Any:
