@@ -37,6 +37,12 @@ def _needs_nvrtc(tmp_path, monkeypatch):
         pytest.skip("the test extra brings NVRTC only on Linux")
 
 
+def name_of(given):
+    if isinstance(given, compiler.Unit):
+        return f"{given.division.name if given.division else given.files[-1]} {given.constant}"
+    return given
+
+
 def arithmetic_in(ptx):
     instruction = r"\b(?:add|sub|mul|mad|fma|div|sqrt)(?:\.\w+)*\.f\d\d\b|\b\w+[.\w]*\.ftz[.\w]*"
     kernels = ptx.split(".entry ")[1:]
@@ -44,9 +50,7 @@ def arithmetic_in(ptx):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("unit", "architecture"), BUILDS, ids=lambda given: getattr(given, "constant", given)
-)
+@pytest.mark.parametrize(("unit", "architecture"), BUILDS, ids=name_of)
 def test_every_kernel_compiles_as_written_and_without_spills(unit, architecture):
     flags = (*compiler.EXACT_ARITHMETIC, "--ptxas-options=-v")
     binary = compiler.compile_kernels(unit, architecture, flags, CUDA)

@@ -11,8 +11,9 @@ KERNEL sum_by_label(const int* labels, const double* values, i64 n, i64 k, doubl
 }
 
 // Add the weighted rows of an (n, width) `matrix` to their labels' `sums`, a thread to a column.
-KERNEL add_by_label(const int* labels, const double* weights, const double* matrix, i64 n,
-                    i64 width, double* sums) {
+KERNEL_OF(BLOCK_SIZE, 4)
+add_by_label(const int* labels, const double* weights, const double* matrix, i64 n,
+             i64 width, double* sums) {
     for (i64 j = thread_number(); j < width; j += thread_count()) {
         for (i64 i = 0; i < n; ++i) {
             sums[labels[i] * width + j] += weights[i] * matrix[i * width + j];

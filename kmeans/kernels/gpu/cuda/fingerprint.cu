@@ -3,8 +3,9 @@
 #include "rows.cuh"
 
 // Add each of n rows' sum to its entry of `hashes`. Rows read as zero from d up to `n_keys`.
-KERNEL hash_rows(i64 team_size, const Value* values, const double* divisors, i64 n, i64 d,
-                 const u64* keys, i64 n_keys, u64* hashes) {
+KERNEL_OF(BLOCK_SIZE, BLOCKS_UNLESS_DIVIDING(0))
+hash_rows(i64 team_size, const Value* values, const double* divisors, i64 n, i64 d,
+          const u64* keys, i64 n_keys, u64* hashes) {
     const Rows rows{values, divisors, d};
     const Team team(team_size);
     for (i64 i = team.number(); i < n; i += team.count()) {

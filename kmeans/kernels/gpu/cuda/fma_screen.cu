@@ -102,6 +102,8 @@ struct FmaScreen {
     // centroid's value is used four times. Each ends with the scores of its `own` row.
     template <bool ALIGNED> __device__ void label_long(int own, bool is_wanted) const {
         constexpr int SHARED = 4, WIDTH = SHARED * RUN;
+        // Rows that are read together. A float64 division leaves registers for only two.
+        constexpr int AHEAD = DIVISION != UNDIVIDED && sizeof(Value) == 8 ? 2 : SHARED;
         const Team team = Team::in_step(SHARED);
         const int n_chunks = (frame.d + WIDTH - 1) / WIDTH;
         int shared[SHARED];
@@ -118,14 +120,16 @@ struct FmaScreen {
 #pragma unroll 1
             for (int chunk = 0; chunk < n_chunks; ++chunk, factors += GROUP * SHARED) {
                 const int start = chunk * WIDTH + team.member * RUN;
-                Run<Value> stored[SHARED];  // first, as no read can pass a division's branch
-#pragma unroll
-                for (int r = 0; r < SHARED; ++r) {
-                    stored[r] = frame.read<ALIGNED>(rows[shared[r]], start);
-                }
+                Run<Value> stored[SHARED];
                 Run<float> runs[SHARED];
 #pragma unroll
                 for (int r = 0; r < SHARED; ++r) {
+                    if (r % AHEAD == 0) {  // first, as no read can pass a division's branch
+#pragma unroll
+                        for (int next = r; next < r + AHEAD; ++next) {
+                            stored[next] = frame.read<ALIGNED>(rows[shared[next]], start);
+                        }
+                    }
                     const auto run = frame.centred<Real>(rows[shared[r]], start, stored[r]);
                     add_squares(squares[r], run);
 #pragma unroll

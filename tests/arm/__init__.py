@@ -1,0 +1,1 @@
+"""Tests that run as aarch64 under QEMU: `make test-arm`."""
