@@ -14,7 +14,7 @@ from benchmarks.workloads import Workload, english_tokens, split
 ROWS, FEW_ROWS, FEATURES, K = 500, 200, 12, 5
 TOKENS = Workload(english_tokens, 256)
 SHAPES = {"48 subspaces": (48, 1), "3 levels": (1, 3)}
-LISTS, PROBES, NEIGHBOURS, SUBSPACES = 256, 16, 10, 48
+LISTS, PROBES, NEIGHBOURS, SUBSPACES = 256, (4, 16, 64, 256), 10, 48
 
 
 def _grouped(n_groups):
@@ -120,9 +120,14 @@ def _recall(is_ours):
         index.train(base)
     seconds = time.perf_counter() - started
     index.add(base)
-    index.nprobe = PROBES
-    found, truth = index.search(queries, NEIGHBOURS)[1], faiss.knn(queries, base, NEIGHBOURS)[1]
-    return seconds, f"{(found[:, :, None] == truth[:, None]).any(axis=1).mean():.4f}"
+    truth, lines = faiss.knn(queries, base, NEIGHBOURS)[1], []
+    for index.nprobe in PROBES:  # uneven lists scan more rows for the same number of probes
+        faiss.cvar.indexIVF_stats.reset()
+        found = index.search(queries, NEIGHBOURS)[1]
+        scanned = faiss.cvar.indexIVF_stats.ndis // len(queries)
+        recall = (found[:, :, None] == truth[:, None]).any(axis=1).mean()
+        lines.append((seconds, index.nprobe, f"{scanned:,}", f"{recall:.4f}"))
+    return lines
 
 
 def codebooks(options):
@@ -135,6 +140,7 @@ def codebooks(options):
                 yield title, name, seconds, f"{error:.4f}"
 
     table("English tokens, trained and encoded", ["", "", "seconds", "mean squared error"], lines())
-    title = f"IndexIVFPQ, {LISTS} lists, {SUBSPACES} bytes, {PROBES} probes"
-    recalls = ((name, *isolated(_recall, name != "FAISS")) for name in ("dask-kmeans", "FAISS"))
-    table(title, ["trained by", "seconds", f"recall of {NEIGHBOURS}"], recalls)
+    names = "dask-kmeans", "FAISS"
+    recalls = ((name, *line) for name in names for line in isolated(_recall, name != "FAISS"))
+    header = ["trained by", "seconds", "probes", "rows scanned", f"recall of {NEIGHBOURS}"]
+    table(f"IndexIVFPQ with {LISTS} lists and {SUBSPACES} bytes a row", header, recalls)

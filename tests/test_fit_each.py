@@ -87,6 +87,16 @@ def test_every_route_gives_the_same_bits(route, monkeypatch):
         check_lone_fits(models, ROWS, KEYS, 3, WEIGHTS, **QUICK)
 
 
+@pytest.mark.parametrize("kind", ["sparse", "masked"])
+def test_chunks_of_any_kind_are_gathered_or_picked(kind, monkeypatch):
+    monkeypatch.setattr(fits, "wave_bytes", lambda runner: 50_000)  # the largest group is too large
+    rows, keywords = np.ma.masked_equal(ROWS.astype(np.int8), 3), {"missing": "mean", **QUICK}
+    if kind == "sparse":
+        rows = scipy.sparse.csr_array(rows.filled(0).astype(np.float32))
+    lazy = da.from_array(rows, (200, 3), asarray=False)
+    check_lone_fits(kmeans.fit_each(lazy, 3, KEYS, **keywords), rows, KEYS, 3, **keywords)
+
+
 def test_the_rows_are_read_once():
     readings = []
 

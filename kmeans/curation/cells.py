@@ -18,7 +18,8 @@ import numpy as np
 from kmeans.curation.copies import NumberedRows, first_copies, plain
 from kmeans.curation.placing import outside, ranked
 from kmeans.curation.search import Matches, RadiusSearch
-from kmeans.engine.deal import Deal, Dealer, DealtRows, wave_bytes
+from kmeans.engine.deal import Deal, wave_bytes
+from kmeans.engine.dealers import Dealer, DealtRows
 from kmeans.engine.labelling import Labeller
 from kmeans.engine.passes.runner import PassRunner
 from kmeans.engine.passes.visits import Visit

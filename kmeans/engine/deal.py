@@ -8,10 +8,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeAlias
@@ -21,69 +19,30 @@ import numpy as np
 from dask.task_spec import List, TaskRef
 from toolz import concat, groupby, interleave
 
-from kmeans.dask_internals import stacked_chunks
 from kmeans.engine.arrays import bytes_of_a_row, fresh_name, is_computed
+from kmeans.engine.dealers import (
+    Dealer,
+    DealtRows,
+    cell_sizes,
+    cut_out,
+    remembered_cells,
+    sizes_in_chunks,
+)
 from kmeans.engine.passes.runner import PassRunner
 from kmeans.engine.passes.shares import PartialResult, Share
 from kmeans.engine.passes.visits import Operation, Visit
 from kmeans.engine.placement import layout
 from kmeans.engine.schedulers.graph import combine
 from kmeans.engine.schedulers.interface import THIS_PROCESS
-from kmeans.engine.schedulers.leases import Shelf, lease_named, outer
+from kmeans.engine.schedulers.leases import lease_named, outer
 from kmeans.engine.schedulers.threads import Threads
 from kmeans.engine.timing import Timing
-from kmeans.kernels.arrays import DeviceArray, picked, to_host
 from kmeans.kernels.devices import on_card
 
 _ENTRY_BYTES = 40  # beside a dealt row: its cell, number, rank and extras
 _COPIES = 3  # of a wave's rows: as they are cut out, received and worked on
 _BATCHES_A_THREAD = 8
 _MOST_CELLS_A_BATCH = 64  # results come a batch at a time
-_CELLS = Shelf[tuple[str, int, int], np.ndarray]()  # by deal, and a block's first row and size
-
-
-class Dealer(ABC):
-    """Says where a block's rows go. It travels to the workers."""
-
-    @abstractmethod
-    def cells(self, visit: Visit) -> np.ndarray:
-        """The `(given rows, p)` cells that each row goes to, on the host. -1 stands for none."""
-
-    def rows(self, visit: Visit, positions: np.ndarray, ranks: np.ndarray) -> DeviceArray:
-        """What is dealt for these places in `cells`: the rows, after any conversion."""
-        if visit.conversion is None:
-            return picked(visit.given, positions)
-        if (kept := visit.kept) is not None:
-            positions = np.cumsum(kept)[positions] - 1
-        return visit.rows[visit.kernels.xp.asarray(positions)]
-
-
-@dataclass(frozen=True)
-class DealtRows:
-    """Rows on the host, in order of their cells, and within a cell, of their numbers."""
-
-    cells: np.ndarray
-    numbers: np.ndarray  # among all the given rows
-    ranks: np.ndarray  # which of a row's p cells this is
-    rows: DeviceArray
-    extras: np.ndarray | None  # the rows of the runner's second source, such as weights
-
-    @classmethod
-    def joined(cls, parts: Sequence[DealtRows]) -> DealtRows:
-        """From parts of different blocks."""
-        if len(parts) == 1:
-            return parts[0]
-        parts = sorted(parts, key=lambda part: part.numbers[0])
-        columns = zip(*(vars(part).values() for part in parts), strict=True)
-        whole = cls(*map(_stacked, columns))
-        return whole[np.argsort(whole.cells, kind="stable")]
-
-    def __getitem__(self, index: slice | np.ndarray) -> DealtRows:
-        cut: list[Any] = [None if it is None else it[index] for it in vars(self).values()]
-        return DealtRows(*cut)
-
-    def within(self, cells: range) -> DealtRows:
-        return self[slice(*self.cells.searchsorted([cells.start, cells.stop]))]
 
 
 # Takes a cell's index, its rows, and the thread that it has. The arrays must not be changed.
@@ -124,7 +83,7 @@ class Deal:
     ) -> Deal:
         """A deal whose sizes take a pass. The workers remember where the rows go."""
         deal = cls(runner, dealer, np.zeros(n_cells, np.int64), room=room)
-        deal.sizes = runner.run("deal", partial(_count, deal.cells_of(), n_cells))
+        deal.sizes = runner.run("deal", partial(cell_sizes, deal.cells_of(), n_cells))
         return deal
 
     @property
@@ -136,7 +95,7 @@ class Deal:
         """For each of a few `cells`, its rows in each of the `chunks` of the given rows."""
         if (self.sizes[cells] == sum(chunks)).all():
             return np.tile(chunks, (len(cells), 1))
-        count = partial(_count_by_chunk, self.cells_of(), cells, np.cumsum(chunks))
+        count = partial(sizes_in_chunks, self.cells_of(), cells, np.cumsum(chunks))
         return np.asarray(self._runner.run("deal", count))
 
     def each(
@@ -189,7 +148,7 @@ class Deal:
         ]
         places = np.full(len(self.sizes) + 1, -1, _index_type(wave))  # the last is for cell -1
         places[wave] = np.arange(len(wave))
-        cut = partial(_cut, self.dealer, self.cells_of(), places)
+        cut = partial(cut_out, self.dealer, self.cells_of(), places)
 
         if scheduler.client:
             yield from self._on_workers(step, work, cut, batches)
@@ -231,7 +190,7 @@ class Deal:
     def cells_of(self) -> Callable[[Visit], np.ndarray]:
         """The dealer's `cells`, for any pass of the runner. The workers remember them."""
         lease = outer(self._runner.despite_losses(self._runner.graphs).lease)
-        return partial(_remembered, lease, self._name, self.dealer)
+        return partial(remembered_cells, lease, self._name, self.dealer)
 
 
 def wave_bytes(runner: PassRunner) -> float:
@@ -263,54 +222,12 @@ def _runs(sizes: np.ndarray, most: float, most_items: float = math.inf) -> Itera
         start = stop
 
 
-def _costliest_first(batches: list[_CellBatch]) -> list[_CellBatch]:
-    return sorted(batches, key=attrgetter("cost"), reverse=True)
-
-
-def _remembered(lease_name: str, deal: str, dealer: Dealer, visit: Visit) -> np.ndarray:
-    known, key = lease_named(lease_name)[_CELLS], (deal, visit.first_given, len(visit.given))
-    if (cells := known.get(key)) is None:
-        cells = dealer.cells(visit)
-        if cells.itemsize * cells.shape[1] <= visit.hint_bytes:
-            known[key] = cells
-    return cells
-
-
-def _count(cells_of: Callable[[Visit], np.ndarray], n_cells: int, visit: Visit) -> np.ndarray:
-    return np.bincount(cells_of(visit).ravel() + 1, minlength=n_cells + 1)[1:]
-
-
-def _count_by_chunk(
-    cells_of: Callable[[Visit], np.ndarray], cells: np.ndarray, ends: np.ndarray, visit: Visit
-) -> np.ndarray:
-    found = cells_of(visit)
-    numbers = (visit.first_given + np.nonzero(found == cell)[0] for cell in cells)
-    return np.array([np.diff(each.searchsorted(ends), prepend=0) for each in numbers])
-
-
 def _index_type(wave: np.ndarray) -> type[np.signedinteger[Any]]:
     return np.int16 if len(wave) < 2**15 else np.int32  # NumPy sorts short integers by radix
 
 
-def _cut(
-    dealer: Dealer, cells_of: Callable[[Visit], np.ndarray], places: np.ndarray, visit: Visit
-) -> list[DealtRows]:
-    """A block's rows of one wave. Their cells go by their `places` in it."""
-    found = places[cells_of(visit)]
-    entries = np.flatnonzero(found >= 0)
-    if len(entries) == 0:
-        return []
-    entries = entries[np.argsort(found.ravel()[entries], kind="stable")]
-    positions, ranks = np.divmod(entries, found.shape[1])
-    extras = visit.given_weights
-    part = DealtRows(
-        cells=found.ravel()[entries],
-        numbers=visit.first_given + positions,
-        ranks=ranks.astype(np.int32),
-        rows=to_host(dealer.rows(visit, positions, ranks)),
-        extras=None if extras is None else to_host(extras)[positions],
-    )
-    return [part]
+def _costliest_first(batches: list[_CellBatch]) -> list[_CellBatch]:
+    return sorted(batches, key=attrgetter("cost"), reverse=True)
 
 
 def _sent(cut: PartialResult, places: range) -> list[DealtRows]:
@@ -336,9 +253,3 @@ def _run(
             lease.raise_if_ended()
             results.append((cell, work(cell, rows.within(range(place, place + 1)), thread)))
     return results
-
-
-def _stacked(arrays: Sequence[DeviceArray]) -> DeviceArray:
-    if arrays[0] is None:
-        return None
-    return stacked_chunks(arrays) if arrays[0].ndim == 2 else np.concatenate(arrays)

@@ -15,7 +15,7 @@ import dask.array as da
 import numpy as np
 
 from kmeans.algorithms.settings import Settings
-from kmeans.engine.deal import DealtRows
+from kmeans.engine.dealers import DealtRows
 from kmeans.engine.passes.shares import this_worker
 from kmeans.engine.schedulers.interface import Scheduler
 from kmeans.fitted import Fitted

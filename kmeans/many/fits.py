@@ -17,7 +17,8 @@ from typing import Any
 import numpy as np
 
 from kmeans.engine.arrays import sparse_meta, width_of
-from kmeans.engine.deal import Deal, DealtRows, wave_bytes
+from kmeans.engine.deal import Deal, wave_bytes
+from kmeans.engine.dealers import DealtRows
 from kmeans.engine.passes.runner import PassRunner
 from kmeans.engine.passes.visits import Visit
 from kmeans.engine.schedulers.choice import following, scheduler_for

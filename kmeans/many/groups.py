@@ -11,7 +11,8 @@ import dask.array as da
 import numpy as np
 
 from kmeans.engine.counting import with_known_size
-from kmeans.engine.deal import Deal, Dealer
+from kmeans.engine.deal import Deal
+from kmeans.engine.dealers import Dealer
 from kmeans.engine.passes.visits import Visit
 from kmeans.engine.schedulers.interface import Scheduler
 from kmeans.fitting import given_for, with_start

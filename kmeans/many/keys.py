@@ -62,6 +62,7 @@ class RowKeys:
         """From an array, a series or a frame with an entry for each of the `points`."""
         _check_index(given, getattr(points.source, "frame", None))
         names = _names_of(given)
+        arrays: Sequence[DeviceArray]
         if is_a(given, "xarray", "DataArray"):
             given = _by_pixel(given, getattr(points, "grid", None))
         if is_a(given, "dask.dataframe", "Series", "DataFrame"):

@@ -13,7 +13,8 @@ from dask.task_spec import Alias
 from dask.typing import Key
 
 from kmeans.engine.arrays import first_rows, fresh_name
-from kmeans.engine.deal import Deal, Dealer
+from kmeans.engine.deal import Deal
+from kmeans.engine.dealers import Dealer
 from kmeans.engine.passes.runner import PassRunner
 from kmeans.engine.passes.visits import Visit
 from kmeans.engine.schedulers.graph import Graph, renamed

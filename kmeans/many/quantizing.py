@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from kmeans.algorithms.seeding.starts import repeated
-from kmeans.engine.deal import Deal, Dealer
+from kmeans.engine.deal import Deal
+from kmeans.engine.dealers import Dealer
 from kmeans.engine.passes.visits import Visit
 from kmeans.fitted import Fitted
 from kmeans.fitting import given_for

@@ -5,9 +5,13 @@ import numpy as np
 import pytest
 
 from kmeans.engine import deal as dealing
-from kmeans.engine.deal import Deal, Dealer
+from kmeans.engine.deal import Deal
+from kmeans.engine.dealers import Dealer
 from kmeans.engine.passes.runner import PassRunner
+from kmeans.engine.placement import layout
 from kmeans.engine.schedulers.choice import scheduler_for
+from kmeans.engine.schedulers.interface import THIS_PROCESS, Memory
+from kmeans.engine.schedulers.threads import Threads
 
 ROWS = np.random.default_rng(0).integers(-1, 40, (3000, 3)).astype(np.float32)
 
@@ -42,6 +46,19 @@ def test_each_cell_gets_its_rows_in_order_in_waves_of_any_size(monkeypatch, room
     monkeypatch.setattr(dealing, "wave_bytes", lambda runner: room)
     check_the_cells(None)
     check_the_cells(None, np.array([3, 17]))
+
+
+@pytest.mark.parametrize(("spare", "readings"), [(10**6, 1), (60_000, 1 + 20)])
+def test_rows_that_leave_no_room_for_a_wave_are_not_held(monkeypatch, spare, readings):
+    monkeypatch.setattr(layout, "STREAMED_BLOCK_BYTES", 12_000)
+    monkeypatch.setattr(layout, "SMALL_CHUNK_BYTES", 0)
+    monkeypatch.setattr(Threads, "memory", lambda self: {THIS_PROCESS: Memory(spare, np.inf)})
+    read, gathered = [], {}
+    rows = da.from_array(ROWS, (1000, 3)).map_blocks(lambda it: read.append(1) or it, meta=ROWS[:0])
+    with PassRunner([rows], Threads(1), "cpu") as runner:
+        Deal.counted(runner, ByFirstColumns(), 40).each("test", whole, gathered.__setitem__)
+    assert len(gathered) == 40
+    assert len(read) == 3 * readings  # two cells of about 150 rows fill a third of 60 kB
 
 
 @pytest.mark.cluster
