@@ -139,6 +139,25 @@ def test_sizes_hold_beside_rows_that_are_a_million_times_as_far():
     checked(points, 9, 167, 167, equal_sizes=True)
 
 
+@pytest.mark.parametrize(
+    ("points", "fixed", "cause"),
+    [
+        (np.concatenate([POINTS[-300:], [[1e12, 0, 0]]]), None, "from so far away"),
+        (POINTS[-300:], [[1e12, 0, 0]], "from so far away"),
+        (POINTS[-300:], np.ones((2, 3)), "Rows that tie"),
+    ],
+)
+def test_far_rows_that_stand_in_the_way_are_told_from_ties(points, fixed, cause):
+    with pytest.raises(ValueError, match=cause):
+        kmeans.fit(points, 7, equal_sizes=True, fixed=fixed)
+
+
+def test_balancing_ends_where_the_squared_distances_underflow():
+    points = np.random.default_rng(0).normal(size=(300, 3)) ** 3 * 1e-162
+    with pytest.raises(ValueError, match="cannot be parted"):
+        kmeans.fit(points, 7, equal_sizes=True)
+
+
 def test_equal_rows_go_together_where_there_is_room():
     points = np.round(np.random.default_rng(0).normal(size=(6000, 2)) * 5)
     checked(points, 12, 450, 550, min_cluster_size=450, max_cluster_size=550)

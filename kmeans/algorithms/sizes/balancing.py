@@ -30,6 +30,7 @@ _MOST_ROUNDS = 200
 _NUDGED_ROWS = 2**23  # times the nudges, each of which takes two passes
 _LEAST_NUDGES, _MOST_NUDGES = 8, 100
 _LONGEST_NUDGE = 0.05  # of the way to the nearest other centroid
+_FAR = 2.0**16  # times the usual gap between centroids; offsets that bridge it lose many digits
 
 
 class SizesError(Exception):
@@ -58,7 +59,9 @@ class Balancing:
 
     def reach(self, slack: float = 0.0) -> Score:
         """Meet the bounds but for `slack` rows, and return the score. Tied centroids are nudged."""
-        means, fewest, n_nudges, n_equal = self.centroids, math.inf, 0, 1
+        means = self.centroids
+        fewest = math.inf  # rows out of bounds, since the last nudge
+        n_nudges, n_equal = 0, 1
         most_nudges = np.clip(_NUDGED_ROWS // self.points.n, _LEAST_NUDGES, _MOST_NUDGES)
         may_sample = True
         for _ in range(_MOST_ROUNDS):
@@ -79,7 +82,9 @@ class Balancing:
             priced = pricing.exactly() if rate == 1 else pricing.roughly()
             self.offsets = priced.offsets
             if priced.tied is not None:
-                n_equal, n_nudges, fewest = max(n_equal, priced.n_equal), n_nudges + 1, math.inf
+                n_equal = max(n_equal, priced.n_equal)
+                n_nudges += 1
+                fewest = math.inf
                 if n_nudges > most_nudges or self.n_fixed == len(means):
                     break
                 self._nudge(means, priced.tied, n_nudges)
@@ -129,8 +134,8 @@ class Balancing:
         tied = tied[tied >= self.n_fixed]
         if not len(tied) or number % 8 == 0:
             tied = np.arange(self.n_fixed, k)
-        squares = nearest_few(points.kernels, means[tied], means, 2)[1][:, 1]
-        gaps = np.where(squares > 0, np.sqrt(squares), 2.0**-10 * points.arithmetic.magnitude)
+        gaps = self._gaps(means, tied)
+        gaps[gaps == 0] = 2.0**-10 * points.arithmetic.magnitude
         length = min(number * k / points.n, _LONGEST_NUDGE)  # enough to pass a few rows
         self.stream = self.stream.later(1)
         ways = 2 * self.stream.uniform(0, len(tied) * d).reshape(-1, d) - 1
@@ -139,7 +144,24 @@ class Balancing:
         self.centroids[tied] = directions(moved, means[tied]) if points.on_sphere else moved
         self.centroids.flags.writeable = False
 
+    def _gaps(self, centroids: np.ndarray, chosen: np.ndarray | slice) -> np.ndarray:
+        """The distance from each `chosen` centroid to the nearest other one."""
+        _, squares = nearest_few(self.points.kernels, centroids[chosen], centroids, 2)
+        gaps: np.ndarray = np.sqrt(squares[:, 1])
+        return gaps
+
+    def _has_far_centroids(self) -> bool:
+        gaps = self._gaps(self.centroids, slice(None))
+        extent = np.ptp(self.centroids.astype(np.float64), axis=0).max()
+        return bool(gaps.any() and extent > _FAR * np.median(gaps[gaps > 0]))
+
     def _cause(self, n_equal: int, counts: np.ndarray) -> str:
+        if n_equal == 1 and self._has_far_centroids():
+            return (
+                "cannot be met. A cluster would have to take rows from so far away that float64 "
+                "cannot tell the other clusters apart. Drop the outliers, such as a code for "
+                "missing values, or allow a wider range."
+            )
         rows = f"{n_equal:,} equal rows" if n_equal > 1 else "Rows that tie between two centroids"
         return (
             f"cannot be met. {rows} lie on a border between clusters, and cannot be parted. "

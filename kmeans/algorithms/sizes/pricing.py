@@ -17,6 +17,7 @@ from kmeans.kernels.cpu.transport import Solution, TransportProblem, transport
 from kmeans.kernels.offsets import Borders
 
 _ROUGH, _EXACT = 2.0**-6, 2.0**-30  # tolerances, as shares of `small_gap`
+_LEAST_TOLERANCE = 2.0**-1070  # one that underflows to 0 would never end the auction
 _MOST_TIGHTENINGS = 24
 _LEAST_MARGIN = 2.0**-42  # of the costs, which is well above their rounding
 _NEAR_ARCS = 16  # for each cluster, among which the margins are sought
@@ -35,7 +36,8 @@ def small_gap(costs: np.ndarray) -> float:
     gaps = np.diff(costs, axis=1)
     gaps = gaps[:, 0] if gaps[:, 0].any() else gaps.ravel()
     gaps = np.sort(gaps[gaps > 0])
-    return float(gaps[len(gaps) // 4] if len(gaps) else costs.max() or 1.0) / 16
+    gap = gaps[len(gaps) // 4] if len(gaps) else costs.max() or 1.0
+    return max(float(gap) / 16, _LEAST_TOLERANCE)
 
 
 @dataclass
@@ -88,7 +90,7 @@ class Pricing:
         problem = TransportProblem(
             rows.labels, self._costs, rows.copies, least, most, self.offsets, reach
         )
-        return transport(problem, self._gap, tolerance * self._gap)
+        return transport(problem, self._gap, max(tolerance * self._gap, _LEAST_TOLERANCE))
 
     def _counts_after(self, flows: np.ndarray) -> np.ndarray:
         """The sizes, if all copies of a row go where most of them do."""
