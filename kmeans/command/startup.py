@@ -132,7 +132,7 @@ def output_folder(
     if not options.out:
         raise ValueError("--out is empty. Name a folder or a URL.")
     out = location(options.out, options)
-    others = [getattr(options, name, None) for name in ("checkpoint", "scheduler_file")]
+    others = [getattr(options, name, None) for name in ("checkpoint", "scheduler_file", "fixed")]
     used = [Location.of(path) for path in in_reach(others)]
     models = (getattr(options, name, None) for name in ("model", "within"))
     used += [model_file(path, options) for path in models if path]

@@ -54,7 +54,7 @@ class Location:
             file = Path(text).expanduser()
             return cls(LocalFileSystem(), file.absolute().as_posix(), str(file))
         filesystem, path = fsspec.url_to_fs(text, **(storage_options or {}))
-        return cls(filesystem, path, without_credentials(text))
+        return cls(filesystem, path or filesystem.root_marker, without_credentials(text))
 
     def __str__(self) -> str:
         return self.shown

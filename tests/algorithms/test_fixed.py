@@ -63,6 +63,15 @@ def test_the_command_takes_them_with_equal_sizes(file, tmp_path, monkeypatch):
     assert labels.value_counts().tolist() == [240] * 5
 
 
+def test_the_command_never_replaces_their_table(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    pd.DataFrame(POINTS, columns=list("abc")).to_parquet("points.parquet")
+    pd.DataFrame(DEPOTS, columns=list("abc")).to_csv("labels.csv", index=False)
+    line = "fit points.parquet -k 5 --fixed labels.csv --labels csv --out . --overwrite"
+    assert main(line.split()) == 2
+    assert "which this command uses" in capsys.readouterr().err
+
+
 def test_init_has_the_others_or_all():
     others, everyone = POINTS[5:8], np.concatenate([DEPOTS + 1, POINTS[5:8]])
     one, another = (kmeans.fit(POINTS, 5, fixed=DEPOTS, init=it) for it in (others, everyone))

@@ -272,3 +272,10 @@ def test_a_sorted_piece_gives_any_clusters(monkeypatch):
     sizes = pd.Series(sorted_pieces.bytes_by_cluster(piece))
     shares = table["cluster"].value_counts(normalize=True).sort_index()
     assert sizes.to_dict() == pytest.approx((shares * piece.size()).to_dict(), abs=1)
+
+
+def test_a_folder_at_the_root_of_a_store_lists_its_files():
+    with Location.of("memory://").temporary_folder("folder-") as folder:
+        (folder / "file").write(b"")
+        assert folder.files() == ["file"]
+    assert not folder.exists()
