@@ -84,9 +84,12 @@ class LabelMap:
             for dim in map(str, (across, down))
             if dim in _coordinates(points)
         ]
+        if spans:
+            caption += f"; {', '.join(spans)}"
         crs = points.attrs.get("georeference", {}).get("crs")
-        system = f", in {crs.to_string()}" if crs and crs.to_authority() else ""
-        return cls(url, *image.size, caption + f"; {', '.join(spans)}" * bool(spans) + f"{system}.")
+        if crs and crs.to_authority():
+            caption += f", in {crs.to_string()}"
+        return cls(url, *image.size, f"{caption}.")
 
 
 def as_raster(points: Points) -> RasterPoints | None:

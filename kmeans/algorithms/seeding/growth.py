@@ -35,8 +35,9 @@ def grown(
 ) -> np.ndarray:
     """`settings.k` centroids, from fewer."""
     stream = Stream(settings.seed, _GROWTH, settings.k)
-    arguments = centroids, settings.k, stream, settings.effort
-    return points.on_sample(sample, _grow, *arguments, on_progress=on_percent)
+    return points.on_sample(
+        sample, _grow, centroids, settings.k, stream, settings.effort, on_progress=on_percent
+    )
 
 
 def _grow(

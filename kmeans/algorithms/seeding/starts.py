@@ -83,9 +83,8 @@ class Seeding:
                 "k-means++": self._plus_plus,
                 "k-means||": self._parallel,
             }
-            yield State(
-                repeated(dense(ways[str(init)]().astype(self.points.dtype)), self.settings.k)
-            )
+            rows = ways[str(init)]().astype(self.points.dtype)
+            yield State(repeated(dense(rows), self.settings.k))
 
     def _is_small(self) -> bool:
         points, k = self.points, self.settings.k
@@ -163,8 +162,8 @@ class Seeding:
         while state.depth and state.work < budget:
             self.on_stage("Seeding: refining", int(100 * state.work / budget), 100)
             until = min(budget, state.work + stretch_of(budget))
-            arguments = state, self._stream(_BREATH), until, is_brief
-            state, inertias = points.on_sample(sample, _refine, *arguments)
+            stream = self._stream(_BREATH)
+            state, inertias = points.on_sample(sample, _refine, state, stream, until, is_brief)
             for work, inertia in inertias.items():
                 percent = min(int(100 * work / budget), 100)
                 self.on_stage("Seeding: refining", percent, 100, inertia * points.inertia_unit)

@@ -52,9 +52,8 @@ class Capping:
 
         # The means may be over the cap again. If they gain little, the centroids stay as they are.
         gain = update.inertia - totals.inertia(update.centroids) * self.points.inertia_unit
-        is_settled = gain <= _NEGLIGIBLE * self.index**2 * update.inertia and not len(
-            totals.empty()
-        )
+        gains_little = gain <= _NEGLIGIBLE * self.index**2 * update.inertia
+        is_settled = gains_little and not len(totals.empty())
         if not (update.converged or is_settled or self.index == self.max_iter):
             return update
         score = update.score or self.points.score(update.centroids)

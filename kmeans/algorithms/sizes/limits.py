@@ -72,15 +72,12 @@ class SizeLimits:
 
     def bounds(self, n: int, k: int) -> SizeBounds:
         """Those for k clusters of `n` rows, if they can be met."""
-        least, most, rows = (
-            self.min_cluster_size or 0,
-            self.max_cluster_size or n,
-            counted(n, "row"),
-        )
+        least = self.min_cluster_size or 0
+        most = self.max_cluster_size or n
         if most * k < n:
             raise ValueError(
                 mention("{max_cluster_size=} cannot be met: ", most)
-                + f"k={k} such clusters hold only {most * k:,} of the {rows}. "
+                + f"k={k} such clusters hold only {most * k:,} of the {counted(n, 'row')}. "
                 f"Raise it to {-(-n // k):,}, or k to {-(-n // most):,}."
             )
         if least * k > n:
@@ -89,9 +86,9 @@ class SizeLimits:
                 + f"k={k} such clusters need {least * k:,} rows, and there are {n:,}. "
                 f"Lower it to {n // k:,}" + (f", or k to {n // least:,}." if n >= least else ".")
             )
-        return (
-            SizeBounds(n // k, -(-n // k)) if self.equal_sizes else SizeBounds(least, min(most, n))
-        )
+        if self.equal_sizes:
+            return SizeBounds(n // k, -(-n // k))
+        return SizeBounds(least, min(most, n))
 
     def unmet(self, cause: str) -> ValueError:
         named = toolz.interpose(" with ", (Argument(*item) for item in self.keywords.items()))

@@ -44,8 +44,9 @@ def relocated(points: PointSet, state: State, settings: Settings, on_stage: OnSt
     least_gain = _LEAST_GAIN * dearness / max(settings.effort * settings.effort, _LEAST_GAIN)
     goal = Goal(bounds.scaled(size / points.n), settings.n_fixed, max_iter, least_gain)
     sample = points.even_sample(size, Stream(settings.seed, _SAMPLE))
-    arguments = constrained, state.centroids, goal
-    centroids, offsets = points.on_sample(sample, *arguments, on_progress=on_progress)
+    centroids, offsets = points.on_sample(
+        sample, constrained, state.centroids, goal, on_progress=on_progress
+    )
     sample.drop()
     return replace(state, centroids=centroids, offsets=offsets, score=None).scored(points)
 

@@ -120,9 +120,8 @@ class Steering:
             # Two fits' waiting tasks would each hold a resource that the other's fellow task needs.
             with dask.annotate(resources=partial(_unless_waiting, resources)):
                 return graphs.scheduler.start(graphs.round(step, request))
-        pays = (
-            size == 1 or step == SWAP or self._epoch_seconds < self._fuse_below * trip_factor(size)
-        )
+        is_short = self._epoch_seconds < self._fuse_below * trip_factor(size)
+        pays = size == 1 or step == SWAP or is_short
         is_fused = self._fuse_below > 0 and pays and (step == SWAP or len(graphs.shares) == size)
         build = graphs.fused_rounds if is_fused else graphs.round
         return graphs.scheduler.start(build(step, request))
