@@ -23,9 +23,7 @@ class Settings:
     effort: float = 1.0
     fixed: np.ndarray | None = None  # the first centroids, which never move
     limits: SizeLimits = field(default_factory=SizeLimits)
-    bounds: SizeBounds | None = (
-        None  # the limits for the rows that are fitted, once those are known
-    )
+    bounds: SizeBounds | None = None  # the limits for the fitted rows, once those are known
 
     @property
     def n_fixed(self) -> int:
