@@ -90,6 +90,8 @@ def run(options: argparse.Namespace) -> int:
     if not model.converged:
         epochs = counted(model.n_iter, "epoch")
         print(f"It had not converged after {epochs}: raise --max-iter to go on.")
+    if model.offsets is not None:
+        print("The sizes need offsets, so label rows with model.npz, and not by centroids.npy.")
     if dominant:
         print(dominant)
     print(summary.centroids(model), summary.wrote(folder, folder.names), sep="\n")

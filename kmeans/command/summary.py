@@ -29,6 +29,7 @@ def of_model(model: Model) -> dict[str, Any]:
         "n_iter": model.n_iter,
         "converged": model.converged,
         "counts": model.counts.tolist(),
+        "offsets": None if model.offsets is None else model.offsets.tolist(),
         "metric": model.metric,
         "standardize": model.standardize,
         "random_state": model.random_state,

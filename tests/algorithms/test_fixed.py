@@ -1,5 +1,7 @@
 """Centroids that never move."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -50,7 +52,7 @@ def test_a_frame_is_matched_by_name():
 
 
 @pytest.mark.parametrize("file", ["depots.csv", "depots.npy", "depots.npz"])
-def test_the_command_takes_them_with_equal_sizes(file, tmp_path, monkeypatch):
+def test_the_command_takes_them_with_equal_sizes(file, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     pd.DataFrame(POINTS, columns=list("abc")).to_parquet("points.parquet")
     depots = pd.DataFrame(DEPOTS.round(3), columns=list("abc"))
@@ -61,6 +63,8 @@ def test_the_command_takes_them_with_equal_sizes(file, tmp_path, monkeypatch):
     assert np.array_equal(kmeans.load("kmeans-out/model.npz").centroids[:2], depots)
     labels = pd.read_parquet("kmeans-out/labels")["cluster"]
     assert labels.value_counts().tolist() == [240] * 5
+    assert "The sizes need offsets" in capsys.readouterr().out
+    assert len(json.loads((tmp_path / "kmeans-out/summary.json").read_text())["offsets"]) == 5
 
 
 def test_the_command_never_replaces_their_table(tmp_path, monkeypatch, capsys):
