@@ -100,3 +100,14 @@ def test_workers_write_the_labels(client):
         run(f"fit table.csv -k 2 --by town --effort 0 --scheduler {client.scheduler.address}") == 0
     )
     check_labels("kmeans-out", kmeans.fit_each(TABLE, 2, "town", effort=0).assign(TABLE))
+
+
+def test_no_array_of_a_replaced_model_stays_beside_the_new_one():
+    for line, arrays in [
+        ("fit table.csv -k 2", ["centroids.npy"]),
+        ("quantize table.csv -k 2", ["codebooks.npy"]),
+        ("fit table.csv -k 2", ["centroids.npy"]),
+        ("fit table.csv -k 2 --by town", []),
+    ]:
+        assert run(f"{line} --effort 0 --overwrite") == 0
+        assert [file.name for file in Path("kmeans-out").glob("*.npy")] == arrays

@@ -159,10 +159,12 @@ class OutputFolder:
         return replaced
 
     def _outdated(self, replaced: Sequence[str]) -> list[str]:
-        """The files that describe earlier labels, once those are replaced."""
+        """The files that describe earlier labels or an earlier model, once those are replaced."""
         names = [name + suffix for name in replaced if name in _SIGNED for suffix in _SIDE_FILES]
         if any(name.startswith("labels") for name in (*self.names, *replaced)):
-            names += _descriptions_in(self.path)
+            names += _written_in(self.path, "report.html", SUMMARY)
+        if "model.npz" in replaced:
+            names += _written_in(self.path, "centroids.npy", "codebooks.npy")
         return [name for name in names if (self.path / name).is_file() and not self._used(name)]
 
     def _used(self, name: str) -> Location | None:
@@ -177,11 +179,11 @@ def _resolved(location: Location) -> PurePath:
     return PurePosixPath(location.path.lstrip("/"))  # relative, and so unlike any local one
 
 
-def _descriptions_in(folder: Location) -> list[str]:
-    """The report and the summary, if a fit wrote them."""
+def _written_in(folder: Location, *names: str) -> list[str]:
+    """Those of the `names` that an earlier run's summary lists."""
     try:
         outputs = json.loads((folder / SUMMARY).read())["outputs"]
-        return [name for name in ("report.html", SUMMARY) if name in outputs]
+        return [name for name in names if name in outputs]
     except (OSError, ValueError, KeyError, TypeError):
         return []
 
