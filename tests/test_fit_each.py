@@ -378,3 +378,22 @@ def test_a_lost_worker_costs_no_group(fleet, monkeypatch, caplog):
     models = kmeans.fit_each(da.from_array(ROWS, (200, 3)), 3, keys, client=fleet.client)
     assert "Blocks were lost" in caplog.text
     check_lone_fits(models, ROWS, keys, 3)
+
+
+def test_a_model_is_found_by_its_key_as_pandas_holds_it():
+    frame = FRAME.assign(
+        band=pd.cut(FRAME["x"], 2),
+        month=pd.PeriodIndex(np.where(KEYS == "de", "2024-01", "2024-02"), freq="M"),
+        k=np.where(WEIGHTS > 1, 7, np.nan),
+    )
+    by = ["band", "month", "k"]
+    models = kmeans.fit_each(frame, 2, by, **QUICK)
+    for key, rows in frame.groupby(by, dropna=False, observed=True):
+        assert models[key].counts.sum() == len(rows)
+    assert pd.Period("2024-03") not in models
+    assert list(models.groups)[:5] == ["band", "month", "k_input", "n_rows", "k"]
+
+
+def test_a_group_with_fewer_rows_than_fixed_centroids_is_named():
+    with pytest.raises(ValueError, match="group 1: fixed has 2 centroids, but only 1 row can"):
+        kmeans.fit_each(ROWS[:21], 3, np.arange(21) // 20, fixed=ROWS[:2], **QUICK)

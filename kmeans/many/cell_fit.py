@@ -30,6 +30,7 @@ from kmeans.preprocessing.checks import TooFewLeftError
 from kmeans.reading import Points, Schema
 from kmeans.reading.arrays.plain import Array
 from kmeans.reading.options import ReadOptions
+from kmeans.wording import counted, mention
 
 _IS_QUIET = ContextVar("is_quiet", default=False)
 logging.getLogger("kmeans").addFilter(lambda record: not _IS_QUIET.get())
@@ -112,6 +113,7 @@ class CellFit:
             return None
         points, k = _CellPoints(rows, self.schema, locate), min(self.settings.k, len(rows))
         while k:
+            self._check_fixed(k)
             own = {"sample_weight": weights, "checkpoint": folder and f"{folder}-k{k}"}
             call = SimpleNamespace(**vars(self.call) | own | self._for_few(len(rows), k))
             job = _CellJob(scheduler, listener, call)
@@ -122,6 +124,13 @@ class CellFit:
             except _FewDistinctRowsError as error:
                 (k,) = error.args
         return None
+
+    def _check_fixed(self, k: int) -> None:
+        """Refuse rows that fill only `k` clusters, if more centroids than that are fixed."""
+        fixed = getattr(self.call.fixed, "centroids", self.call.fixed)
+        if fixed is not None and k < len(fixed):
+            fault = "{fixed} has {} centroids, but only {} can be fitted. Leave such groups out."
+            raise ValueError(mention(fault, len(fixed), counted(k, "row")))
 
     def _for_few(self, n: int, k: int) -> dict[str, Any]:
         """The keywords that must yield where there are only `n` rows, for `k` clusters."""

@@ -250,6 +250,15 @@ def _encoded(cells: pa.Array) -> tuple[list[Any], np.ndarray]:
     return list(map(_plain, encoded.dictionary.to_pylist())), np.asarray(encoded.indices, np.int64)
 
 
+def as_stored(key: Any) -> Any:
+    """A key as a frame holds it, such as a period or NaN, in the form that `Models` has."""
+    if isinstance(key, tuple):
+        return tuple(map(as_stored, key))
+    if isinstance(key, np.datetime64):
+        key = pd.Timestamp(key)
+    return _plain(key.item() if isinstance(key, np.generic) else key)
+
+
 def _plain(value: Any) -> Any:
     if pd.isna(value) or value == "":
         return None

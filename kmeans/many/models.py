@@ -14,11 +14,12 @@ from kmeans.engine.labelling import Labeller
 from kmeans.engine.schedulers.choice import scheduler_for
 from kmeans.fitted import Fitted
 from kmeans.kernels.devices import Device
-from kmeans.many.keys import Key, KeyIndex, RowKeys
+from kmeans.many.keys import Key, KeyIndex, RowKeys, as_stored
 from kmeans.many.routing import GroupLabeller, Router
 from kmeans.model import Model, runs_directly
 from kmeans.preprocessing import checks
 from kmeans.reading import Points, Schema, read_as
+from kmeans.reading.points import free_names
 from kmeans.storage import many_files
 from kmeans.storage.locations import Location, PathOrUrl, StorageOptions
 from kmeans.storage.many_files import GroupFits
@@ -60,7 +61,7 @@ class Models(Mapping[Hashable, Model]):
         }
 
     def __getitem__(self, key: Hashable) -> Model:
-        return self._models[key]
+        return self._models[key if key in self._models else as_stored(key)]
 
     def __iter__(self) -> Iterator[Hashable]:
         return iter(self._models)
@@ -87,9 +88,9 @@ class Models(Mapping[Hashable, Model]):
             (*key, int(it.counts.sum()), len(it.counts), it.inertia, it.n_iter, it.converged)
             for key, it in zip(self._keys, self.values(), strict=True)
         ]
-        return pd.DataFrame(
-            lines, None, [*self.by, "n_rows", "k", "inertia", "n_iter", "converged"]
-        )
+        figures = ["n_rows", "k", "inertia", "n_iter", "converged"]
+        renamed = free_names(self.by, figures)
+        return pd.DataFrame(lines, None, [*(renamed.get(it, it) for it in self.by), *figures])
 
     def predict(
         self, points: Any, by: Any = None, *, device: Device = "auto", client: Client | None = None
