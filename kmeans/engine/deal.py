@@ -33,7 +33,7 @@ from kmeans.engine.passes.shares import PartialResult, Share
 from kmeans.engine.passes.visits import Operation, Visit
 from kmeans.engine.placement import layout
 from kmeans.engine.schedulers.graph import combine
-from kmeans.engine.schedulers.interface import THIS_PROCESS
+from kmeans.engine.schedulers.interface import THIS_PROCESS, Memory
 from kmeans.engine.schedulers.leases import lease_named, outer
 from kmeans.engine.schedulers.threads import Threads
 from kmeans.engine.timing import Timing
@@ -41,6 +41,7 @@ from kmeans.kernels.devices import on_card
 
 _ENTRY_BYTES = 40  # beside a dealt row: its cell, number, rank and extras
 _COPIES = 3  # of a wave's rows: as they are cut out, received and worked on
+_LEAST_SPARE = 0.2  # of a worker's limit: what lies between Dask's spilling and its pausing
 _BATCHES_A_THREAD = 8
 _MOST_CELLS_A_BATCH = 64  # results come a batch at a time
 
@@ -75,7 +76,8 @@ class Deal:
         self.dealer = dealer
         self._name = fresh_name("deal")
         entry_bytes = (row_bytes or runner.row_bytes) + _ENTRY_BYTES
-        self._wave_rows = max(1, int((room or wave_bytes(runner)) // entry_bytes))
+        self._room = room or wave_bytes(runner)
+        self._wave_rows = max(1, int(self._room // entry_bytes))
 
     @classmethod
     def counted(
@@ -190,7 +192,9 @@ class Deal:
     def cells_of(self) -> Callable[[Visit], np.ndarray]:
         """The dealer's `cells`, for any pass of the runner. The workers remember them."""
         lease = outer(self._runner.despite_losses(self._runner.graphs).lease)
-        return partial(remembered_cells, lease, self._name, self.dealer)
+        # Finding the cells again in every wave would cost far more than a wave's memory does.
+        least_bytes = self._room / max(len(self._runner.sources[0]), 1)
+        return partial(remembered_cells, lease, self._name, self.dealer, least_bytes)
 
 
 def wave_bytes(runner: PassRunner) -> float:
@@ -201,7 +205,9 @@ def wave_bytes(runner: PassRunner) -> float:
     if scheduler.client is None and size <= layout.STREAMED_BLOCK_BYTES:
         return ample
     memory = scheduler.memory()
-    each = min(memory[worker].spare / threads[worker] for worker in threads.keys() & memory.keys())
+    each = min(
+        _spare(memory[worker]) / threads[worker] for worker in threads.keys() & memory.keys()
+    )
     spare = max(each, layout.SMALL_CHUNK_BYTES) * sum(threads.values())
     is_lazy = not is_computed(source)
     if is_lazy and runner.needs.persist == "auto" and size > spare / 2:
@@ -210,6 +216,13 @@ def wave_bytes(runner: PassRunner) -> float:
         return spare / _COPIES
     is_sent = scheduler.client is not None and not isinstance(source, da.Array)
     return min(max(spare - size * (is_lazy or is_sent), spare / 4) / _COPIES, ample)
+
+
+def _spare(memory: Memory) -> float:
+    """A worker's own figure counts mapped files as used, and so may leave nothing for a wave."""
+    if math.isinf(memory.limit):
+        return memory.spare
+    return max(memory.spare, _LEAST_SPARE * memory.limit)
 
 
 def _runs(sizes: np.ndarray, most: float, most_items: float = math.inf) -> Iterator[range]:

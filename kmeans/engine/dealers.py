@@ -61,11 +61,14 @@ class DealtRows:
         return self[slice(*self.cells.searchsorted([cells.start, cells.stop]))]
 
 
-def remembered_cells(lease_name: str, deal: str, dealer: Dealer, visit: Visit) -> np.ndarray:
+def remembered_cells(
+    lease_name: str, deal: str, dealer: Dealer, least_bytes: float, visit: Visit
+) -> np.ndarray:
+    """They are kept if they fit among the hints, or take at most `least_bytes` for each row."""
     known, key = lease_named(lease_name)[_CELLS], (deal, visit.first_given, len(visit.given))
     if (cells := known.get(key)) is None:
         cells = dealer.cells(visit)
-        if cells.itemsize * cells.shape[1] <= visit.hint_bytes:
+        if cells.itemsize * cells.shape[1] <= max(visit.hint_bytes, least_bytes):
             known[key] = cells
     return cells
 

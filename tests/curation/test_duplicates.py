@@ -15,6 +15,10 @@ from scipy import sparse
 
 import kmeans
 from kmeans.curation import cells, copies, recall, search
+from kmeans.engine.passes.runner import PassRunner
+from kmeans.engine.placement import layout
+from kmeans.engine.schedulers.interface import THIS_PROCESS, Memory
+from kmeans.engine.schedulers.threads import Threads
 from tests.curation.common import assert_same_pairs, bits, by_all_pairs, near_copies
 
 ROWS = near_copies()
@@ -258,3 +262,21 @@ def test_both_rows_carry_their_kept_columns(tmp_path, kind, radius):
 def test_bad_arguments_are_named(arguments, error, message):
     with pytest.raises(error, match=message):
         kmeans.duplicates(**{"points": ROWS, "max_distance": 1, **arguments})
+
+
+def test_a_worker_with_nothing_to_spare_has_few_waves_and_labels_once(monkeypatch):
+    model, labelled, ranked = model_of(ROWS), [], cells.ranked
+    rows = da.from_array(np.tile(ROWS, (3, 1)), (500, 8)) + 0
+    monkeypatch.setattr(Threads, "memory", lambda self: {THIS_PROCESS: Memory(0, 10**9)})
+    monkeypatch.setattr(layout, "STREAMED_BLOCK_BYTES", 20_000)
+    with PassRunner([rows], Threads(1), "cpu") as runner:
+        assert cells.wave_bytes(runner) > 10**9 / 20
+
+    def counted(labeller, n, visit):
+        labelled.append(len(visit.given))
+        return ranked(labeller, n, visit)
+
+    monkeypatch.setattr(cells, "ranked", counted)
+    monkeypatch.setattr(cells, "wave_bytes", lambda runner: 100_000)
+    kmeans.duplicates(rows, 0.6, model=model)
+    assert sum(labelled) == len(rows)
