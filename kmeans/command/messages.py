@@ -14,7 +14,7 @@ from kmeans.command import flags
 from kmeans.wording import Argument, Message, without_credentials
 
 # Progress shows these, or they would bury it.
-_ROUTINE = ("Epoch ", "Saved the checkpoint ", "Converged at ", "Stopped at ")
+_ROUTINE = ("Epoch ", "Saved the checkpoint ", "Converged at ", "Stopped at ", "Updated: ")
 # Logged as a warning only so that Python shows it by default.
 _NOTICE = "Compiling "
 

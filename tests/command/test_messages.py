@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import kmeans
-from kmeans.command import flags, messages
+from kmeans.command import flags, main, messages
 from kmeans.command.messages import in_shell_terms
 from kmeans.wording import mention, must_be, warn
 
@@ -137,3 +137,11 @@ def test_another_fits_checkpoint_is_described_in_flags(tmp_path):
         kmeans.fit(points, 2, checkpoint=tmp_path, random_state=3, n_init=2)
     differences = "--random-state was 0 and is now 3; --n-init was 1 and is now 2. Nothing"
     assert differences in in_shell_terms(raised.value.args[0])
+
+
+def test_an_update_says_its_inertia_once(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    np.save("rows.npy", np.eye(2))
+    kmeans.Model.from_centroids(np.eye(2)).save("model.npz")
+    assert main(["update", "model.npz", "rows.npy"]) == 0
+    assert capsys.readouterr().err.count("Updated: inertia 0") == 1
