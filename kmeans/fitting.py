@@ -159,6 +159,8 @@ def with_start(settings: Settings, given: Given, call: SimpleNamespace) -> Setti
     """`settings` with the call's `init` and `fixed`, checked against the `given` points."""
     init, fixed = (it._inherited if isinstance(it, Model) else it for it in (call.init, call.fixed))
     fixed = given.fixed(fixed, settings.k)
+    if fixed is not None and (settings.limits.equal_sizes or settings.limits.min_cluster_size):
+        checks.distinct_fixed(fixed)
     return replace(settings, init=given.start(init, settings.k, fixed), fixed=fixed)
 
 

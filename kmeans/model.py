@@ -23,7 +23,7 @@ from kmeans.preprocessing.inheritance import InheritedSettings
 from kmeans.preprocessing.inputs import Given
 from kmeans.reading import Points, Schema, read_as
 from kmeans.storage import model_file
-from kmeans.storage.locations import Location, PathOrUrl, StorageOptions
+from kmeans.storage.locations import PathOrUrl, StorageOptions
 from kmeans.updating import updated
 
 if TYPE_CHECKING:
@@ -280,7 +280,7 @@ class Model(Fitted):
 
         `path` may be an fsspec URL, whose file system takes the `storage_options`.
         """
-        Location.of(path, storage_options).write(model_file.encode(self))
+        model_file.write(model_file.encode(self), path, storage_options)
 
     def __repr__(self) -> str:
         k, d = self.centroids.shape

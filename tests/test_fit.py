@@ -142,3 +142,10 @@ def test_a_fit_on_threads_loads_nothing_heavy_that_it_does_not_need():
     assert {"numba", "dask.array"} <= set(loaded)
     heavy = {"cupy", "sklearn", "bokeh", "distributed", "tornado", "PIL", "h5py", "zarr"}
     assert heavy & set(loaded) == set()
+
+
+@pytest.mark.parametrize("sizes", [{"equal_sizes": True}, {"min_cluster_size": 1}])
+def test_equal_fixed_centroids_are_named_where_each_needs_rows(sizes):
+    rows = np.arange(40.0).reshape(20, 2)
+    with pytest.raises(ValueError, match="Centroids 0 and 2 of fixed are equal"):
+        kmeans.fit(rows, 4, fixed=rows[[0, 9, 0]], **sizes)

@@ -20,8 +20,8 @@ from kmeans.model import Model, runs_directly
 from kmeans.preprocessing import checks
 from kmeans.reading import Points, Schema, read_as
 from kmeans.reading.points import free_names
-from kmeans.storage import many_files
-from kmeans.storage.locations import Location, PathOrUrl, StorageOptions
+from kmeans.storage import many_files, model_file
+from kmeans.storage.locations import PathOrUrl, StorageOptions
 from kmeans.storage.many_files import GroupFits
 from kmeans.wording import mention
 
@@ -110,7 +110,7 @@ class Models(Mapping[Hashable, Model]):
 
     def save(self, path: PathOrUrl, storage_options: StorageOptions = None) -> None:
         """Write one `.npz` file at a path or URL, whole or not at all. `load` reads it."""
-        Location.of(path, storage_options).write(self.__getstate__())
+        model_file.write(self.__getstate__(), path, storage_options)
 
     def __repr__(self) -> str:
         k = max(len(model.counts) for model in self.values())

@@ -17,8 +17,8 @@ from kmeans.many.models import labeller_of
 from kmeans.model import Model
 from kmeans.reading import Points, Schema, read_as
 from kmeans.reading.validation import real_array
-from kmeans.storage import many_files
-from kmeans.storage.locations import Location, PathOrUrl, StorageOptions
+from kmeans.storage import many_files, model_file
+from kmeans.storage.locations import PathOrUrl, StorageOptions
 from kmeans.storage.many_files import CodebookFits
 
 if TYPE_CHECKING:
@@ -104,7 +104,7 @@ class Quantizer:
 
     def save(self, path: PathOrUrl, storage_options: StorageOptions = None) -> None:
         """Write one `.npz` file at a path or URL, whole or not at all. `load` reads it."""
-        Location.of(path, storage_options).write(self.__getstate__())
+        model_file.write(self.__getstate__(), path, storage_options)
 
     def __repr__(self) -> str:
         levels, subspaces, k, width = self.codebooks.shape

@@ -116,6 +116,17 @@ def fixed(given: Any, k: int, d: int, dtype: np.dtype) -> np.ndarray:
     return centroids("fixed", given, (shape[0], d), dtype, None)
 
 
+def distinct_fixed(fixed: np.ndarray) -> None:
+    """Refuse equal centroids, where every cluster needs rows."""
+    firsts: dict[bytes, int] = {}
+    for row, centroid in enumerate(fixed + 0.0):  # the sum turns -0 into 0
+        if (first := firsts.setdefault(centroid.tobytes(), row)) != row:
+            raise ValueError(
+                mention("Centroids {} and {} of {fixed} are equal, ", first, row)
+                + "so one would get no rows, and the sizes cannot be met. Move it, or leave it out."
+            )
+
+
 def size_limits(least: Any, most: Any, are_equal: Any) -> SizeLimits:
     return SizeLimits(
         None if least is None else whole_number("min_cluster_size", least, 0),

@@ -70,6 +70,14 @@ def encode(fitted: Fitted) -> bytes:
     return npz.encode(version, arrays | npz.history_arrays(fitted.history))
 
 
+def write(content: bytes, path: PathOrUrl, storage_options: StorageOptions = None) -> None:
+    """Save a result's bytes. In a store, a file with a folder's name would hide that folder."""
+    file = Location.of(path, storage_options)
+    if str(path).endswith("/") or file.is_folder():
+        raise IsADirectoryError(f"{file} names a folder. Name a file, such as model.npz, in it.")
+    file.write(content)
+
+
 def content_at(path: PathOrUrl, storage_options: StorageOptions = None) -> tuple[bytes, str]:
     """The bytes of a saved result, and its name for messages."""
     file = Location.of(path, storage_options)

@@ -192,3 +192,12 @@ def test_a_checkpoint_is_not_taken_for_a_model(tmp_path):
         kmeans.load(place)
     with pytest.raises(IsADirectoryError, match=r"is a folder\. Name a model's file"):
         kmeans.load(tmp_path)
+
+
+@pytest.mark.parametrize("protocol", ["", "memory://"])
+def test_a_model_is_not_saved_in_the_place_of_a_folder(tmp_path, protocol):
+    model, folder = kmeans.Model.from_centroids([[1.0]]), f"{protocol}{tmp_path}"
+    model.save(f"{folder}/model.npz")
+    for path in folder, f"{folder}/new/":
+        with pytest.raises(IsADirectoryError, match="names a folder"):
+            model.save(path)
