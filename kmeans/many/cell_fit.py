@@ -129,8 +129,10 @@ class CellFit:
         """Refuse rows that fill only `k` clusters, if more centroids than that are fixed."""
         fixed = getattr(self.call.fixed, "centroids", self.call.fixed)
         if fixed is not None and k < len(fixed):
-            fault = "{fixed} has {} centroids, but only {} can be fitted. Leave such groups out."
-            raise ValueError(mention(fault, len(fixed), counted(k, "row")))
+            raise ValueError(
+                mention("{fixed} has {} centroids, ", len(fixed))
+                + f"but only {counted(k, 'row')} can be fitted. Leave such groups out."
+            )
 
     def _for_few(self, n: int, k: int) -> dict[str, Any]:
         """The keywords that must yield where there are only `n` rows, for `k` clusters."""

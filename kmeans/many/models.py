@@ -167,7 +167,7 @@ class Models(Mapping[Hashable, Model]):
         if self._index and not self._columns:
             raise ValueError(
                 "These models were fitted on an array of keys, so new rows need theirs too. "
-                "Give them in Python, as in predict(points, by=keys), or fit by a column."
+                "Give them in Python, as in predict(points, keys), or fit by a column."
             )
         return self._columns
 
@@ -176,8 +176,9 @@ class Models(Mapping[Hashable, Model]):
             raise ValueError(mention("These groups are a model's clusters. Leave {by} out."))
         keys, wanted = RowKeys.beside(points, by), len(self._index.keys[0])
         if (given := len(keys.names)) != wanted:
-            fault = "{by} has keys of {} parts, but the fit's had {}."
-            raise ValueError(mention(fault, given, wanted))
+            raise ValueError(
+                mention("{by} has keys of {} parts, but the fit's had {}.", given, wanted)
+            )
         return keys
 
     def _labeller(self, points: Points, device: Device, client: Client | None) -> GroupLabeller:

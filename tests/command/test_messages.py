@@ -74,14 +74,16 @@ ANY = "|".join(flags.KEYWORDS)
 COMPOUND = "|".join(name for name in flags.KEYWORDS if "_" in name)
 BY_HAND = re.compile(
     rf"\b({ANY})=|\b({COMPOUND})\b|^({ANY}) (must|has|is|does|leaves|takes)\b"
-    rf"|\b(with|pass) ({ANY})([,.]|$)"
+    rf"|\b(with|pass) ({ANY})([,.]\B|$)"
 )
 
 
 def faults(source):
     """The strings of `source` that spell a keyword by hand, and the templates that are wrong."""
     nodes = list(ast.walk(ast.parse(source)))
-    docstrings = [node.value for node in nodes if isinstance(node, ast.Expr)]
+    # Only Python's users see a docstring or a repr.
+    unshown = [node.value for node in nodes if isinstance(node, ast.Expr)]
+    unshown += [n for it in nodes if getattr(it, "name", "") == "__repr__" for n in ast.walk(it)]
     calls = [
         n for n in nodes if isinstance(n, ast.Call) and ast.unparse(n.func).endswith("mention")
     ]
@@ -100,7 +102,7 @@ def faults(source):
         if isinstance(node, ast.FormattedValue) and node.value in calls:  # it would lose its parts
             yield ast.unparse(node.value)
         is_text = isinstance(node, ast.Constant) and isinstance(node.value, str)
-        is_prose = is_text and node not in docstrings and re.search("[ =]", node.value)
+        is_prose = is_text and node not in unshown and re.search("[ =]", node.value)
         if is_prose and BY_HAND.search(node.value):
             yield node.value
 

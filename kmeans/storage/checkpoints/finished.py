@@ -104,8 +104,9 @@ class FinishedLog:
         if self.stored:
             logger.info("Resuming with %s from %s", counted(len(self.stored), "fit"), folder.shown)
         if obsolete := [] if resume else folder.names():
-            starting = "Starting over, as {resume=False}: replacing what is in {}"
-            logger.warning(mention(starting, folder.shown))
+            logger.warning(
+                mention("Starting over, as {resume=False}: replacing what is in {}", folder.shown)
+            )
         self._folder = folder
         self._identity = files[0].identity if files else identity
         self._number = max((file.name.number for file in files), default=0)
