@@ -47,6 +47,11 @@ def nodes_of(graph: Mapping[Key, Any]) -> dict[Key, GraphNode]:
     return dict(convert_legacy_graph(dict(graph)))
 
 
+def is_shuffle_barrier(key: Key) -> bool:
+    """Whether `key` is the task between the two halves of a peer-to-peer shuffle or rechunk."""
+    return isinstance(key, str) and key.startswith("shuffle-barrier-")
+
+
 def nested_like(keys: list[Any], values: Mapping[Key, Any]) -> Any:
     """The `values` of `keys`, nested as those are."""
     return nested_get(keys, values)

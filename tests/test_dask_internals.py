@@ -39,6 +39,12 @@ def test_convert_legacy_graph():
     assert nodes["b"].dependencies == {"a"}
 
 
+def test_shuffle_barrier():
+    frame = dd.from_pandas(pd.DataFrame({"a": [1, 2]}), npartitions=2)
+    graph = frame.shuffle("a", shuffle_method="p2p").optimize().dask
+    assert sum(map(internals.is_shuffle_barrier, graph)) == 1
+
+
 def test_nested_get():
     ((first, second),) = internals.nested_like([["a", "b"]], {"a": 1, "b": 2})
     assert (first, second) == (1, 2)

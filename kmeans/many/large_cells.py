@@ -9,15 +9,12 @@ from operator import itemgetter
 import dask
 import dask.array as da
 import numpy as np
-from dask.task_spec import Alias
-from dask.typing import Key
 
 from kmeans.engine.arrays import first_rows, fresh_name
 from kmeans.engine.deal import Deal
 from kmeans.engine.dealers import Dealer
 from kmeans.engine.passes.runner import PassRunner
 from kmeans.engine.passes.visits import Visit
-from kmeans.engine.schedulers.graph import Graph, renamed
 from kmeans.engine.schedulers.recovery import compute
 from kmeans.engine.schedulers.threads import Threads
 from kmeans.kernels.arrays import DeviceArray, to_host
@@ -61,33 +58,16 @@ def lazy_cells(
     picker = _Picker(deal.dealer, runner.options.device, runner.options.conversion)
     shared = dask.delayed(picker, name=fresh_name("dealer"), traverse=False)
     pick = dask.delayed(_Picker.pick, name="kmeans-deal")
+    metas = [like, *(np.empty((0, other.shape[1]), other.dtype) for other in others)]
 
     for cell, sizes in zip(cells.tolist(), deal.sizes_by_chunk(cells, rows.chunks[0]), strict=True):
         filled = np.flatnonzero(sizes)
         parts = [pick(shared, cell, firsts[i], blocks[i], extras[i]) for i in filled]
-        metas = [like, *(np.empty((0, it.shape[1]), it.dtype) for it in others)]
-        arrays = [
-            chunks.from_calls(
-                "cell",
-                [itemgetter(i)] * len(parts),
-                [sizes[filled].tolist(), it.shape[1:]],
-                it,
-                parts,
-            )
-            for i, it in enumerate(metas)
-        ]
+        arrays = []
+        for place, meta in enumerate(metas):
+            calls = [itemgetter(place)] * len(parts)
+            layout = [sizes[filled].tolist(), meta.shape[1:]]
+            arrays.append(chunks.from_calls("cell", calls, layout, meta, parts))
         if is_sent:  # a graph must not carry this process's rows
             arrays = list(compute(*arrays, on=Threads()))
-        elif runner.scheduler.client:
-            arrays = list(map(_with_own_keys, arrays))
         yield cell, arrays[0], arrays[1] if others else None
-
-
-def _with_own_keys(array: da.Array) -> da.Array:
-    """The placed blocks keep the source's tasks alive, and Dask may have fused those otherwise."""
-    (array,) = dask.optimize(array)
-    name = fresh_name("cell")
-    keys: list[Key] = [(array.name, i, 0) for i in range(array.numblocks[0])]
-    graph = renamed(Graph(dict(array.dask), keys, {}))
-    outputs = {(name, i, 0): Alias((name, i, 0), key) for i, key in enumerate(graph.keys)}
-    return da.Array(graph.tasks | outputs, name, array.chunks, meta=array)

@@ -262,7 +262,7 @@ class Cluster(Scheduler):
         """The futures of the `graph`'s keys, and the way to wait for them."""
         confinement = self._roster.confinement()
         needed = set(graph.pins.values())
-        if len(graph.pins) < len(graph.tasks) and (confinement or graph.pins):
+        if len(graph.pins) < len(graph.tasks):
             needed.update(confinement)
             graph = renamed(graph)
         workers = partial(_pin, graph.pins, confinement) if graph.pins else confinement

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
@@ -13,7 +14,7 @@ from dask.task_spec import Alias, Task, TaskRef
 from dask.typing import Key
 from toolz import groupby, identity, partition_all, unique
 
-from kmeans.dask_internals import nodes_of
+from kmeans.dask_internals import is_shuffle_barrier, nodes_of
 from kmeans.engine.arrays import fresh_key, fresh_name
 
 FAN_IN = 4  # the most partial results that a process receives in a reduction
@@ -90,11 +91,16 @@ def renamed(graph: Graph) -> Graph:
     """The graph with new keys for the tasks that are not pinned, in their old task groups.
 
     Dask would not confine a task that it knows already, and would wait for a frozen worker's.
-    And its late order to free one pass's chunk can hit the next pass's, which then waits for ever.
+    Its late order to free one pass's chunk can hit the next pass's, which then waits for ever.
+    And two live graphs of one source may fuse a key differently, which stalls the later one.
+
+    A graph with a peer-to-peer shuffle keeps its keys, as Dask finds the shuffle by them.
     """
-    nodes, mark = nodes_of(graph.tasks), fresh_name("reading")
+    nodes, mark = nodes_of(graph.tasks), uuid.uuid4().hex
+    if any(map(is_shuffle_barrier, nodes)):
+        return graph
     names = {
-        key: (*key, mark) if isinstance(key, tuple) else (key, mark)
+        key: (*key, mark) if isinstance(key, tuple) else f"{key}-{mark}"
         for key in nodes
         if key not in graph.pins
     }
