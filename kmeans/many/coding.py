@@ -1,6 +1,6 @@
 """From canonical rows to a quantizer's codes, and back.
 
-Each subtraction is rounded to the codebooks' dtype, on the host, so codes are the same anywhere.
+Centroids are subtracted on the host, one level at a time, so codes are the same anywhere.
 """
 
 from __future__ import annotations
@@ -51,18 +51,18 @@ class Coder:
         """The codes of `rows` in some of the `subspaces`, and what they leave in each of those."""
         levels, count, _, width = self.codebooks.shape
         rows = rows.astype(np.result_type(rows.dtype, self.codebooks.dtype), copy=False)
-        codes, first = np.zeros((self.n_codes, len(rows)), np.int32), 0
+        codes = np.zeros((self.n_codes, len(rows)), np.int32)
+        first = 1 if self.coarse else 0
         if self.coarse:
-            codes[0], first = replace(self.coarse, preparation=Preparation()).predict(rows), 1
+            codes[0] = replace(self.coarse, preparation=Preparation()).predict(rows)
             rows = rows - picked(self.coarse.centroids, codes[0])
         residuals = []
         for subspace in subspaces:
             left = np.ascontiguousarray(rows[:, subspace * width : (subspace + 1) * width])
             for level in range(levels):
                 codebook = self.codebooks[level, subspace]
-                labels = Labeller(codebook, Preparation(), by_position, None, self.device).predict(
-                    left
-                )
+                labeller = Labeller(codebook, Preparation(), by_position, None, self.device)
+                labels = labeller.predict(left)
                 codes[first + level * count + subspace] = labels
                 left = left - picked(codebook, labels)
             residuals.append(left)
@@ -80,11 +80,11 @@ class Coder:
         return rows
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Encoder(Labeller):
     """A labeller whose result for a row is its codes. Its `centroids` only stand for the work."""
 
-    coder: Any = None
+    coder: Coder
 
     def codes(self, points: DeviceArray, dtype: np.dtype) -> DeviceArray:
         """For rows of which none is skipped."""

@@ -151,25 +151,29 @@ class ManyFits:
             nonlocal done
             if isinstance(result, Exception):
                 raise ValueError(Message(f"In {describe(cell)}: ", *result.args[:1])) from None
-            if result and self._log and is_new:
-                self._log.add(first + cell, result)
             if result:
-                self.profile += result.profile if is_new or not self.profile.workers else Profile()
+                if self._log and is_new:
+                    self._log.add(first + cell, result)
+                if is_new or not self.profile.workers:  # else no device might be on record
+                    self.profile += result.profile
                 fits[cell] = replace(result, profile=_NO_PROFILE, _schema=fitter.schema)
-            is_due[cell], done = False, done + 1
+            is_due[cell] = False
+            done += 1
             self.listener.part(noun, done, total)
             if done < total:
                 self.listener.stage("Fitting", done, total)
 
         self.listener.part(noun, done, total)
-        for cell in range(len(fits)) if self._log else ():
-            if self._log and (stored := self._log.stored.pop(first + cell, None)):
-                take(cell, stored, is_new=False)
+        stored = self._log.stored if self._log else {}
+        for cell in range(len(fits)):
+            if first + cell in stored:
+                take(cell, stored.pop(first + cell), is_new=False)
         is_large = self._are_large(deal, np.where(is_due, deal.sizes, 0), width_of(like))
         if (small := np.flatnonzero(is_due & ~is_large)).size:
             self.listener.stage("Fitting", done, total)
             mean_work = pass_work(int(deal.sizes[small].mean()), self.settings.k, width_of(like))
-            deal.each("fit", fitter, take, small, deal.sizes + _FIXED_COST, mean_work < _TINY)
+            costs = deal.sizes + _FIXED_COST
+            deal.each("fit", fitter, take, small, costs, holds_gil=mean_work < _TINY)
         for cell, fit_large in self._large(deal, fitter, like, np.flatnonzero(is_large)):
             folder = self._log and self._log.folder_for(first + cell)
             try:
@@ -181,19 +185,17 @@ class ManyFits:
 
     def _are_large(self, deal: Deal, sizes: np.ndarray, width: int) -> np.ndarray:
         works = sizes * float(pass_work(1, self.settings.k, width))
-        a_threads = works.sum() / sum(self.scheduler.threads().values())
+        work_per_thread = works.sum() / sum(self.scheduler.threads().values())
         least = _LARGE_ON_A_CLUSTER if self.scheduler.client else _LARGE_ON_THREADS
-        return np.asarray(
-            (sizes > deal.most_rows) | (works >= max(least, _LEAST_SHARE * a_threads))
-        )
+        are_slow = works >= max(least, _LEAST_SHARE * work_per_thread)
+        return np.asarray(are_slow | (sizes > deal.most_rows))
 
     def _large(
         self, deal: Deal, fitter: CellFit, like: DeviceArray, cells: np.ndarray
     ) -> Iterator[tuple[int, Callable[..., Any]]]:
         """Each cell and its fit. This process gathers those that it works on and has room for."""
-        room = (
-            0 if self.scheduler.client else deal.most_rows * sum(self.scheduler.threads().values())
-        )
+        n_threads = sum(self.scheduler.threads().values())
+        room = 0 if self.scheduler.client else deal.most_rows * n_threads
         is_gathered = deal.sizes[cells] <= room
         for cell in cells[is_gathered].tolist():
             gathered: dict[int, DealtRows] = {}

@@ -71,10 +71,8 @@ class Quantizer:
         encoder = self._encoder(source, device, client)
         if self._first.missing != "skip":
             return encoder.codes(source.data, self._code_dtype)
-        results, mask = (
-            encoder.codes_and_errors(source.data)[:, :-1],
-            partial(_masked, self._code_dtype),
-        )
+        results = encoder.codes_and_errors(source.data)[:, :-1]
+        mask = partial(_masked, self._code_dtype)
         if not isinstance(results, da.Array):
             return mask(results)
         return results.map_blocks(mask, meta=mask(np.empty((0, 0))))

@@ -123,10 +123,8 @@ def _quantized(
     counts, errors = np.zeros((levels, subspaces, k), np.int64), np.empty(levels)
     for level in range(levels):
         dealer = _BySubspace(Coder(coarse, codebooks[:level].copy(), device))
-        deal, describe = (
-            Deal(runner, dealer, sizes, row_bytes, many.room),
-            partial(_described, level),
-        )
+        deal = Deal(runner, dealer, sizes, row_bytes, many.room)
+        describe = partial(_described, level)
         first, total = level * subspaces, levels * subspaces
         with naming_defects(given, runner, prepared.preparation):
             fits = many.fit(deal, fitter, like, "codebook", describe, first, total)

@@ -149,6 +149,7 @@ def unpacked(stored: Arrays) -> list[Fitted]:
             _preparation=replace(first._preparation, fill=fills[i], scale=scales[i]),
             _prepared_centroids=prepared[i],
             _fitted_error=mean_error(inertia, weights[i]),
+            _start_errors=() if i else first._start_errors,  # only the first fit's are stored
         )
         for i, inertia, converged, n_skipped in zip(range(m), *figures, strict=True)
     ]
