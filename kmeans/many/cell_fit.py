@@ -18,6 +18,7 @@ from kmeans.algorithms.settings import Settings
 from kmeans.engine.dealers import DealtRows
 from kmeans.engine.passes.shares import this_worker
 from kmeans.engine.schedulers.interface import Scheduler
+from kmeans.engine.schedulers.recovery import compute
 from kmeans.fitted import Fitted
 from kmeans.fitting import fit_in
 from kmeans.job import Job
@@ -109,7 +110,7 @@ class CellFit:
     ) -> Fitted | None:
         """The fit of `rows`, whose checkpoints go to a folder that begins with `folder`."""
         weights = extras[:, 0] if self.is_weighted else None
-        if not (weights is None or isinstance(weights, da.Array) or weights.any()):
+        if weights is not None and not _has_any(weights, scheduler):
             return None
         points, k = _CellPoints(rows, self.schema, locate), min(self.settings.k, len(rows))
         while k:
@@ -142,6 +143,11 @@ class CellFit:
         if isinstance(share, float) and round(share * n) < k:
             changed["max_samples"] = None
         return changed
+
+
+def _has_any(weights: DeviceArray, scheduler: Scheduler) -> bool:
+    found = weights.any()
+    return bool(compute(found, on=scheduler)[0] if isinstance(found, da.Array) else found)
 
 
 @contextmanager
