@@ -57,7 +57,7 @@ def test_an_error_in_the_callback_frees_the_hints():
         raise LookupError
 
     with pytest.raises(LookupError):
-        kmeans.fit(POINTS, 8, callback=fail)
+        kmeans.fit(da.from_array(POINTS, (500, -1)), 8, callback=fail)  # a lone block has no lease
     assert leases.count() == 0
 
 

@@ -263,7 +263,7 @@ def test_sparse_rows_and_rasters():
         (lambda: kmeans.fit_each(FRAME, 2, FRAME["country"][::-1]), ValueError, "another index"),
         (lambda: kmeans.fit_each(ROWS, 2, KEYS, max_itr=3), TypeError, "'max_itr'"),
         (lambda: kmeans.fit_each(ROWS, 2, KEYS, init="best"), ValueError, "^init must be"),
-        (lambda: kmeans.fit_each(ROWS, 1, KEYS).predict(ROWS), ValueError, "by=keys"),
+        (lambda: kmeans.fit_each(ROWS, 1, KEYS).predict(ROWS), ValueError, "theirs too"),
         (
             lambda: kmeans.fit_each(FRAME.assign(y=FRAME["y"].drop(40)), 2, "country", **QUICK),
             ValueError,
