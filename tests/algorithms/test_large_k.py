@@ -31,13 +31,16 @@ def test_a_first_search_among_many_centroids_prunes(hint_bytes):
 def test_a_cap_holds_for_little_inertia(options):
     points, cap = hubs(), 240
     points[:1500, 0] += 20  # they crowd in direction too
-    free = kmeans.fit(points, 50, **options)
-    model = kmeans.fit(points, 50, max_cluster_size=cap, **options)
-    assert model.converged
-    assert model.offsets is None
-    assert np.array_equal(np.bincount(model.predict(points)), model.counts)
-    assert model.counts.max() <= cap < free.counts.max()
-    assert model.inertia < 1.03 * free.inertia
+    ratios = []
+    for seed in range(3):  # one seed's ratio varies by a percent
+        free = kmeans.fit(points, 50, random_state=seed, **options)
+        model = kmeans.fit(points, 50, max_cluster_size=cap, random_state=seed, **options)
+        assert model.converged
+        assert model.offsets is None
+        assert np.array_equal(np.bincount(model.predict(points)), model.counts)
+        assert model.counts.max() <= cap < free.counts.max()
+        ratios.append(model.inertia / free.inertia)
+    assert np.mean(ratios) < 1.03
 
 
 def test_a_cap_holds_in_few_dimensions_and_beyond_a_sample():

@@ -144,7 +144,7 @@ def test_sizes_hold_beside_rows_that_are_a_million_times_as_far():
     [
         (np.concatenate([POINTS[-300:], [[1e12, 0, 0]]]), None, "from so far away"),
         (POINTS[-300:], [[1e12, 0, 0]], "from so far away"),
-        (GRID, GRID[2:35:5], "Rows that tie"),
+        (GRID, GRID[:35:5], "Rows that tie"),
     ],
 )
 def test_far_rows_that_stand_in_the_way_are_told_from_ties(points, fixed, cause):

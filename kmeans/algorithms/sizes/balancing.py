@@ -27,6 +27,8 @@ _MOST_ENTRIES = 2**24  # rows times their candidates
 _USUAL_ENTRIES = 2**20
 _FEW_CANDIDATES, _MANY_CANDIDATES = 8, 32  # clusters that a row may move to, at first
 _MOST_ROUNDS = 200
+_PATIENCE = 4  # rounds without a gain, after which more rows and candidates are gathered
+_ROWS_A_MISS = 64  # that the gathered rows stand for
 _NUDGED_ROWS = 2**23  # times the nudges, each of which takes two passes
 _LEAST_NUDGES, _MOST_NUDGES = 8, 100
 _LONGEST_NUDGE = 0.05  # of the way to the nearest other centroid
@@ -55,7 +57,7 @@ class Balancing:
         affordable = max(_USUAL_ENTRIES // self.points.n, _FEW_CANDIDATES)
         self._n_candidates = min(k, affordable, _MANY_CANDIDATES)
         self._trust = 1.0
-        self._missed = math.inf  # rows, in the last round
+        self._before_a_guess: tuple[np.ndarray, Score] | None = None  # the offsets, and their score
 
     def reach(self, slack: float = 0.0) -> Score:
         """Meet the bounds but for `slack` rows, and return the score. Tied centroids are nudged."""
@@ -63,23 +65,26 @@ class Balancing:
         fewest = math.inf  # rows out of bounds, since the last nudge
         n_nudges, n_equal = 0, 1
         most_nudges = np.clip(_NUDGED_ROWS // self.points.n, _LEAST_NUDGES, _MOST_NUDGES)
-        may_sample = True
+        n_stalled, may_sample = 0, True
         for _ in range(_MOST_ROUNDS):
-            score = self._score()
+            score = self._score_or_go_back()
             misses = self.bounds.misses(score.counts)
             if misses.sum() <= slack:
                 return score
-            if misses.sum() >= fewest:
-                may_sample = False
-                self._look_further()
+            n_stalled = n_stalled + 1 if misses.sum() >= fewest else 0
             fewest = min(fewest, misses.sum())
+            if n_stalled == _PATIENCE:
+                n_stalled, may_sample = 0, False
+                self._look_further()
 
-            wanted = min(4 * misses.max(), score.counts.max())  # rows of a cluster
-            rate = min(1.0, self._limit / wanted) if may_sample else 1.0
+            wanted = min(_ROWS_A_MISS * misses.sum(), self.points.n)
+            rate = min(1.0, self._limit * len(misses) / wanted) if may_sample else 1.0
             most = _MOST_ENTRIES // (self._n_candidates * np.count_nonzero(misses))
             limits = self._limit + np.minimum(2 * rate * misses, most).astype(np.int64)
             pricing = self._pricing(rate, score.counts, limits)
             priced = pricing.exactly() if rate == 1 else pricing.roughly()
+            if pricing.is_cut_short and priced.tied is None:
+                self._before_a_guess = self.offsets, score
             self.offsets = priced.offsets
             if priced.tied is not None:
                 n_equal = max(n_equal, priced.n_equal)
@@ -90,8 +95,16 @@ class Balancing:
                 self._nudge(means, priced.tied, n_nudges)
         raise SizesError(self._cause(n_equal, score.counts))
 
-    def _score(self) -> Score:
-        return self.points.score(lifted(self.centroids, self.offsets))
+    def _score_or_go_back(self) -> Score:
+        """A step that went as far as it might was a guess, and is undone if it misses far more."""
+        score = self.points.score(lifted(self.centroids, self.offsets))
+        if guess := self._before_a_guess:
+            self._before_a_guess = None
+            missed, before = (self.bounds.misses(it.counts).sum() for it in (score, guess[1]))
+            self._trust *= 4 if missed <= before else 1 / 16
+            if missed > 2 * before:
+                self.offsets, score = guess
+        return score
 
     def _pricing(self, rate: float, counts: np.ndarray, limits: np.ndarray) -> Pricing:
         """The problem at the present offsets. The `counts` must be exact if `rate` is below 1."""
@@ -105,21 +118,34 @@ class Balancing:
                 "Allow larger clusters, or drop the repeats."
             )
         counts = borders.counts if rate == 1 else counts
-        missed = self.bounds.misses(counts).sum()
-        self._trust = self._trust / 4 if missed > 2 * self._missed else min(2 * self._trust, 1)
-        self._missed = missed
         # With every cluster as a candidate, the rows cannot mislead.
         trust = self._trust * (len(counts) if self._n_candidates == len(counts) else 1)
-        return Pricing(borders, self.offsets, counts, rate, self.bounds, trust)
+        bounds = self.bounds
+        if rate < 1:
+            bounds = bounds.with_room(self.points.n / len(counts))
+        return Pricing(borders, self.offsets, counts, rate, bounds, trust)
 
     def _candidates(self, counts: np.ndarray) -> tuple[CandidatePool, ...]:
-        """Half of a row's are among the clusters that lack rows, which may all be far from it."""
+        """A row's best in each of several pools, since its best overall are often too alike.
+
+        One has the clusters that lack rows, which may all be far from it. The others go by offset:
+        a far cluster with a low one can take a whole dense region, if that falls a little.
+        """
         centroids, m = lifted(self.centroids, self.offsets), self._n_candidates
-        lacks = self.bounds.lacking(counts) & (m < len(counts))
-        lacking, others = np.flatnonzero(lacks), np.flatnonzero(~lacks)
-        n_lacking = max(min(m // 2, len(lacking)), m - len(others))
-        parts = (lacking, n_lacking), (others, m - n_lacking)
-        return tuple(CandidatePool(some, centroids[some], count) for some, count in parts if count)
+        if m == len(counts):
+            return (CandidatePool(np.arange(m), centroids, m),)
+        lacks = self.bounds.lacking(counts)
+        by_offset = np.argsort(self.offsets, kind="stable")
+        pools = [
+            part[lacks[part] == has_lack]
+            for part in np.array_split(by_offset, 2)
+            for has_lack in (True, False)
+        ]
+        return tuple(
+            CandidatePool(some, centroids[some], min(len(some), m // 4 + 1))
+            for some in map(np.sort, pools)
+            if len(some)
+        )
 
     def _look_further(self) -> None:
         """Gather more rows and candidates, since those so far have misled."""

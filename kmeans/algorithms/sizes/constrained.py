@@ -25,6 +25,8 @@ from kmeans.kernels.partials import Sample
 _KEPT, _NEW = 4, 3  # of a row's candidates, in each epoch
 _FEW_CLUSTERS, _FEW_DISTANCES = 16, 2**18  # up to either, every cluster is a candidate
 _MOST_STILL_EPOCHS = 12  # at the end, in which only the offsets move
+_LEAST_GAIN = 0.01  # the share of what the bounds add to the inertia that an epoch must save
+_SLIGHT = 0.005  # a share of the inertia; bounds that add less need no further epoch
 _STRAYS = 0.02  # the share of the rows whose best cluster may then be no candidate
 
 
@@ -32,23 +34,30 @@ class Goal(NamedTuple):
     bounds: SizeBounds  # on the sample's rows
     n_fixed: int
     max_iter: int
-    least_gain: float  # the share of the inertia that an epoch must save
+    haste: float  # scales what an epoch must save: 1 for dear epochs at an effort of 1
 
 
 def constrained(
     sample: Sample, host: Host, centroids: np.ndarray, goal: Goal
 ) -> tuple[np.ndarray, np.ndarray]:
     """Better `centroids`, and offsets that about meet the bounds."""
+
+    def sample_inertia(costs: np.ndarray) -> float:
+        return math.fsum((sample.weights * costs).tolist())
+
     with host.points(sample) as points:
         rows = LabelledSample(sample, points, host.threads, centroids, goal.n_fixed)
+        free = sample_inertia(rows.distances(rows.labels[:, np.newaxis])[:, 0])
         redistribute(rows, goal.bounds, goal.n_fixed)
         candidates, before = Choices(rows, goal.bounds), math.inf
         for done in range(goal.max_iter if goal.n_fixed < len(centroids) else 0):
             host.on_progress(100 * done // goal.max_iter)
             labels, costs = candidates.cheapest()
             rows.relabel(labels)
-            inertia = math.fsum((sample.weights * costs).tolist())
-            if abs(before - inertia) <= goal.least_gain * inertia and not candidates.is_cut_short:
+            inertia = sample_inertia(costs)
+            pays = abs(before - inertia) > goal.haste * _LEAST_GAIN * abs(inertia - free)
+            is_slight = abs(inertia - free) <= goal.haste * _SLIGHT * free
+            if (is_slight or not pays) and not candidates.is_cut_short:
                 break
             before = inertia
             candidates.renew()

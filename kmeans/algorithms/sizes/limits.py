@@ -31,6 +31,12 @@ class SizeBounds(NamedTuple):
         are_short = (counts - counts.clip(self.least, self.most)).sum() < 0
         return counts < (self.least if are_short else self.most)
 
+    def with_room(self, mean: float) -> SizeBounds:
+        """Narrower ones around the `mean` size, which leave room for a sample's errors."""
+        below = min((mean - self.least) / 2, math.sqrt(mean)) if self.least else 0
+        above = min((self.most - mean) / 2, math.sqrt(mean))
+        return SizeBounds(self.least + int(below), self.most - int(above))
+
     def scaled(self, share: float) -> SizeBounds:
         """Those for a `share` of the rows, rounded outwards."""
         return SizeBounds(math.floor(self.least * share), math.ceil(self.most * share))

@@ -1,12 +1,11 @@
 """Offsets that meet the bounds on some rows near the borders. No pass is made here.
 
-The offsets are the prices of a transport problem, so the labels that they choose are the cheapest
-that have such sizes.
+The prices of a transport problem are added to the present offsets. So only the clusters that are
+out of bounds move rows, at least cost: a wider change could upset rows that were not gathered.
 """
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -49,19 +48,19 @@ class Pricing:
     counts: np.ndarray  # of all the rows
     rate: float  # the chance that the pass looked at a row
     bounds: SizeBounds
-    trust: float  # how far an offset may move, in mean spans of a row's costs
+    trust: float  # how far an offset may move, in median spans of a row's costs
 
     def __post_init__(self) -> None:
         labels, costs, k = self.borders.labels, self.borders.costs, len(self.offsets)
-        self._costs = costs - self.offsets[labels]
-        self._span = math.fsum((costs[:, -1] - costs[:, 0]).tolist()) / len(costs)
+        self._span = float(np.sort(costs[:, -1] - costs[:, 0])[len(costs) // 2])
+        self.is_cut_short = False  # whether some offset could not go as far as it had to
         self._gap = small_gap(costs)
         self._own = np.bincount(labels[:, 0], self.borders.copies, k).astype(np.int64)
         self._least, self._most = (np.full(k, bound) for bound in self.bounds)
 
     def roughly(self) -> Priced:
         """Offsets that leave rows on the borders, so sizes may be off by a few."""
-        return Priced(self._solved(_ROUGH).prices)
+        return self._priced(self._solved(_ROUGH).prices)
 
     def exactly(self) -> Priced:
         """Offsets under which each of the rows has one best cluster. `rate` must be 1.
@@ -72,7 +71,7 @@ class Pricing:
         for _ in range(_MOST_TIGHTENINGS):
             prices, flows, is_cut_short = self._solved(_EXACT)
             if is_cut_short:
-                return Priced(prices)
+                return self._priced(prices)
             counts = self._counts_after(flows)
             if self.bounds.hold_for(counts):
                 return self._with_margins(prices, flows.argmax(axis=1))
@@ -80,7 +79,13 @@ class Pricing:
             n_equal = int(parted.max(initial=n_equal))
             if not self._tighten(counts, n):
                 break
-        return Priced(prices, np.flatnonzero(self.bounds.misses(counts)), n_equal)
+        return self._priced(prices, np.flatnonzero(self.bounds.misses(counts)), n_equal)
+
+    def _priced(
+        self, prices: np.ndarray, tied: np.ndarray | None = None, n_equal: int = 1
+    ) -> Priced:
+        offsets = self.offsets + prices
+        return Priced(offsets - offsets.min(), tied, n_equal)
 
     def _solved(self, tolerance: float) -> Solution:
         # These rows stand for the changes alone: the pass has counted all the rows.
@@ -88,9 +93,11 @@ class Pricing:
         most = self._own + np.ceil(self.rate * (self._most - self.counts)).astype(np.int64)
         rows, reach = self.borders, self.trust * (self._span or self._gap)
         problem = TransportProblem(
-            rows.labels, self._costs, rows.copies, least, most, self.offsets, reach
+            rows.labels, rows.costs, rows.copies, least, most, np.zeros(len(least)), reach
         )
-        return transport(problem, self._gap, max(tolerance * self._gap, _LEAST_TOLERANCE))
+        solution = transport(problem, self._gap, max(tolerance * self._gap, _LEAST_TOLERANCE))
+        self.is_cut_short = solution.is_cut_short
+        return solution
 
     def _counts_after(self, flows: np.ndarray) -> np.ndarray:
         """The sizes, if all copies of a row go where most of them do."""
@@ -115,7 +122,7 @@ class Pricing:
         the clusters that rows would go to are raised until every row has the same least margin.
         """
         labels, rows = self.borders.labels, np.arange(len(places))
-        totals = self._costs + prices[labels]
+        totals = self.borders.costs + prices[labels]
         slack = totals - totals[rows, places, np.newaxis]
         slack[rows, places] = np.inf
         rank = min(_NEAR_ARCS * len(prices), slack.size - len(rows) - 1)
@@ -134,6 +141,6 @@ class Pricing:
                 if rises.max() + margin > reach:
                     break
                 if not len(rising):
-                    return Priced(prices + rises - (prices + rises).min())
+                    return self._priced(prices + rises)
             margin /= 8
-        return Priced(prices, np.union1d(rising, tails[np.isin(heads, rising)]))
+        return self._priced(prices, np.union1d(rising, tails[np.isin(heads, rising)]))

@@ -16,16 +16,22 @@ from kmeans.algorithms.sizes.limits import SizeBounds
 from kmeans.kernels.cpu.distance import paired_distances
 
 _AROUND = 4  # neighbours, which would share a cluster's rows
-_WORTHWHILE = 0.2  # of the mean size, squared: what a move must take off the squared misses
+# What a move must take off the squared misses, in mean sizes squared. Offsets are better at mending
+# a small imbalance, but cannot carry a large share of the rows far.
+_LEAST_GAIN, _LEAST_GAIN_IF_CROWDED = 1.0, 0.2
+_CROWDED = 0.35  # the share of the rows that are in excess
 _MOST_ROUNDS = 24
 
 
 def redistribute(rows: LabelledSample, bounds: SizeBounds, n_fixed: int) -> None:
     k = len(rows.centroids)
+    excess = np.maximum(rows.counts - bounds.most, 0).sum() / len(rows.labels)
+    least_gain = _LEAST_GAIN_IF_CROWDED if excess > _CROWDED else _LEAST_GAIN
+    least_gain *= (len(rows.labels) / k) ** 2
     is_kept = np.ones(k, bool)
     for _ in range(_MOST_ROUNDS):
         kept = np.flatnonzero(is_kept)
-        spare = _spare(rows, kept, Quotas(rows.counts[kept], k), bounds, n_fixed)
+        spare = _spare(rows, kept, Quotas(rows.counts[kept], k), bounds, n_fixed, least_gain)
         if not spare:
             break
         is_kept[spare] = False
@@ -59,7 +65,12 @@ class Quotas:
 
 
 def _spare(
-    rows: LabelledSample, kept: np.ndarray, quotas: Quotas, bounds: SizeBounds, n_fixed: int
+    rows: LabelledSample,
+    kept: np.ndarray,
+    quotas: Quotas,
+    bounds: SizeBounds,
+    n_fixed: int,
+    least_gain: float,
 ) -> list[int]:
     """Some of the `kept` centroids, no two of them neighbours, that are of more use elsewhere."""
 
@@ -77,7 +88,6 @@ def _spare(
     gains = misses(counts[lone], 1) - np.cumsum(growth, axis=1)[:, -1]
     errors = counts[lone] * paired_distances(centroids[lone], centroids[around[:, 0]])
 
-    least_gain = _WORTHWHILE * (len(rows.labels) / len(rows.centroids)) ** 2
     is_free, spare = np.ones(len(kept), bool), []
     for place in np.lexsort((errors, -gains)).tolist():
         count, n_parts = counts[quotas.next], parts[quotas.next]

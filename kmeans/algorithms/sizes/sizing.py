@@ -24,7 +24,7 @@ _LEAST_ROWS, _MOST_VALUES = 2**15, 2**26
 _MOST_EPOCHS, _MOST_POLISHES = 40, 8
 _NEAR = 0.05  # the share of the rows that may be out of bounds when means are taken
 _LARGE_GAIN = 0.02  # after which the means of all the rows are taken again
-_LEAST_GAIN = 1e-3  # the share of the inertia that a dear epoch must save, at an effort of 1
+_LEAST_GAIN = 1e-3  # the share of the inertia that new means must save, at an effort of 1
 _DEAR_EPOCH = 2**30  # in multiply-adds; a cheaper one need save less
 
 
@@ -40,9 +40,11 @@ def relocated(points: PointSet, state: State, settings: Settings, on_stage: OnSt
 
     on_progress(0)
     size, max_iter = _sample_size(points, k), min(settings.max_iter, _MOST_EPOCHS)
+    if size < points.n:
+        bounds = bounds.with_room(points.n / k)
     dearness = min(pass_work(size, k, points.width) / _DEAR_EPOCH, 1.0)
-    least_gain = _LEAST_GAIN * dearness / max(settings.effort * settings.effort, _LEAST_GAIN)
-    goal = Goal(bounds.scaled(size / points.n), settings.n_fixed, max_iter, least_gain)
+    haste = dearness / max(settings.effort * settings.effort, _LEAST_GAIN)
+    goal = Goal(bounds.scaled(size / points.n), settings.n_fixed, max_iter, haste)
     sample = points.even_sample(size, Stream(settings.seed, _SAMPLE))
     centroids, offsets = points.on_sample(
         sample, constrained, state.centroids, goal, on_progress=on_progress
