@@ -1,3 +1,4 @@
+import gc
 import os
 from contextlib import closing
 
@@ -82,6 +83,13 @@ def client():
     """Two worker processes, for tests that leave them as they found them."""
     with clusters.local(2, 1) as client:
         yield client
+
+
+@pytest.fixture(autouse=True)
+def _no_futures_of_earlier_tests(request):
+    """The traceback of an error that one expected holds its futures, in a cycle."""
+    if "client" in request.fixturenames:
+        gc.collect()
 
 
 @pytest.fixture(scope="module")

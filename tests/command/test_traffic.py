@@ -84,6 +84,7 @@ def test_features_that_fit_in_memory_are_read_once(rows_read, flags, expected):
     with workers_in_this_process(memory_limit=None) as client:
         run(client, *FIT, *flags)
         clusters.eventually(lambda: clusters.holds_nothing(client))
+    assert rows_read.pop("") <= 3 * 1001  # a row of totals is told by the first cells and the last
     assert rows_read == expected
 
 

@@ -390,7 +390,7 @@ def _converted_bytes(visit):
 
 def test_the_last_visit_keeps_no_converted_copy():
     rows = np.ones((600, 2))
-    with PassRunner([rows], Threads(1), "cpu") as runner:
+    with PassRunner([da.from_array(rows, -1)], Threads(1), "cpu") as runner:
         runner.convert(Conversion.of(Preparation("cosine"), rows.dtype, rows.dtype, False))
         assert runner.run("scan", _converted_bytes) == rows.nbytes
         hints = leases.existing(runner.options.lease.partition("/")[0])[HINTS]
