@@ -1,9 +1,9 @@
-import gc
 import os
 from contextlib import closing
 
 import dask
 import pytest
+from distributed import Future
 from hypothesis import HealthCheck, settings
 
 import kmeans
@@ -87,9 +87,11 @@ def client():
 
 @pytest.fixture(autouse=True)
 def _no_futures_of_earlier_tests(request):
-    """The traceback of an error that one expected holds its futures, in a cycle."""
+    """Dask never frees a future whose error was raised: that error's traceback holds it."""
     if "client" in request.fixturenames:
-        gc.collect()
+        client = request.getfixturevalue("client")
+        erred = [key for key, state in list(client.futures.items()) if state.status == "error"]
+        client.cancel([Future(key, client) for key in erred], force=True)
 
 
 @pytest.fixture(scope="module")
