@@ -174,8 +174,11 @@ def test_a_worker_that_is_given_up_and_started_again(client, hosts, start, undis
         if epoch.index == 6:
             clusters.eventually(lambda: len(client.nthreads()) == 1, 120)
             hosts["worker2"].plug_in()
-            clusters.eventually(hosts["worker2"].is_idle, 120)  # Dask ends such a worker
-            start("worker2")
+            # Dask ends such a worker, unless the scheduler's order to restart reaches it first.
+            is_idle = hosts["worker2"].is_idle
+            clusters.eventually(lambda: is_idle() or len(client.nthreads()) == 2, 120)
+            if is_idle():
+                start("worker2")
             client.wait_for_workers(2, timeout=120)
 
     model = kmeans.fit(POINTS, **SETTINGS, client=client, callback=cut_then_restore)
