@@ -63,7 +63,9 @@ class Health:
             self._present[address, state] = trouble = earlier.pop((address, state), new)
             trouble.last_seen = now
         for trouble in earlier.values():
-            if trouble.state != "retiring" and trouble.last_seen > trouble.noticed + _LEAST_SECONDS:
+            has_lasted = trouble.last_seen > trouble.noticed + _LEAST_SECONDS
+            has_left = trouble.address not in self._names  # so it was no false alarm
+            if trouble.state != "retiring" and (has_lasted or has_left):
                 trouble.is_over = True
                 self._past.append(trouble)
 
