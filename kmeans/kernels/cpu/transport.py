@@ -17,7 +17,6 @@ import numpy as np
 
 from kmeans.kernels.compiling import called, inlined, kernel
 
-_NONE = -1
 _SCALING = 6  # ε shrinks by this factor
 _LEAST_STEP = 2.0**-47  # of the prices; a smaller ε could be lost to rounding
 _BIDS_A_ROW = 4  # more show that ε is too small to begin with
